@@ -1,0 +1,44 @@
+# Helpers that every part's CMakeLists.txt uses.
+
+# Gives TARGET the project's language level, warnings and symbol visibility.
+function(kiln_configure target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_compile_options(${target} PRIVATE
+    -Wall -Wextra -Wpedantic -Wshadow -Wnon-virtual-dtor -ffunction-sections -fdata-sections
+    $<$<BOOL:${KILN_WERROR}>:-Werror>
+    # GCC 12 reports impossible overlaps in std::string (GCC bug 105329).
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+  target_link_options(${target} PRIVATE LINKER:--gc-sections LINKER:--as-needed)
+  set_target_properties(${target} PROPERTIES
+    CXX_EXTENSIONS OFF CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
+    POSITION_INDEPENDENT_CODE ON)
+endfunction()
+
+# Lets TARGET, and only what links it, include this folder's headers as "FOLDER/name.hpp". The
+# source root is on nobody's include path, so a part cannot reach one that is not in its link list.
+function(kiln_expose_headers target)
+  get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+  set(view ${PROJECT_BINARY_DIR}/parts/${folder})
+  file(MAKE_DIRECTORY ${view})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${view}/${folder} SYMBOLIC)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${view}>)
+endfunction()
+
+# kiln_part(TARGET SOURCES... USES LIBRARIES...): the code of one folder, as an internal library.
+function(kiln_part target)
+  cmake_parse_arguments(PARSE_ARGV 1 part "" "" USES)
+  add_library(${target} STATIC ${part_UNPARSED_ARGUMENTS})
+  kiln_configure(${target})
+  kiln_expose_headers(${target})
+  target_link_libraries(${target} PUBLIC ${part_USES})
+endfunction()
+
+# kiln_program(TARGET FOLDER SOURCES... USES LIBRARIES...): an executable in build/FOLDER.
+function(kiln_program target folder)
+  cmake_parse_arguments(PARSE_ARGV 2 program "" "" USES)
+  add_executable(${target} ${program_UNPARSED_ARGUMENTS})
+  kiln_configure(${target})
+  target_link_libraries(${target} PRIVATE ${program_USES})
+  set_target_properties(${target} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+endfunction()
