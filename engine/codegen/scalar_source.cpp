@@ -1,0 +1,100 @@
+#include "engine/codegen/scalar_source.hpp"
+
+#include <cctype>
+#include <set>
+
+#include "engine/tensor/text.hpp"
+
+namespace kiln::engine {
+namespace {
+
+using Instruction = Program::Instruction;
+
+/// The last operand is never a condition.
+DType operand_type(const Program& program, const Instruction& instruction) {
+  return program.dtype(instruction.operands.back());
+}
+
+std::string function_name(const Program& program, const Instruction& instruction) {
+  std::string name =
+      std::string(instruction.op->name()) + "_" + to_string(operand_type(program, instruction));
+  if (instruction.op->rule().gives == TypeRule::Gives::requested) {
+    name += "_to_" + to_string(instruction.dtype);
+  }
+  return name;
+}
+
+std::string op_definition(const Program& program, const Instruction& instruction) {
+  const DType dtype = operand_type(program, instruction);
+  char next_name = 'a';
+  const auto parameter = [&](Program::Register operand) {
+    return to_string(program.dtype(operand)) + " " + next_name++;
+  };
+
+  std::string text = to_string(instruction.dtype) + " " + function_name(program, instruction) +
+                     "(" + join(instruction.operands, ", ", parameter) + ") {\n";
+  text += "  using T = " + to_string(dtype) + "; using R = " + to_string(instruction.dtype) + ";";
+  if (!is_real(dtype)) text += " using U = " + to_string(size_of(dtype) == 8 ? u64 : u32) + ";";
+  text += "\n  ";
+  for (const char letter : instruction.op->source(dtype)) {
+    text += letter;
+    if (letter == '\n') text += "  ";
+  }
+  return text + "\n}\n";
+}
+
+bool calls(std::string_view source, std::string_view function) {
+  const std::string call = std::string(function) + "(";
+  for (auto at = source.find(call); at != std::string_view::npos; at = source.find(call, at + 1)) {
+    if (at == 0 || std::isalnum(static_cast<unsigned char>(source[at - 1])) == 0) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::string type_aliases() {
+  return "using i8 = signed char; using i16 = short; using i32 = int; using i64 = long long;\n"
+         "using u8 = unsigned char; using u16 = unsigned short; using u32 = unsigned;\n"
+         "using u64 = unsigned long long; using f32 = float; using f64 = double;\n";
+}
+
+std::string op_definitions(const Program& program, std::string_view specifiers) {
+  std::string text;
+  std::set<std::string> defined;
+  for (const Instruction& instruction : program.instructions) {
+    if (!defined.insert(function_name(program, instruction)).second) continue;
+    text += "\n" + std::string(specifiers) + " " + op_definition(program, instruction);
+  }
+  return text;
+}
+
+std::vector<MathFunction> math_functions_in(std::string_view source) {
+  std::vector<MathFunction> used;
+  for (const MathFunction& function : math_functions) {
+    if (calls(source, function.name)) used.push_back(function);
+  }
+  return used;
+}
+
+std::string variable(Program::Register which) { return "v" + std::to_string(which); }
+
+std::string definition(const Program& program, Program::Register which, std::string_view value) {
+  return "const " + to_string(program.dtype(which)) + " " + variable(which) + " = " +
+         std::string(value) + ";";
+}
+
+std::string computation(const Program& program, Program::Register which) {
+  const Instruction& instruction = program.instructions.at(which - program.parameters.size());
+  return function_name(program, instruction) + "(" + join(instruction.operands, ", ", variable) +
+         ")";
+}
+
+std::string signature(const Program& program) {
+  const auto parameter = [](DType dtype) { return to_string(dtype); };
+  const auto result = [&](Program::Register which) { return to_string(program.dtype(which)); };
+  return program.name() + "(" + join(program.parameters, ", ", parameter) + ") -> " +
+         join(program.results, ", ", result);
+}
+
+}  // namespace kiln::engine

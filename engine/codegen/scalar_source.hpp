@@ -1,0 +1,64 @@
+// The part of a Map's source that is the same on every device: its ops, and the code for one
+// element.
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/scalar/program.hpp"
+
+namespace kiln::engine {
+
+/// A function of <math.h> that a row's source may call. Each device declares those that a kernel
+/// uses, overloaded for f32 and f64, since kernels include no headers.
+struct MathFunction {
+  std::string_view name;
+  int arity;
+  /// Whether its result is exactly specified, so that compilers expand it themselves.
+  bool is_exact;
+};
+
+inline constexpr std::array<MathFunction, 17> math_functions{{
+    {"ceil", 1, true},
+    {"copysign", 2, true},
+    {"fabs", 1, true},
+    {"floor", 1, true},
+    {"fmod", 2, true},
+    {"rint", 1, true},
+    {"sqrt", 1, true},
+    {"trunc", 1, true},
+    {"cos", 1, false},
+    {"erf", 1, false},
+    {"exp", 1, false},
+    {"expm1", 1, false},
+    {"log", 1, false},
+    {"log1p", 1, false},
+    {"pow", 2, false},
+    {"sin", 1, false},
+    {"tanh", 1, false},
+}};
+
+/// Declares each dtype under its name.
+std::string type_aliases();
+
+/// Defines a function for each op and type that `program` uses. Each starts with `specifiers`.
+std::string op_definitions(const Program& program, std::string_view specifiers);
+
+/// The math functions that `source` calls.
+std::vector<MathFunction> math_functions_in(std::string_view source);
+
+/// The variable that holds a register.
+std::string variable(Program::Register which);
+
+/// The statement that defines a register's variable as `value`.
+std::string definition(const Program& program, Program::Register which, std::string_view value);
+
+/// The call that computes a register that is not a parameter.
+std::string computation(const Program& program, Program::Register which);
+
+/// For people, in errors and in the ledger: "add_sigmoid_round(f32, f32) -> f32".
+std::string signature(const Program& program);
+
+}  // namespace kiln::engine

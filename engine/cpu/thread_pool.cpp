@@ -1,0 +1,150 @@
+#include "engine/cpu/thread_pool.hpp"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <charconv>
+#include <chrono>
+#include <condition_variable>
+#include <csignal>
+#include <cstdlib>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+#include <kiln/client.hpp>
+
+namespace kiln::engine::cpu {
+namespace {
+
+struct Job {
+  const std::function<void()>* work;
+  /// How many more workers may join.
+  int vacancies;
+  /// How many are in it. Changed only under the pool's lock.
+  std::atomic<int> helpers = 0;
+  std::exception_ptr failure{};
+};
+
+std::exception_ptr failure_of(const std::function<void()>& work) {
+  try {
+    work();
+    return nullptr;
+  } catch (...) {
+    return std::current_exception();
+  }
+}
+
+class ThreadPool {
+ public:
+  void run(int threads, const std::function<void()>& work) {
+    Job job{&work, threads - 1};
+    std::unique_lock lock(mutex_);
+    grow_to(threads - 1);
+    open_jobs_.push_back(&job);
+    lock.unlock();
+    for (int each = 1; each < threads; ++each) job_opened_.notify_one();
+
+    const std::exception_ptr own_failure = failure_of(work);
+
+    // Helpers are on their last pieces, which usually takes less time than sleeping and waking.
+    const auto give_up = std::chrono::steady_clock::now() + std::chrono::microseconds(100);
+    while (job.helpers > 0 && std::chrono::steady_clock::now() < give_up) {
+    }
+    lock.lock();
+    std::erase(open_jobs_, &job);
+    helper_left_.wait(lock, [&] { return job.helpers == 0; });
+    if (own_failure || job.failure) std::rethrow_exception(own_failure ? own_failure : job.failure);
+  }
+
+ private:
+  void grow_to(int workers) {
+    if (workers_ >= workers) return;
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    // If the system has no more threads to give, those that exist do the work.
+    for (pthread_t thread{}; workers_ < workers; ++workers_) {
+      const auto start = [](void* pool) -> void* { static_cast<ThreadPool*>(pool)->serve(); };
+      if (pthread_create(&thread, nullptr, start, this) != 0) break;
+      pthread_setname_np(thread, "kiln-worker");
+      pthread_detach(thread);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  }
+
+  [[noreturn]] void serve() {
+    std::unique_lock lock(mutex_);
+    while (true) {
+      job_opened_.wait(lock, [&] { return !open_jobs_.empty(); });
+      Job& job = *open_jobs_.front();
+      if (--job.vacancies == 0) std::erase(open_jobs_, &job);
+      ++job.helpers;
+      lock.unlock();
+      const std::exception_ptr failure = failure_of(*job.work);
+      lock.lock();
+      if (failure) job.failure = failure;
+      if (--job.helpers == 0) helper_left_.notify_all();
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable job_opened_;
+  std::condition_variable helper_left_;
+  std::vector<Job*> open_jobs_;
+  int workers_ = 0;
+};
+
+// Never destroyed, since its workers outlive `main`. A forked child has none of them, and one may
+// have held the lock, so the child forgets the pool.
+std::atomic<ThreadPool*> current_pool = nullptr;
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork(nullptr, nullptr, [] { current_pool = nullptr; });
+
+ThreadPool& pool() {
+  ThreadPool* existing = current_pool;
+  if (existing != nullptr) return *existing;
+  auto fresh = std::make_unique<ThreadPool>();
+  return current_pool.compare_exchange_strong(existing, fresh.get()) ? *fresh.release() : *existing;
+}
+
+int available_cpus() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+  return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
+}
+
+}  // namespace
+
+void run_together(int threads, const std::function<void()>& work) {
+  if (threads > 1) {
+    pool().run(threads, work);
+  } else {
+    work();
+  }
+}
+
+int thread_count(int option) {
+  if (option < 0)
+    throw Error("compile: threads is " + std::to_string(option) + ", which is negative");
+  if (option > 0) return option;
+
+  const char* variable = std::getenv("KILN_THREADS");
+  const std::string text = variable != nullptr ? variable : "";
+  if (text.empty()) return available_cpus();
+  int count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc() || *end != '\0' || count < 1) {
+    throw Error("compile: KILN_THREADS is '" + text + "', which is not a positive whole number");
+  }
+  return count;
+}
+
+}  // namespace kiln::engine::cpu

@@ -1,0 +1,19 @@
+// One set of worker threads for the whole process. They start when first needed, sleep between
+// jobs, and take no signals. A forked child starts its own.
+#pragma once
+
+#include <functional>
+
+namespace kiln::engine::cpu {
+
+/// Calls `work` on this thread and on up to `threads - 1` workers at once, and returns when all
+/// those calls have. If one throws, so does this.
+///
+/// Nobody waits for a worker that is slow to wake or busy with another caller. So `work` should
+/// claim pieces from a shared counter until none is left, and be ready to do them all.
+void run_together(int threads, const std::function<void()>& work);
+
+/// The meaning of CompileOptions::threads. Throws Error if it, or `KILN_THREADS`, makes no sense.
+int thread_count(int option);
+
+}  // namespace kiln::engine::cpu

@@ -1,0 +1,92 @@
+// Element types, and the arrays that compiled functions take and return.
+#pragma once
+
+#include <bit>
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <kiln/export.h>
+
+namespace kiln {
+
+enum class DType : std::uint8_t { boolean, i8, i16, i32, i64, u8, u16, u32, u64, f32, f64 };
+using enum DType;
+
+/// A C++ type that some DType stands for.
+template <class T>
+concept Element = std::is_arithmetic_v<T> && sizeof(T) <= 8;
+
+template <Element T>
+inline constexpr DType dtype_of = [] {
+  if (std::same_as<std::remove_cv_t<T>, bool>) return boolean;
+  if (std::floating_point<T>) return sizeof(T) == 4 ? f32 : f64;
+  const DType narrowest = std::is_signed_v<T> ? i8 : u8;
+  return static_cast<DType>(static_cast<int>(narrowest) + std::countr_zero(sizeof(T)));
+}();
+
+/// The extent of each axis. A scalar has none.
+using Shape = std::vector<std::int64_t>;
+/// For each axis, the distance between neighbours, in elements. It may be zero or negative.
+using Strides = std::vector<std::int64_t>;
+
+/// A handle to a strided array. Copies share the elements. Misuse throws Error.
+class KILN_EXPORT Tensor {
+ public:
+  /// Zeros, dense and row-major.
+  Tensor(DType dtype, Shape shape);
+
+  template <Element T>
+  [[nodiscard]] static Tensor scalar(T number) {
+    Tensor tensor(dtype_of<T>, {});
+    *tensor.data<T>() = number;
+    return tensor;
+  }
+
+  /// The caller's memory, not copied. `data` is the element whose indices are all zero, and no
+  /// strides means dense and row-major. The memory must outlive the tensor; `owner`, which the last
+  /// copy releases, can see to that.
+  [[nodiscard]] static Tensor wrap(DType dtype, void* data, Shape shape, Strides strides = {},
+                                   std::shared_ptr<const void> owner = {});
+
+  /// The same, typed. A function only reads its arguments, so `T` may be const.
+  template <Element T>
+  [[nodiscard]] static Tensor wrap(T* data, Shape shape, Strides strides = {}) {
+    return wrap(dtype_of<T>, const_cast<std::remove_cv_t<T>*>(data), std::move(shape),
+                std::move(strides));
+  }
+
+  [[nodiscard]] DType dtype() const;
+  [[nodiscard]] int rank() const;
+  [[nodiscard]] const Shape& shape() const;
+  [[nodiscard]] const Strides& strides() const;
+  /// The number of elements.
+  [[nodiscard]] std::int64_t size() const;
+
+  /// The element whose indices are all zero.
+  [[nodiscard]] void* data() const;
+  /// The same, typed. `T` must match dtype().
+  template <Element T>
+  [[nodiscard]] T* data() const {
+    return static_cast<T*>(data_as(dtype_of<T>));
+  }
+
+  /// The element of a tensor that has just one. `T` must match dtype().
+  template <Element T>
+  [[nodiscard]] T item() const {
+    return *static_cast<const T*>(item_as(dtype_of<T>));
+  }
+
+ private:
+  struct State;
+  explicit Tensor(std::shared_ptr<const State> state);
+  [[nodiscard]] void* data_as(DType wanted) const;
+  [[nodiscard]] const void* item_as(DType wanted) const;
+
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include <kiln/tensor.hpp>
+
+namespace kiln::engine {
+
+/// Nested loops, outermost first, that walk several tensors in step.
+struct Iteration {
+  /// There is at least one loop.
+  Shape extents;
+  /// For each tensor, its stride in each loop.
+  std::vector<Strides> strides;
+};
+
+/// The fewest loops that visit `shape` in row-major order, with `tensors` broadcast to it. Axes of
+/// extent 1 are dropped, and neighbours merge wherever every tensor runs straight on from one to
+/// the next. So dense tensors of any rank take one loop.
+Iteration collapse(const Shape& shape, std::span<const Tensor> tensors);
+
+}  // namespace kiln::engine

@@ -1,0 +1,27 @@
+#include "engine/runtime/kernel_batch.hpp"
+
+#include <utility>
+
+namespace kiln::engine {
+
+KernelBatch::Ticket KernelBatch::add(Request request) {
+  const auto [entry, is_new] = tickets_.try_emplace(request.source, requests_.size());
+  if (is_new) requests_.push_back(std::move(request));
+  return entry->second;
+}
+
+void KernelBatch::fetch(const Client& client) {
+  results_ = client.compile_all(requests_);
+  modules_.resize(results_.size());
+  for (const Result& result : results_) {
+    if (!result) throw Error(result.error());
+  }
+}
+
+Module KernelBatch::module(Ticket ticket) {
+  std::optional<Module>& loaded = modules_.at(ticket);
+  if (!loaded) loaded = results_[ticket].load();
+  return *loaded;
+}
+
+}  // namespace kiln::engine

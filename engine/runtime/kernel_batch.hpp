@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include <kiln/client.hpp>
+
+namespace kiln::engine {
+
+/// All the kernels of one function. Asking for them together costs one round trip when they are
+/// cached, and builds them in parallel when they are not.
+class KernelBatch {
+ public:
+  using Ticket = std::size_t;
+
+  /// Requests with the same source are one kernel, and get the same ticket.
+  Ticket add(Request request);
+
+  /// Throws Error, with the compiler's complaint, if a kernel cannot be built.
+  void fetch(const Client& client);
+
+  /// After fetch(). Each kernel is loaded once, however many nodes use it.
+  Module module(Ticket ticket);
+
+ private:
+  std::unordered_map<std::string, Ticket> tickets_;
+  std::vector<Request> requests_;
+  std::vector<Result> results_;
+  std::vector<std::optional<Module>> modules_;
+};
+
+}  // namespace kiln::engine

@@ -1,0 +1,47 @@
+#include "engine/scalar/number.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "engine/tensor/dtype.hpp"
+
+namespace kiln::engine {
+namespace {
+
+template <class T>
+T convert(Number number) {
+  if (const auto* integer = std::get_if<Integer>(&number)) return static_cast<T>(*integer);
+  const double real = std::get<double>(number);
+  if constexpr (std::floating_point<T> || std::same_as<T, bool>) {
+    return static_cast<T>(real);
+  } else {
+    if (std::isnan(real)) return 0;
+    const auto whole = static_cast<Integer>(std::clamp(real, -0x1p100, 0x1p100));
+    return static_cast<T>(
+        std::clamp<Integer>(whole, std::numeric_limits<T>::min(), std::numeric_limits<T>::max()));
+  }
+}
+
+template <class T>
+Number widen(T value) {
+  return std::conditional_t<std::floating_point<T>, double, Integer>{value};
+}
+
+}  // namespace
+
+Number narrow(Number number, DType dtype) {
+  return visit_dtype(dtype, [&]<class T>(T) { return widen(convert<T>(number)); });
+}
+
+Number load(const void* element, DType dtype) {
+  // Wrapped memory may hold any byte for true.
+  if (dtype == boolean) return widen(*static_cast<const unsigned char*>(element) != 0);
+  return visit_dtype(dtype, [&]<class T>(T) { return widen(*static_cast<const T*>(element)); });
+}
+
+void store(Number number, void* element, DType dtype) {
+  visit_dtype(dtype, [&]<class T>(T) { *static_cast<T*>(element) = convert<T>(number); });
+}
+
+}  // namespace kiln::engine

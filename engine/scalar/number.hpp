@@ -1,0 +1,26 @@
+// The numbers that reference evaluation works in.
+//
+// An op is defined once for all integers and once for both real types: it is evaluated in a wider
+// type, and the result is narrowed. So the reference shares no arithmetic tricks with the kernels
+// that it judges.
+#pragma once
+
+#include <variant>
+
+#include <kiln/tensor.hpp>
+
+namespace kiln::engine {
+
+/// Wide enough for every integer type, and for their sums and quotients. A boolean is 0 or 1.
+__extension__ using Integer = __int128;
+
+using Number = std::variant<Integer, double>;
+
+/// The value of type `dtype` that `number` converts to, by the rules of kiln::astype.
+Number narrow(Number number, DType dtype);
+
+Number load(const void* element, DType dtype);
+/// Narrows `number` and writes it.
+void store(Number number, void* element, DType dtype);
+
+}  // namespace kiln::engine

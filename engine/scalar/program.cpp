@@ -1,0 +1,37 @@
+#include "engine/scalar/program.hpp"
+
+#include <algorithm>
+
+#include "engine/tensor/text.hpp"
+
+namespace kiln::engine {
+
+DType Program::dtype(Register which) const {
+  return which < parameters.size() ? parameters[which]
+                                   : instructions.at(which - parameters.size()).dtype;
+}
+
+std::vector<Program::Register> Program::append(const Program& other,
+                                               std::span<const Register> arguments) {
+  std::vector<Register> renamed(arguments.begin(), arguments.end());
+  const auto rename = [&](std::vector<Register> registers) {
+    for (Register& each : registers) each = renamed.at(each);
+    return registers;
+  };
+  for (const Instruction& instruction : other.instructions) {
+    instructions.push_back({instruction.op, instruction.dtype, rename(instruction.operands)});
+    renamed.push_back(register_count() - 1);
+  }
+  return rename(other.results);
+}
+
+std::string Program::name() const {
+  std::vector<std::string_view> names;
+  for (const Instruction& instruction : instructions) {
+    const std::string_view op = instruction.op->name();
+    if (std::ranges::find(names, op) == names.end()) names.push_back(op);
+  }
+  return join(names, "_");
+}
+
+}  // namespace kiln::engine

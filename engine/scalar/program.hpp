@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/scalar/op.hpp"
+
+namespace kiln::engine {
+
+/// Straight-line code from some scalars to some others: what a Map does at each element.
+///
+/// Each register is written once. The parameters come first, then one for each instruction. A
+/// program holds no names, extents or constants, so neither does a kernel that is made from it.
+struct Program {
+  using Register = std::size_t;
+
+  struct Instruction {
+    const ScalarOp* op;
+    DType dtype;
+    /// Earlier registers, already of the types that the op computes in.
+    std::vector<Register> operands;
+  };
+
+  std::vector<DType> parameters{};
+  std::vector<Instruction> instructions{};
+  std::vector<Register> results{};
+
+  [[nodiscard]] std::size_t register_count() const {
+    return parameters.size() + instructions.size();
+  }
+  [[nodiscard]] DType dtype(Register which) const;
+
+  /// Copies in the instructions of `other`, reading `arguments` for its parameters. Returns the
+  /// registers that then hold its results.
+  std::vector<Register> append(const Program& other, std::span<const Register> arguments);
+
+  /// The ops that it uses, each once, in order: "add_sigmoid_round".
+  [[nodiscard]] std::string name() const;
+};
+
+}  // namespace kiln::engine

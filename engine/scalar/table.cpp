@@ -1,0 +1,275 @@
+// The scalar-op table. The columns are described in op.hpp: name, type rule, reference evaluation,
+// source text (for integers, then for reals, where they differ) and derivative.
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <stdexcept>
+#include <string>
+
+#include <kiln/ops.hpp>
+
+#include "engine/scalar/op.hpp"
+#include "engine/scalar/reference.hpp"
+
+namespace kiln::engine {
+namespace {
+
+// In a derivative, `g` is the gradient with respect to the result, and `y` is the result.
+using V = const Value&;
+
+/// The derivative of an op that is constant between its jumps.
+constexpr auto flat = [](V, V, const auto&... operands) { return Gradients(sizeof...(operands)); };
+
+/// The derivative of minimum and maximum. On a tie, the first operand gets it all.
+constexpr auto to_winner = [](V g, V y, V a, V) {
+  return Gradients{where(y == a, g, 0), where(y == a, 0, g)};
+};
+
+constexpr auto unchanged = [](auto a) { return a; };
+
+// clang-format off
+constexpr ScalarOp table[] = {
+    // Arithmetic
+
+    {"negative", rule::not_boolean,
+     [](auto a) { return -a; },
+     {"return U(0) - U(a);", "return -a;"},
+     [](V g, V, V) { return Gradients{-g}; }},
+
+    {"add", rule::any,
+     [](auto a, auto b) { return a + b; },
+     {"return U(a) + U(b);", "return a + b;"},
+     [](V g, V, V, V) { return Gradients{g, g}; }},
+
+    {"subtract", rule::not_boolean,
+     [](auto a, auto b) { return a - b; },
+     {"return U(a) - U(b);", "return a - b;"},
+     [](V g, V, V, V) { return Gradients{g, -g}; }},
+
+    {"multiply", rule::any,
+     [](auto a, auto b) { return reference::multiply(a, b); },
+     {"return U(a) * U(b);", "return a * b;"},
+     [](V g, V, V a, V b) { return Gradients{g * b, g * a}; }},
+
+    {"divide", rule::division,
+     [](double a, double b) { return a / b; },
+     "return a / b;",
+     [](V g, V y, V, V b) { return Gradients{g / b, -g * y / b}; }},
+
+    {"floor_divide", rule::numeric,
+     [](auto a, auto b) { return reference::floor_divide(a, b); },
+     {"if (b == 0) return 0;\n"
+      "if (b < 0 && b == T(-1)) return U(0) - U(a);\n"
+      "return a / b - (a % b != 0 && (a < 0) != (b < 0));",
+
+      "if (b == 0) return a / b;\n"
+      "const T rest = fmod(a, b), whole = rint((a - rest) / b);\n"
+      "return rest != 0 && (rest < 0) != (b < 0) ? whole - 1 : copysign(whole, a / b);"},
+     flat},
+
+    {"remainder", rule::numeric,
+     [](auto a, auto b) { return reference::remainder(a, b); },
+     {"if (b == 0 || (b < 0 && b == T(-1))) return 0;\n"
+      "const T rest = a % b;\n"
+      "return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;",
+
+      "const T rest = fmod(a, b);\n"
+      "return rest == 0 ? copysign(rest, b) : (rest < 0) != (b < 0) ? rest + b : rest;"},
+     [](V g, V, V a, V b) { return Gradients{g, -g * floor_divide(a, b)}; }},
+
+    {"power", rule::numeric,
+     [](auto a, auto b) { return reference::power(a, b); },
+     {"if (b < 0 && a != 1 && a != T(-1)) return 0;\n"
+      "U product = 1;\n"
+      "for (U base = a, bits = b; bits != 0; base *= base, bits >>= 1) {\n"
+      "  if (bits & 1) product *= base;\n"
+      "}\n"
+      "return product;",
+
+      "return pow(a, b);"},
+     [](V g, V y, V a, V b) {
+       return Gradients{g * where(b == 0, 0, b * pow(a, b - 1)), g * where(a == 0, 0, y * log(a))};
+     }},
+
+    {"square", rule::numeric,
+     [](auto a) { return reference::multiply(a, a); },
+     {"return U(a) * U(a);", "return a * a;"},
+     [](V g, V, V a) { return Gradients{2 * g * a}; }},
+
+    {"abs", rule::any,
+     [](auto a) { return reference::abs(a); },
+     {"return a < 0 ? U(0) - U(a) : U(a);", "return fabs(a);"},
+     [](V g, V, V a) { return Gradients{g * sign(a)}; }},
+
+    {"sign", rule::not_boolean,
+     [](auto a) { return reference::is_nan(a) ? a : (a > 0) - (a < 0); },
+     "return a > 0 ? T(1) : a < 0 ? T(-1) : a == 0 ? T(0) : a;",
+     flat},
+
+    {"minimum", rule::any,
+     [](auto a, auto b) { return reference::is_nan(b) ? b : std::min(a, b); },
+     {"return a <= b ? a : b;", "return (a <= b) | (a != a) ? a : b;"},
+     to_winner},
+
+    {"maximum", rule::any,
+     [](auto a, auto b) { return reference::is_nan(b) ? b : std::max(a, b); },
+     {"return a >= b ? a : b;", "return (a >= b) | (a != a) ? a : b;"},
+     to_winner},
+
+    // Comparisons
+
+    {"equal",      rule::predicate, [](auto a, auto b) { return a == b; }, "return a == b;", flat},
+    {"not_equal",  rule::predicate, [](auto a, auto b) { return a != b; }, "return a != b;", flat},
+    {"less",       rule::predicate, [](auto a, auto b) { return a < b; },  "return a < b;",  flat},
+    {"less_equal", rule::predicate, [](auto a, auto b) { return a <= b; }, "return a <= b;", flat},
+
+    {"isnan", rule::predicate,
+     [](double a) { return std::isnan(a); },
+     {"return false;", "return a != a;"},
+     flat},
+
+    {"isinf", rule::predicate,
+     [](double a) { return std::isinf(a); },
+     {"return false;", "return (a == a) & (a - a != 0);"},
+     flat},
+
+    // Bits
+
+    {"invert",      rule::integer, [](Integer a) { return ~a; },            "return ~a;",    flat},
+    {"bitwise_and", rule::bits, [](Integer a, Integer b) { return a & b; }, "return a & b;", flat},
+    {"bitwise_or",  rule::bits, [](Integer a, Integer b) { return a | b; }, "return a | b;", flat},
+    {"bitwise_xor", rule::bits, [](Integer a, Integer b) { return a ^ b; }, "return a ^ b;", flat},
+
+    {"left_shift", rule::integer,
+     [](Integer a, Integer b) { return reference::left_shift(a, b); },
+     "return U(b) < U(8 * sizeof(T)) ? U(a) << U(b) : U(0);",
+     flat},
+
+    {"right_shift", rule::integer,
+     [](Integer a, Integer b) { return reference::right_shift(a, b); },
+     "return U(b) < U(8 * sizeof(T)) ? T(a >> U(b)) : a < 0 ? T(-1) : T(0);",
+     flat},
+
+    // Rounding
+
+    {"floor", rule::any,
+     [](auto a) { return reference::rounded(a, std::floor); },
+     {"return a;", "return floor(a);"},
+     flat},
+
+    {"ceil", rule::any,
+     [](auto a) { return reference::rounded(a, std::ceil); },
+     {"return a;", "return ceil(a);"},
+     flat},
+
+    {"trunc", rule::any,
+     [](auto a) { return reference::rounded(a, std::trunc); },
+     {"return a;", "return trunc(a);"},
+     flat},
+
+    {"round", rule::any,
+     [](auto a) { return reference::rounded(a, reference::round_half_even); },
+     {"return a;", "return rint(a);"},
+     flat},
+
+    {"round_half_away", rule::any,
+     [](auto a) { return reference::rounded(a, std::round); },
+     {"return a;", "return trunc(a) + copysign(fabs(a - trunc(a)) >= T(0.5) ? T(1) : T(0), a);"},
+     flat},
+
+    // Real functions
+
+    {"sqrt", rule::real,
+     [](double a) { return std::sqrt(a); },
+     "return sqrt(a);",
+     [](V g, V y, V) { return Gradients{g / (2 * y)}; }},
+
+    {"exp", rule::real,
+     [](double a) { return std::exp(a); },
+     "return exp(a);",
+     [](V g, V y, V) { return Gradients{g * y}; }},
+
+    {"expm1", rule::real,
+     [](double a) { return std::expm1(a); },
+     "return expm1(a);",
+     [](V g, V, V a) { return Gradients{g * exp(a)}; }},
+
+    {"log", rule::real,
+     [](double a) { return std::log(a); },
+     "return log(a);",
+     [](V g, V, V a) { return Gradients{g / a}; }},
+
+    {"log1p", rule::real,
+     [](double a) { return std::log1p(a); },
+     "return log1p(a);",
+     [](V g, V, V a) { return Gradients{g / (1 + a)}; }},
+
+    {"sin", rule::real,
+     [](double a) { return std::sin(a); },
+     "return sin(a);",
+     [](V g, V, V a) { return Gradients{g * cos(a)}; }},
+
+    {"cos", rule::real,
+     [](double a) { return std::cos(a); },
+     "return cos(a);",
+     [](V g, V, V a) { return Gradients{-g * sin(a)}; }},
+
+    {"tanh", rule::real,
+     [](double a) { return std::tanh(a); },
+     "return tanh(a);",
+     [](V g, V y, V) { return Gradients{g * (1 - square(y))}; }},
+
+    {"erf", rule::real,
+     [](double a) { return std::erf(a); },
+     "return erf(a);",
+     [](V g, V, V a) { return Gradients{g * (2 * std::numbers::inv_sqrtpi) * exp(-square(a))}; }},
+
+    {"sigmoid", rule::real,
+     [](double a) { return reference::sigmoid(a); },
+     "return 1 / (1 + exp(-a));",
+     [](V g, V y, V) { return Gradients{g * y * (1 - y)}; }},
+
+    {"softplus", rule::real,
+     [](double a) { return reference::softplus(a); },
+     "return (a > 0 ? a : T(0)) + log1p(exp(-fabs(a)));",
+     [](V g, V, V a) { return Gradients{g * sigmoid(a)}; }},
+
+    // Selection and conversion
+
+    {"where", rule::selection,
+     [](auto a, auto b, auto c) { return a != 0 ? b : c; },
+     "return a ? b : c;",
+     [](V g, V, V a, V, V) { return Gradients{{}, where(a, g, 0), where(a, 0, g)}; }},
+
+    {"cast", rule::conversion,
+     unchanged,
+     "return R(a);",
+     [](V g, V, V a) { return Gradients{astype(g, a.dtype())}; }},
+
+    // From a real to an integer, where a cast is undefined for values out of range.
+    {"saturate", rule::from_real,
+     unchanged,
+     "const R highest = R(~0ULL >> (64 - 8 * sizeof(R) + (R(-1) < 0))), lowest = R(~highest);\n"
+     "const R inside = R((a > T(lowest)) & (a < T(highest)) ? a : T(0));\n"
+     "return a >= T(highest) ? highest : a <= T(lowest) ? lowest : inside;",
+     flat},
+
+    // From a boolean, where GCC vectorises a selection but not a cast.
+    {"indicator", rule::from_boolean,
+     unchanged,
+     "return a ? R(1) : R(0);",
+     flat},
+};
+// clang-format on
+
+}  // namespace
+
+std::span<const ScalarOp> scalar_ops() { return table; }
+
+const ScalarOp& scalar_op(std::string_view name) {
+  const auto* row = std::ranges::find(table, name, &ScalarOp::name);
+  if (row == std::end(table)) throw std::logic_error("no scalar op is named " + std::string(name));
+  return *row;
+}
+
+}  // namespace kiln::engine

@@ -1,0 +1,61 @@
+#include "engine/tensor/layout.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include <kiln/client.hpp>
+
+#include "engine/tensor/dtype.hpp"
+#include "engine/tensor/text.hpp"
+
+namespace kiln::engine {
+
+std::int64_t byte_count(DType dtype, const Shape& shape) {
+  // Empty axes are left out of the product, so that no stride of an empty tensor overflows either.
+  std::int64_t bytes = size_of(dtype);
+  bool empty = false;
+  for (const std::int64_t extent : shape) {
+    if (extent < 0) throw Error("Tensor: the shape " + to_string(shape) + " has a negative extent");
+    if (__builtin_mul_overflow(bytes, std::max<std::int64_t>(extent, 1), &bytes)) {
+      throw Error("Tensor: the shape " + to_string(shape) + " is too large");
+    }
+    empty |= extent == 0;
+  }
+  return empty ? 0 : bytes;
+}
+
+Strides broadcast_strides(const Tensor& tensor, const Shape& shape) {
+  Strides strides(shape.size(), 0);
+  const std::size_t missing = shape.size() - tensor.rank();
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    if (tensor.shape()[axis] != 1) strides[missing + axis] = tensor.strides()[axis];
+  }
+  return strides;
+}
+
+std::byte* element_at(const Tensor& tensor, const Shape& shape, std::int64_t index) {
+  std::int64_t offset = 0;
+  auto extent = shape.rbegin();
+  for (int axis = tensor.rank() - 1; axis >= 0; --axis, ++extent) {
+    if (tensor.shape()[axis] != 1) offset += index % *extent * tensor.strides()[axis];
+    index /= *extent;
+  }
+  return static_cast<std::byte*>(tensor.data()) + offset * size_of(tensor.dtype());
+}
+
+Tensor dense_copy(const Tensor& tensor) {
+  Tensor copy(tensor.dtype(), tensor.shape());
+  auto* target = static_cast<std::byte*>(copy.data());
+  const std::int64_t size = size_of(tensor.dtype());
+  const std::int64_t run = tensor.strides() == copy.strides() ? copy.size() : 1;
+  for (std::int64_t index = 0; index < copy.size(); index += run) {
+    std::memcpy(target + index * size, element_at(tensor, tensor.shape(), index), run * size);
+  }
+  return copy;
+}
+
+std::string to_string(const Shape& shape) {
+  return "(" + join(shape, ", ", [](std::int64_t extent) { return std::to_string(extent); }) + ")";
+}
+
+}  // namespace kiln::engine

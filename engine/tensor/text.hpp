@@ -1,0 +1,22 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace kiln::engine {
+
+/// The text that `describe` gives for each of `items`, with `separator` in between.
+template <class Items, class Describe = std::identity>
+std::string join(const Items& items, std::string_view separator, Describe describe = {}) {
+  std::string text;
+  std::string_view gap;
+  for (const auto& item : items) {
+    text += gap;
+    text += describe(item);
+    gap = separator;
+  }
+  return text;
+}
+
+}  // namespace kiln::engine

@@ -1,0 +1,1 @@
+kiln_program(elementwise examples elementwise.cpp USES kiln-engine)

@@ -1,0 +1,161 @@
+#include "oracle.hpp"
+
+#include <cmath>
+#include <iomanip>
+#include <limits>
+#include <numeric>
+#include <sstream>
+#include <stdexcept>
+
+#include "engine/interpreter/interpreter.hpp"
+#include "engine/rewrite/pipeline.hpp"
+#include "engine/rewrite/rewrite.hpp"
+#include "engine/tensor/layout.hpp"
+
+namespace kiln::test {
+
+using namespace engine;
+
+namespace {
+
+// A refused rewrite fails whichever test caused it.
+[[maybe_unused]] const RefusalHandler default_handler =
+    set_refusal_handler([](const std::string& message) { throw std::logic_error(message); });
+
+Number number_at(const Tensor& tensor, std::int64_t index) {
+  return load(element_at(tensor, tensor.shape(), index), tensor.dtype());
+}
+
+Number random_number(Random& random, DType dtype) {
+  if (dtype == boolean) return Integer{random() % 2};
+  const bool is_small = random() % 4 != 0;
+  if (!is_real(dtype)) return is_small ? Integer{random() % 25} - 8 : Integer{random()};
+  const double small = std::uniform_real_distribution(-4.0, 4.0)(random);
+  return is_small ? small : std::ldexp(small, static_cast<int>(random() % 100) - 30);
+}
+
+template <class T>
+std::vector<Number> edges_of(T) {
+  using Limits = std::numeric_limits<T>;
+  std::vector<Number> edges;
+  if constexpr (std::floating_point<T>) {
+    edges.emplace_back(double{Limits::quiet_NaN()});
+    for (const double size : std::initializer_list<double>{0,
+                                                           Limits::denorm_min(),
+                                                           Limits::min(),
+                                                           0.1,
+                                                           std::nextafter(T{0.5}, T{0}),
+                                                           0.5,
+                                                           1,
+                                                           1.5,
+                                                           2,
+                                                           2.5,
+                                                           100,
+                                                           127.5,
+                                                           256,
+                                                           800,
+                                                           1 / Limits::epsilon() + 1,
+                                                           0x1p31,
+                                                           0x1p32,
+                                                           0x1p63,
+                                                           0x1p64,
+                                                           Limits::max(),
+                                                           Limits::infinity()}) {
+      edges.insert(edges.end(), {size, -size});
+    }
+  } else {
+    const Integer width = 8 * sizeof(T);
+    const Integer lowest{Limits::min()};
+    const Integer highest{Limits::max()};
+    edges = {Integer{-2}, Integer{-1}, Integer{0}, Integer{1}, Integer{2},  Integer{3}, width - 1,
+             width,       width + 1,   lowest,     lowest + 1, highest - 1, highest};
+  }
+  return edges;
+}
+
+bool is_close(Number actual, Number expected, DType dtype, int ulps) {
+  if (!is_real(dtype)) return actual == expected;
+  const double a = std::get<double>(actual);
+  const double b = std::get<double>(expected);
+  if (std::isnan(a) || std::isnan(b)) return std::isnan(a) && std::isnan(b);
+  if (ulps == 0 || std::isinf(b)) return a == b && std::signbit(a) == std::signbit(b);
+  const double epsilon = dtype == f32 ? 0x1p-23 : 0x1p-52;
+  const double smallest_normal = dtype == f32 ? 0x1p-126 : 0x1p-1022;
+  return std::abs(a - b) <= ulps * epsilon * std::abs(b) + smallest_normal;
+}
+
+std::string describe(Number number) {
+  std::ostringstream text;
+  text << std::setprecision(20)
+       << std::visit([](auto each) { return static_cast<long double>(each); }, number);
+  return text.str();
+}
+
+}  // namespace
+
+Tensor random_tensor(Random& random, DType dtype, const Shape& shape) {
+  Tensor tensor(dtype, shape);
+  for (std::int64_t index = 0; index < tensor.size(); ++index) {
+    store(random_number(random, dtype), element_at(tensor, shape, index), dtype);
+  }
+  return tensor;
+}
+
+Tensor random_strided_tensor(Random& random, DType dtype, const Shape& shape) {
+  std::vector<std::size_t> order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::shuffle(order, random);
+
+  Strides strides(shape.size());
+  std::int64_t span = 1;
+  std::int64_t offset = 0;
+  for (const std::size_t axis : order) {
+    const std::int64_t step = std::array{1, 1, 1, 1, 2, -1, -3, 0}[random() % 8];
+    const std::int64_t extent = std::max<std::int64_t>(shape[axis], 1);
+    strides[axis] = step * span;
+    if (step < 0) offset -= strides[axis] * (extent - 1);
+    if (step != 0) span *= std::abs(step) * extent;
+  }
+  return view(random_tensor(random, dtype, {span}), shape, strides, offset);
+}
+
+Tensor edge_values(DType dtype) {
+  const std::vector<Number> edges = visit_dtype(dtype, [](auto zero) { return edges_of(zero); });
+  Tensor tensor(dtype, {std::ssize(edges)});
+  for (std::int64_t index = 0; index < tensor.size(); ++index) {
+    store(edges[index], element_at(tensor, tensor.shape(), index), dtype);
+  }
+  return tensor;
+}
+
+Tensor view(const Tensor& tensor, Shape shape, Strides strides, std::int64_t offset) {
+  std::byte* first = static_cast<std::byte*>(tensor.data()) + offset * size_of(tensor.dtype());
+  return Tensor::wrap(tensor.dtype(), first, std::move(shape), std::move(strides),
+                      std::make_shared<Tensor>(tensor));
+}
+
+std::string difference(const Tensor& actual, const Tensor& expected, int ulps) {
+  if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
+    return to_string(actual.dtype()) + to_string(actual.shape()) + " instead of " +
+           to_string(expected.dtype()) + to_string(expected.shape());
+  }
+  for (std::int64_t index = 0; index < actual.size(); ++index) {
+    const Number found = number_at(actual, index);
+    const Number wanted = number_at(expected, index);
+    if (!is_close(found, wanted, actual.dtype(), ulps)) {
+      return "element " + std::to_string(index) + " is " + describe(found) + " instead of " +
+             describe(wanted);
+    }
+  }
+  return none;
+}
+
+Tensor evaluate(const Value& value) { return interpret({{}, {value}}, {}).front(); }
+
+int kernel_count(const std::vector<Value>& inputs, const std::vector<Value>& outputs) {
+  const Graph graph = optimized({inputs, outputs});
+  const auto is_map = [](const Node* node) { return node->as<Map>() != nullptr; };
+  return static_cast<int>(std::ranges::count_if(graph.nodes(), is_map));
+}
+
+}  // namespace kiln::test

@@ -1,0 +1,53 @@
+// Test data, and the comparison of compiled functions with the interpreter.
+#pragma once
+
+#include <algorithm>
+#include <initializer_list>
+#include <random>
+#include <string>
+#include <vector>
+
+#include <kiln/engine.hpp>
+
+namespace kiln::test {
+
+using Random = std::mt19937_64;
+
+template <class T>
+Tensor vector_of(std::initializer_list<T> elements) {
+  Tensor tensor(dtype_of<T>, {std::ssize(elements)});
+  std::copy(elements.begin(), elements.end(), tensor.data<T>());
+  return tensor;
+}
+
+/// The elements of a dense tensor.
+template <class T>
+std::vector<T> elements(const Tensor& tensor) {
+  return {tensor.data<T>(), tensor.data<T>() + tensor.size()};
+}
+
+/// A mix of small numbers, where ops are well behaved, and numbers from the type's whole range.
+Tensor random_tensor(Random& random, DType dtype, const Shape& shape);
+
+/// The same, with its axes in a random order in memory, and some reversed, gapped or repeating.
+Tensor random_strided_tensor(Random& random, DType dtype, const Shape& shape);
+
+/// A vector of the values where ops go wrong: limits, zeros, ties, infinities and NaN.
+Tensor edge_values(DType dtype);
+
+/// Another look at the memory of `tensor`, starting `offset` elements in.
+Tensor view(const Tensor& tensor, Shape shape, Strides strides, std::int64_t offset = 0);
+
+inline constexpr const char* none = "no difference";
+
+/// Describes the first difference, or returns `none`. Reals may be `ulps` units in the last place
+/// apart. With none allowed, even the signs of zeros must agree.
+std::string difference(const Tensor& actual, const Tensor& expected, int ulps = 0);
+
+/// What the interpreter makes of a value that needs no inputs.
+Tensor evaluate(const Value& value);
+
+/// How many kernels a call would launch.
+int kernel_count(const std::vector<Value>& inputs, const std::vector<Value>& outputs);
+
+}  // namespace kiln::test
