@@ -1,0 +1,74 @@
+#include "base/descriptor.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "base/error.hpp"
+
+namespace kiln {
+
+Fd::~Fd() {
+  if (number_ < 0) return;
+  int earlier = errno;
+  close(number_);
+  errno = earlier;
+}
+
+Fd Fd::duplicate() const {
+  Fd copy(fcntl(number_, F_DUPFD_CLOEXEC, 3));
+  if (!copy) fail_errno("cannot duplicate a descriptor");
+  return copy;
+}
+
+Fd Fd::reopen() const { return open_file(concat("/proc/self/fd/", number_), O_RDONLY); }
+
+uint64_t Fd::size() const {
+  struct stat status{};
+  if (fstat(number_, &status) != 0) fail_errno("cannot get a file's size");
+  return status.st_size;
+}
+
+Fd try_open(const std::string& path, int flags, mode_t mode) {
+  return Fd(uninterrupted([&] { return open(path.c_str(), flags | O_CLOEXEC | O_NOCTTY, mode); }));
+}
+
+Fd open_file(const std::string& path, int flags, mode_t mode) {
+  Fd file = try_open(path, flags, mode);
+  if (!file) fail_errno("cannot open ", path);
+  return file;
+}
+
+Pipe::Pipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) fail_errno("cannot make a pipe");
+  reader = Fd(ends[0]);
+  writer = Fd(ends[1]);
+}
+
+std::string read_all(const Fd& file) {
+  std::string bytes(file.size() + 512, '\0');
+  for (size_t used = 0;;) {
+    if (used == bytes.size()) bytes.resize(used * 2);
+    ssize_t count =
+        uninterrupted([&] { return read(file.get(), bytes.data() + used, bytes.size() - used); });
+    if (count < 0) fail_errno("cannot read");
+    used += count;
+    if (count == 0) {
+      bytes.resize(used);
+      return bytes;
+    }
+  }
+}
+
+void write_all(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    ssize_t count = uninterrupted([&] { return write(descriptor, bytes.data(), bytes.size()); });
+    if (count < 0) fail_errno("cannot write");
+    bytes.remove_prefix(count);
+  }
+}
+
+}  // namespace kiln

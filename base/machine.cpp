@@ -1,0 +1,50 @@
+#include "base/machine.hpp"
+
+#include <sched.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/files.hpp"
+#include "base/text.hpp"
+
+namespace kiln {
+
+uint64_t available_processors() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+  return std::max(sysconf(_SC_NPROCESSORS_ONLN), 1L);
+}
+
+uint64_t available_memory() {
+  uint64_t bytes = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  const std::string groups = try_read_file("/proc/self/cgroup").value_or("");
+  for (std::string_view line : split(groups, "\n")) {
+    if (!line.starts_with("0::/")) continue;
+    for (std::string_view group = line.substr(3);; group = directory_name(group)) {
+      const auto text = try_read_file(concat("/sys/fs/cgroup", group, "/memory.max")).value_or("");
+      uint64_t limit = bytes;
+      std::from_chars(text.data(), text.data() + text.size(), limit);
+      bytes = std::min(bytes, limit);
+      if (group == "/") break;
+    }
+  }
+  return bytes;
+}
+
+void raise_descriptor_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+bool descriptors_are_scarce(int newest) {
+  rlimit limit{};
+  return newest >= 32 && getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+         static_cast<rlim_t>(newest) > limit.rlim_cur / 2;
+}
+
+}  // namespace kiln

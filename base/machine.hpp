@@ -1,0 +1,15 @@
+// How much of the machine this process may use.
+#pragma once
+
+#include <cstdint>
+
+namespace kiln {
+
+uint64_t available_processors();
+/// Physical memory, or the control group's limit if that is lower.
+uint64_t available_memory();
+void raise_descriptor_limit();
+/// Whether half of the descriptors are gone, given the number of one that was just opened.
+bool descriptors_are_scarce(int newest);
+
+}  // namespace kiln

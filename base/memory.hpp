@@ -1,0 +1,53 @@
+// Files in memory, and memory from files.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "base/descriptor.hpp"
+
+namespace kiln {
+
+/// An empty memfd that can be sealed.
+Fd make_memory_file(const std::string& name);
+/// From now on nobody can change it. Outputs travel between processes as sealed files.
+void seal(const Fd& file);
+Fd make_sealed_file(std::string_view bytes);
+/// If so, reading it can neither block nor race.
+bool is_sealed(const Fd& file);
+
+/// Owns a range of mapped memory.
+class Mapping {
+ public:
+  Mapping() = default;
+  Mapping(Mapping&& other) noexcept : range_(std::exchange(other.range_, {})) {}
+  Mapping& operator=(Mapping&& other) noexcept {
+    std::swap(range_, other.range_);
+    return *this;
+  }
+  ~Mapping();
+
+  /// The whole of a sealed file, read-only. A NUL byte follows it.
+  static Mapping of_sealed(const Fd& file);
+  /// The whole of a file of fixed size, writable and shared with others who map it.
+  static Mapping shared(const Fd& file);
+
+  [[nodiscard]] char* data() const { return range_.data(); }
+  [[nodiscard]] std::string_view bytes() const { return {range_.data(), range_.size()}; }
+
+ private:
+  explicit Mapping(size_t size);
+  std::span<char> range_;
+};
+
+struct MappedFile {
+  std::span<char> range;
+  std::string path;
+};
+/// The file that this process has mapped at `address`.
+std::optional<MappedFile> mapped_file_at(const void* address);
+
+}  // namespace kiln

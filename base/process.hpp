@@ -1,0 +1,57 @@
+// The environment, and child processes started without fork.
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kiln {
+
+/// A variable's value; empty when it is unset.
+std::string_view environment_value(const char* name);
+/// Every variable, as NAME=VALUE.
+std::vector<std::string> current_environment();
+/// Adds NAME=VALUE to `environment`, in place of any earlier value.
+void set_variable(std::vector<std::string>& environment, std::string_view name,
+                  std::string_view value);
+
+/// Null-terminated pointers into `words`, as `execve` takes them.
+std::vector<char*> exec_list(std::span<const std::string> words);
+
+struct Launch {
+  std::string program;
+  std::vector<std::string> arguments;  ///< From argv[0] on.
+  std::vector<std::string> environment = current_environment();
+  /// Its standard input, output and error; /dev/null where negative. It inherits nothing else.
+  std::array<int, 3> descriptors{-1, -1, -1};
+  std::string directory{};  ///< The caller's own, if empty.
+};
+
+/// A child in a process group of its own, with default signal handling. Destroying it waits for it,
+/// so whoever owns one first makes sure that it ends.
+class Child {
+ public:
+  explicit Child(const Launch& launch);
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child() { wait(); }
+
+  [[nodiscard]] pid_t pid() const { return pid_; }
+  /// The status as `waitpid` gives it, or -1 if the host program reaped the child first.
+  int wait();
+
+ private:
+  pid_t pid_ = 0;
+  bool reaped_ = false;
+  int status_ = -1;
+};
+
+/// One of Kiln's own programs, such as "bin/kilnd": relative to the file that this code was loaded
+/// from, or else in the install prefix. Throws if it is in neither.
+std::string find_own_program(std::string_view relative);
+
+}  // namespace kiln

@@ -1,0 +1,202 @@
+#include "base/settings.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/process.hpp"
+#include "base/settings_file.hpp"
+
+namespace kiln {
+namespace {
+
+using Text = std::string_view;
+
+std::string parse_path(Text text) {
+  if (text.empty()) fail("the path is empty");
+  if (!is_within(text, "~")) return absolute_path(text);
+  if (environment_value("HOME").empty()) fail("~ has no meaning, since HOME is not set");
+  return absolute_path(concat(environment_value("HOME"), text.substr(1)));
+}
+
+size_t parse_choice(Text text, Text choices) {
+  auto words = split(choices, "|");
+  auto found = std::ranges::find(words, trim(text));
+  if (found == words.end()) fail('"', text, "\" is not one of ", replace_all(choices, "|", ", "));
+  return found - words.begin();
+}
+
+template <class Value>
+Value positive(Value value) {
+  if (value == Value{}) fail("it must be more than zero");
+  return value;
+}
+
+constexpr Text path_modes = "auto|portable|exact";
+constexpr Text tracers = "auto|seccomp|ptrace";
+constexpr Text log_levels = "debug|info|warning|error";
+
+constexpr auto definitions = std::to_array<SettingDefinition>({
+    {"dir", "DIR", "Where the private daemon keeps its store and socket",
+     [](Settings& to, Text value) {
+       to.dir = parse_path(value);
+       to.socket.clear();  // Or one from a weaker source would win.
+     }},
+    {"socket", "PATH", "The daemon's socket; clients then start no daemon",
+     [](Settings& to, Text value) { to.socket = parse_path(value); }},
+    {"paths", path_modes, "Whether directories are part of the key and the output",
+     [](Settings& to, Text value) { to.paths = PathMode(parse_choice(value, path_modes)); }},
+    {"module_dir", "DIR", "Load modules from files kept here, for profilers",
+     [](Settings& to, Text value) { to.module_dir = parse_path(value); }},
+    {"tracer", tracers, "How compilers are traced",
+     [](Settings& to, Text value) { to.tracer = TracerChoice(parse_choice(value, tracers)); }},
+    {"max_size", "SIZE", "The most that stored results may take on disk",
+     [](Settings& to, Text value) { to.max_size = positive(parse_size(value)); }},
+    {"max_entries", "N", "The most results to store",
+     [](Settings& to, Text value) { to.max_entries = positive(parse_count(value)); }},
+    {"memory_cache", "SIZE", "The most that verified results may take in memory",
+     [](Settings& to, Text value) { to.memory_cache = parse_size(value); }},
+    {"jobs", "N", "How many compilers may run at once",
+     [](Settings& to, Text value) { to.jobs = positive(parse_count(value)); }},
+    {"memory_budget", "SIZE", "How much memory running compilers may be expected to take",
+     [](Settings& to, Text value) { to.memory_budget = positive(parse_size(value)); }},
+    {"time_limit", "TIME", "How long one compile may run",
+     [](Settings& to, Text value) { to.time_limit = positive(parse_duration(value)); }},
+    {"stall_timeout", "TIME", "How long a silent client or daemon is waited for",
+     [](Settings& to, Text value) { to.stall_timeout = positive(parse_duration(value)); }},
+    {"idle_timeout", "TIME", "How long a private daemon stays with nothing to do",
+     [](Settings& to, Text value) { to.idle_timeout = positive(parse_duration(value)); }},
+    {"failure_lifetime", "TIME", "How long a repeated compile error is served",
+     [](Settings& to, Text value) { to.failure_lifetime = parse_duration(value); }},
+    {"log_level", log_levels, "How much the daemon logs",
+     [](Settings& to, Text value) {
+       to.log_level = split(log_levels, "|")[parse_choice(value, log_levels)];
+     }},
+});
+
+std::optional<Text> closest_setting(Text name) {
+  std::vector<Text> names{"config"};
+  for (const SettingDefinition& definition : definitions) names.push_back(definition.name);
+  return closest_word(name, names);
+}
+
+std::string variable_name(Text setting) {
+  std::string name = concat("KILN_", setting);
+  for (char& letter : name) letter = std::toupper(static_cast<unsigned char>(letter));
+  return name;
+}
+
+void apply(Settings& settings, Text name, Text value, Text where) {
+  auto definition = std::ranges::find(definitions, name, &SettingDefinition::name);
+  if (definition == definitions.end()) {
+    auto guess = closest_setting(name);
+    fail(where, "unknown setting \"", name, '"',
+         guess && guess != name ? concat("; did you mean \"", *guess, "\"?") : "");
+  }
+  try {
+    definition->apply(settings, value);
+  } catch (const std::runtime_error& error) {
+    fail(where, "bad value for ", name, ": ", error.what());
+  }
+}
+
+/// Where the XDG base directory specification puts things; empty with no home.
+std::string base_directory(const char* variable, Text in_home) {
+  if (Text value = environment_value(variable); value.starts_with('/')) return std::string(value);
+  Text home = environment_value("HOME");
+  return home.starts_with('/') ? concat(home, '/', in_home) : "";
+}
+
+void apply_file(Settings& settings, const NamedValues& overrides) {
+  std::string path(environment_value("KILN_CONFIG"));
+  for (const auto& [name, value] : overrides) {
+    if (name == "config") path = value;
+  }
+  const bool named = !path.empty();
+  path =
+      named ? parse_path(path) : base_directory("XDG_CONFIG_HOME", ".config") + "/kiln/kiln.toml";
+  auto text = try_read_file(path);
+  if (!text && (named || (errno != ENOENT && errno != ENOTDIR && errno != EACCES))) {
+    fail_errno("cannot read the settings file ", path);
+  }
+  if (!text) return;
+  for (auto& [name, value, line] : parse_settings_file(*text, path)) {
+    // A relative path starts at the file, not at wherever each program happens to run.
+    if ((name.ends_with("dir") || name == "socket") && !value.empty() && !value.starts_with('/') &&
+        !is_within(value, "~")) {
+      value = concat(directory_name(path), '/', value);
+    }
+    apply(settings, name, value, concat(path, ':', line, ": "));
+  }
+}
+
+void apply_environment(Settings& settings) {
+  NamedValues found;
+  for (char** at = environ; at != nullptr && *at != nullptr; ++at) {
+    const Text variable = *at;
+    const size_t equals = variable.find('=');
+    if (!variable.starts_with("KILN_") || equals >= variable.size() - 1) continue;
+    std::string name(variable.substr(5, equals - 5));
+    for (char& letter : name) letter = std::tolower(static_cast<unsigned char>(letter));
+    // Other programs may use the prefix, so only a near miss is taken for a mistake.
+    auto meant = closest_setting(name);
+    if (!meant || name == "config") continue;
+    if (meant != name) {
+      fail("unknown setting ", variable.substr(0, equals), "; did you mean ", variable_name(*meant),
+           '?');
+    }
+    found.emplace_back(name, variable.substr(equals + 1));
+  }
+  std::ranges::sort(found);  // "dir" before "socket".
+  for (const auto& [name, value] : found) apply(settings, name, value, variable_name(name) + ": ");
+}
+
+std::string default_dir() {
+  std::string cache = base_directory("XDG_CACHE_HOME", ".cache");
+  if (!cache.empty() && file_system_of(cache) != FileSystem::network) {
+    for (const std::string& place : {cache, std::string(directory_name(cache))}) {
+      if (struct stat status{}; stat(place.c_str(), &status) == 0) {
+        if (status.st_uid == geteuid()) return cache + "/kiln";
+        break;
+      }
+      if (!environment_value("XDG_CACHE_HOME").empty()) return cache + "/kiln";
+    }
+  }
+  return concat("/var/tmp/kiln-", geteuid());
+}
+
+}  // namespace
+
+Settings Settings::load(const NamedValues& overrides) {
+  Settings settings;
+  settings.overrides = overrides;
+  apply_file(settings, overrides);
+  apply_environment(settings);
+  for (const auto& [name, value] : overrides) {
+    if (name != "config") apply(settings, name, value, "");
+  }
+  if (settings.dir.empty()) settings.dir = default_dir();
+  return settings;
+}
+
+void Settings::prepare_dir() const {
+  make_private_directories(dir);
+  for (auto* look : {lstat, stat}) {
+    struct stat status{};
+    if (look(dir.c_str(), &status) != 0) fail_errno("cannot use ", dir);
+    if (status.st_uid != geteuid() && status.st_uid != 0) {
+      fail("cannot use ", dir, ": it belongs to another user");
+    }
+  }
+}
+
+std::span<const SettingDefinition> setting_definitions() { return definitions; }
+
+std::string setting_flag(std::string_view name) { return "--" + replace_all(name, "_", "-"); }
+
+}  // namespace kiln

@@ -1,0 +1,62 @@
+// The settings that clients and the daemon share. docs/settings.md describes each.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/units.hpp"
+
+namespace kiln {
+
+enum class PathMode { automatic, portable, exact };
+enum class TracerChoice { automatic, seccomp, ptrace };
+
+using NamedValues = std::vector<std::pair<std::string, std::string>>;
+
+struct Settings {
+  /// The defaults, then the settings file, then KILN_* variables, then `overrides`, among which
+  /// "config" names the file. Throws for a bad name or value, saying where it was written.
+  static Settings load(const NamedValues& overrides = {});
+
+  [[nodiscard]] std::string socket_path() const {
+    return socket.empty() ? dir + "/socket" : socket;
+  }
+  [[nodiscard]] std::string store_path() const { return dir + "/store"; }
+  /// Creates `dir`. Throws if it is another user's.
+  void prepare_dir() const;
+
+  std::string dir;
+  std::string socket;  ///< When set, clients start no daemon.
+  std::string module_dir;
+  PathMode paths = PathMode::automatic;
+  TracerChoice tracer = TracerChoice::automatic;
+
+  uint64_t max_size = uint64_t{10} << 30;
+  uint64_t max_entries = 200'000;
+  uint64_t memory_cache = uint64_t{64} << 20;
+  uint64_t jobs = 0;           ///< Zero: one for each processor.
+  uint64_t memory_budget = 0;  ///< Zero: three quarters of the memory.
+  Duration time_limit = std::chrono::hours(1);
+  Duration stall_timeout = std::chrono::seconds(10);
+  Duration idle_timeout = std::chrono::minutes(15);
+  Duration failure_lifetime = std::chrono::hours(24);
+  std::string log_level = "info";
+
+  NamedValues overrides;  ///< As given to load(), to pass on to a daemon.
+};
+
+struct SettingDefinition {
+  std::string_view name;
+  std::string_view placeholder;
+  std::string_view help;
+  void (*apply)(Settings&, std::string_view value);
+};
+std::span<const SettingDefinition> setting_definitions();
+
+/// "max_size" as the flag "--max-size".
+std::string setting_flag(std::string_view name);
+
+}  // namespace kiln

@@ -1,0 +1,48 @@
+// Small string helpers.
+#pragma once
+
+#include <concepts>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kiln {
+
+inline void append(std::string& text, std::string_view part) { text += part; }
+inline void append(std::string& text, char part) { text += part; }
+inline void append(std::string& text, std::integral auto part) { text += std::to_string(part); }
+
+/// Joins strings, characters and integers.
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::string text;
+  (append(text, parts), ...);
+  return text;
+}
+
+bool contains(std::string_view text, std::string_view part);
+
+/// Whether `word` is in `words`.
+bool among(std::string_view word, std::span<const std::string_view> words);
+
+/// The pieces between any of `separators`, empty ones included. They point into `text`.
+std::vector<std::string_view> split(std::string_view text, std::string_view separators);
+
+std::string join(std::span<const std::string> parts, std::string_view separator);
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+std::string_view trim(std::string_view text);
+
+/// `text` with control characters, other than newline and tab, spelt out, so that a terminal or a
+/// log shows it and does not obey it.
+std::string printable(std::string_view text);
+
+/// `word` as a shell would need it typed.
+std::string shell_word(std::string_view word);
+
+/// The one of `words` that `typed` is most likely a slip for.
+std::optional<std::string_view> closest_word(std::string_view typed,
+                                             std::span<const std::string_view> words);
+
+}  // namespace kiln

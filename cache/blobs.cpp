@@ -1,0 +1,87 @@
+#include "cache/blobs.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/memory.hpp"
+
+namespace kiln::cache {
+namespace {
+
+/// Passes the file's bytes to `sink` in pieces. True if they were all read, and match.
+bool read_verified(const std::string& path, const Digest& digest,
+                   const std::function<void(std::string_view)>& sink) {
+  const Fd file = try_open(path, O_RDONLY | O_NONBLOCK);
+  if (!file && (errno == EMFILE || errno == ENFILE || errno == ENOMEM)) {
+    fail_errno("cannot open ", path);
+  }
+  if (!file) return false;
+  Hasher hasher;
+  std::array<char, 64 << 10> piece;
+  for (;;) {
+    const ssize_t count =
+        uninterrupted([&] { return read(file.get(), piece.data(), piece.size()); });
+    if (count <= 0) return count == 0 && hasher.finish() == digest;
+    hasher.add({piece.data(), static_cast<size_t>(count)});
+    sink({piece.data(), static_cast<size_t>(count)});
+  }
+}
+
+}  // namespace
+
+uint64_t Blobs::disk_size(uint64_t bytes) {
+  constexpr uint64_t block = 4096;
+  return (bytes + block - 1) / block * block;
+}
+
+std::optional<std::string> Blobs::read(const Digest& digest) const {
+  std::string bytes;
+  const bool whole = read_verified(path_of(digest), digest, [&](auto piece) { bytes += piece; });
+  return whole ? std::optional(std::move(bytes)) : std::nullopt;
+}
+
+Fd Blobs::read_sealed(const Digest& digest) const {
+  Fd copy = make_memory_file("kiln");
+  if (!read_verified(path_of(digest), digest, [&](auto piece) { write_all(copy.get(), piece); })) {
+    return {};
+  }
+  seal(copy);
+  return copy;
+}
+
+bool Blobs::is_sound(const Digest& digest) const {
+  return read_verified(path_of(digest), digest, [](std::string_view) {});
+}
+
+void Blobs::write(const Digest& digest, std::string_view bytes) {
+  if (is_sound(digest)) return;
+  const std::string path = path_of(digest);
+  make_private_directories(std::string(directory_name(path)));
+  replace_file(path, bytes, 0600);
+}
+
+void Blobs::remove(const Digest& digest) { unlink(path_of(digest).c_str()); }
+
+size_t Blobs::sweep(unsigned shard, const std::function<bool(const Digest&)>& is_wanted) {
+  const std::string folder(directory_name(path_of(Digest{{static_cast<uint8_t>(shard)}})));
+  size_t removed = 0;
+  for (const std::string& name : list_directory(folder).value_or(std::vector<std::string>{})) {
+    const std::string path = concat(folder, '/', name);
+    const auto digest = Digest::from_hex(name);
+    if (digest && path_of(*digest) == path && is_wanted(*digest)) continue;
+    remove_tree(path);
+    ++removed;
+  }
+  return removed;
+}
+
+std::string Blobs::path_of(const Digest& digest) const {
+  const std::string name = digest.hex();
+  return concat(directory_, '/', name.substr(0, 2), '/', name);
+}
+
+}  // namespace kiln::cache

@@ -1,0 +1,44 @@
+// Files named by the SHA-256 of their bytes: DIRECTORY/ab/abcdef...
+//
+// They are not synced. Each is verified whenever it is read, so one that a crash tore is a miss.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/descriptor.hpp"
+#include "base/digest.hpp"
+
+namespace kiln::cache {
+
+/// Any thread may read while one writes.
+class Blobs {
+ public:
+  static constexpr unsigned shards = 256;
+
+  explicit Blobs(std::string directory) : directory_(std::move(directory)) {}
+
+  /// What a blob of this size counts for: whole blocks.
+  static uint64_t disk_size(uint64_t bytes);
+
+  /// Nothing if it is missing or damaged. Throws if this process is short of memory or descriptors.
+  [[nodiscard]] std::optional<std::string> read(const Digest& digest) const;
+  /// The same, as a sealed memfd. It is the copy that is verified.
+  [[nodiscard]] Fd read_sealed(const Digest& digest) const;
+  [[nodiscard]] bool is_sound(const Digest& digest) const;
+
+  /// Also mends a damaged copy.
+  void write(const Digest& digest, std::string_view bytes);
+  void remove(const Digest& digest);
+  /// Removes from one shard every file that is not a wanted blob, and says how many.
+  size_t sweep(unsigned shard, const std::function<bool(const Digest&)>& is_wanted);
+
+  [[nodiscard]] std::string path_of(const Digest& digest) const;
+
+ private:
+  std::string directory_;
+};
+
+}  // namespace kiln::cache

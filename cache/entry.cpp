@@ -1,0 +1,57 @@
+#include "cache/entry.hpp"
+
+#include <algorithm>
+#include <chrono>
+
+#include "schema/codec.hpp"
+
+namespace kiln::cache {
+
+using schema::hash_cast;
+
+Time now() {
+  const auto elapsed = std::chrono::system_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::milliseconds>(elapsed).count();
+}
+
+std::vector<Digest> Entry::blobs() const {
+  std::vector<Digest> digests = outputs;
+  digests.insert(digests.end(), {id.trace, report, recipe});
+  std::ranges::sort(digests);
+  digests.erase(std::unique(digests.begin(), digests.end()), digests.end());
+  return digests;
+}
+
+std::string Entry::encode() const {
+  const std::array hashes{hash_cast(id.key), hash_cast(id.trace), hash_cast(report),
+                          hash_cast(recipe)};
+  std::vector<schema::Hash> output_hashes;
+  output_hashes.reserve(outputs.size());
+  for (const Digest& output : outputs) output_hashes.push_back(hash_cast(output));
+  flatbuffers::FlatBufferBuilder builder;
+  builder.Finish(schema::CreateEntryDirect(builder, &hashes[0], &hashes[1], &hashes[2], &hashes[3],
+                                           &output_hashes, bytes, milliseconds, used, expires,
+                                           worth, redirect));
+  return schema::finished_bytes(builder);
+}
+
+std::optional<Entry> Entry::decode(std::string_view bytes) try {
+  const std::string aligned(bytes);  // LMDB aligns values to two bytes only.
+  const auto& stored = schema::view<schema::Entry>(aligned, "index entry");
+  Entry entry{.id = {hash_cast<Digest>(*stored.key()), hash_cast<Digest>(*stored.trace())},
+              .report = hash_cast<Digest>(*stored.report()),
+              .recipe = hash_cast<Digest>(*stored.recipe()),
+              .outputs = {},
+              .bytes = stored.bytes(),
+              .milliseconds = stored.milliseconds(),
+              .used = stored.used(),
+              .expires = stored.expires(),
+              .worth = stored.worth(),
+              .redirect = stored.redirect()};
+  for (const auto* output : *stored.outputs()) entry.outputs.push_back(hash_cast<Digest>(*output));
+  return entry;
+} catch (const std::runtime_error&) {
+  return std::nullopt;
+}
+
+}  // namespace kiln::cache

@@ -1,0 +1,46 @@
+// One stored run of a compiler, as the index has it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/digest.hpp"
+
+namespace kiln::cache {
+
+/// Milliseconds since 1970.
+using Time = uint64_t;
+Time now();
+
+/// A key has one entry for each trace. schema/entry.fbs explains the other fields.
+struct EntryId {
+  Digest key;
+  Digest trace;
+
+  auto operator<=>(const EntryId&) const = default;
+};
+
+struct Entry {
+  EntryId id;
+  Digest report;
+  Digest recipe;
+  std::vector<Digest> outputs;
+  uint64_t bytes = 0;
+  uint64_t milliseconds = 0;
+  Time used = 0;
+  Time expires = 0;
+  uint64_t worth = 0;
+  bool redirect = false;
+
+  /// Every blob that it needs, each once.
+  [[nodiscard]] std::vector<Digest> blobs() const;
+
+  [[nodiscard]] std::string encode() const;
+  /// Nothing if the bytes are damaged.
+  static std::optional<Entry> decode(std::string_view bytes);
+};
+
+}  // namespace kiln::cache

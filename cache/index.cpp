@@ -1,0 +1,178 @@
+#include "cache/index.hpp"
+
+#include <endian.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/memory.hpp"
+
+namespace kiln::cache {
+namespace {
+
+using lmdb::Access;
+using lmdb::Transaction;
+
+constexpr std::string_view totals_key = "totals";
+
+template <class Plain>
+std::string_view bytes_of(const Plain& value) {
+  static_assert(std::has_unique_object_representations_v<Plain>);
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+std::string pack(std::initializer_list<uint64_t> numbers) {
+  std::string bytes;
+  for (uint64_t number : numbers) bytes += bytes_of(htobe64(number));
+  return bytes;
+}
+
+/// Zeros for a row that is missing.
+template <size_t Count>
+std::array<uint64_t, Count> unpack(std::optional<std::string_view> row) {
+  std::array<uint64_t, Count> numbers{};
+  if (row && row->size() == sizeof numbers) std::memcpy(&numbers, row->data(), sizeof numbers);
+  for (uint64_t& number : numbers) number = be64toh(number);
+  return numbers;
+}
+
+std::string order_key(const Entry& entry) {
+  return pack({entry.worth, entry.used}).append(bytes_of(entry.id));
+}
+
+/// A row that does not hold its own key has been damaged, and must not be served.
+std::optional<Entry> decode_row(std::string_view key, std::string_view value) {
+  auto entry = Entry::decode(value);
+  return entry && bytes_of(entry->id) == key ? entry : std::nullopt;
+}
+
+/// Address space only. An entry takes under 1 KiB of it.
+size_t capacity_for(uint64_t max_entries) {
+  return std::clamp<uint64_t>(max_entries * 4096, uint64_t{256} << 20, uint64_t{256} << 30);
+}
+
+}  // namespace
+
+Index::Index(const std::string& path, uint64_t max_entries, bool synced)
+    : database_(path, capacity_for(max_entries), synced) {
+  Transaction transaction(database_, Access::write);
+  entries_ = transaction.open("entries");
+  order_ = transaction.open("order");
+  blobs_ = transaction.open("blobs");
+  meta_ = transaction.open("meta");
+  transaction.commit();
+}
+
+std::vector<Entry> Index::find(const Digest& key) const {
+  return find(Transaction(database_, Access::read), key);
+}
+
+std::vector<Entry> Index::find(const Transaction& transaction, const Digest& key) const {
+  std::vector<Entry> found;
+  transaction.scan(entries_, bytes_of(key), [&](std::string_view id, std::string_view value) {
+    if (auto entry = decode_row(id, value)) found.push_back(*std::move(entry));
+    return true;
+  });
+  std::ranges::sort(found, std::greater(), &Entry::used);
+  return found;
+}
+
+bool Index::has_blob(const Digest& digest) const {
+  return Transaction(database_, Access::read).get(blobs_, bytes_of(digest)).has_value();
+}
+
+Totals Index::totals() const { return totals(Transaction(database_, Access::read)); }
+
+Totals Index::totals(const Transaction& transaction) const {
+  const auto [entries, bytes, clock] = unpack<3>(transaction.get(meta_, totals_key));
+  return {entries, bytes, clock};
+}
+
+void Index::release_memory() const {
+  const Transaction transaction(database_, Access::read);
+  const auto row = transaction.get(meta_, totals_key);  // LMDB does not say where its map is.
+  if (auto map = row ? mapped_file_at(row->data()) : std::nullopt) {
+    madvise(map->range.data(), map->range.size(), MADV_DONTNEED);
+  }
+}
+
+Index::Change::Change(Index& index)
+    : index_(index),
+      transaction_(index.database_, Access::write),
+      totals_(index.totals(transaction_)) {}
+
+std::vector<Entry> Index::Change::find(const Digest& key) const {
+  return index_.find(transaction_, key);
+}
+
+std::optional<Entry> Index::Change::get(const EntryId& id) const {
+  const auto row = transaction_.get(index_.entries_, bytes_of(id));
+  return row ? decode_row(bytes_of(id), *row) : std::nullopt;
+}
+
+std::optional<Entry> Index::Change::least_worthy(const EntryId& spared) {
+  for (;;) {
+    std::string first;
+    transaction_.scan(index_.order_, "", [&](std::string_view key, std::string_view) {
+      if (!key.ends_with(bytes_of(spared))) first = key;
+      return first.empty();
+    });
+    if (first.size() < sizeof(EntryId)) return std::nullopt;
+    EntryId id;
+    first.copy(reinterpret_cast<char*>(&id), sizeof id, first.size() - sizeof id);
+    if (auto entry = get(id); entry && order_key(*entry) == first) return entry;
+    transaction_.erase(index_.order_, first);  // Left by a damaged entry.
+  }
+}
+
+void Index::Change::add(const Entry& entry, const std::unordered_map<Digest, uint64_t>& sizes) {
+  put_rows(entry);
+  ++totals_.entries;
+  ++totals_.clock;
+  for (const Digest& digest : entry.blobs()) {
+    const uint64_t references = unpack<2>(transaction_.get(index_.blobs_, bytes_of(digest)))[0];
+    if (references == 0) totals_.bytes += sizes.at(digest);
+    transaction_.put(index_.blobs_, bytes_of(digest), pack({references + 1, sizes.at(digest)}));
+    std::erase(freed_, digest);
+  }
+}
+
+void Index::Change::remove(const Entry& entry) {
+  erase_rows(entry);
+  totals_.entries -= std::min<uint64_t>(totals_.entries, 1);
+  for (const Digest& digest : entry.blobs()) {
+    const auto [references, bytes] = unpack<2>(transaction_.get(index_.blobs_, bytes_of(digest)));
+    if (references > 1) {
+      transaction_.put(index_.blobs_, bytes_of(digest), pack({references - 1, bytes}));
+    } else {
+      transaction_.erase(index_.blobs_, bytes_of(digest));
+      totals_.bytes -= std::min(totals_.bytes, bytes);
+      freed_.push_back(digest);
+    }
+  }
+}
+
+void Index::Change::replace(const Entry& before, const Entry& after) {
+  transaction_.erase(index_.order_, order_key(before));
+  put_rows(after);
+}
+
+void Index::Change::put_rows(const Entry& entry) {
+  transaction_.put(index_.entries_, bytes_of(entry.id), entry.encode());
+  transaction_.put(index_.order_, order_key(entry), "");
+}
+
+void Index::Change::erase_rows(const Entry& entry) {
+  transaction_.erase(index_.entries_, bytes_of(entry.id));
+  transaction_.erase(index_.order_, order_key(entry));
+}
+
+std::vector<Digest> Index::Change::take_freed() { return std::exchange(freed_, {}); }
+
+void Index::Change::commit() {
+  transaction_.put(index_.meta_, totals_key, pack({totals_.entries, totals_.bytes, totals_.clock}));
+  transaction_.commit();
+}
+
+}  // namespace kiln::cache

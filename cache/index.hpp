@@ -1,0 +1,80 @@
+// Which entries exist, in what order they would be evicted, and which blobs they need.
+//
+//   entries   key, trace                 -> Entry
+//   order     worth, used, key, trace    -> nothing
+//   blobs     digest                     -> references, bytes on disk
+//   meta      "totals"                   -> entries, bytes, clock
+//
+// Numbers are big-endian uint64. The totals are stored so that opening costs the same at any size.
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "cache/entry.hpp"
+#include "cache/lmdb.hpp"
+
+namespace kiln::cache {
+
+struct Totals {
+  uint64_t entries = 0;
+  uint64_t bytes = 0;
+  uint64_t clock = 0;  ///< How many entries were ever added.
+};
+
+/// Any thread may read while one has a Change.
+class Index {
+ public:
+  Index(const std::string& path, uint64_t max_entries, bool synced);
+
+  [[nodiscard]] std::vector<Entry> find(const Digest& key) const;
+  [[nodiscard]] bool has_blob(const Digest& digest) const;
+  [[nodiscard]] Totals totals() const;
+  /// Takes the pages that have been read out of this process's resident set.
+  void release_memory() const;
+
+  /// All of it happens, at commit(), or none.
+  class Change {
+   public:
+    explicit Change(Index& index);
+
+    [[nodiscard]] const Totals& totals() const { return totals_; }
+    [[nodiscard]] std::vector<Entry> find(const Digest& key) const;
+    [[nodiscard]] std::optional<Entry> get(const EntryId& id) const;
+    /// The next to evict, other than `spared`.
+    std::optional<Entry> least_worthy(const EntryId& spared);
+
+    /// `sizes` has the disk size of each of its blobs.
+    void add(const Entry& entry, const std::unordered_map<Digest, uint64_t>& sizes);
+    void remove(const Entry& entry);
+    /// For an entry whose blobs are as they were.
+    void replace(const Entry& before, const Entry& after);
+
+    /// The blobs that this change has left unneeded, since this was last asked.
+    std::vector<Digest> take_freed();
+    void commit();
+
+   private:
+    void put_rows(const Entry& entry);
+    void erase_rows(const Entry& entry);
+
+    Index& index_;
+    lmdb::Transaction transaction_;
+    Totals totals_;
+    std::vector<Digest> freed_;
+  };
+
+ private:
+  [[nodiscard]] std::vector<Entry> find(const lmdb::Transaction& transaction,
+                                        const Digest& key) const;
+  [[nodiscard]] Totals totals(const lmdb::Transaction& transaction) const;
+
+  lmdb::Database database_;
+  lmdb::Table entries_;
+  lmdb::Table order_;
+  lmdb::Table blobs_;
+  lmdb::Table meta_;
+};
+
+}  // namespace kiln::cache

@@ -1,0 +1,58 @@
+// LMDB, with ownership and exceptions.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+struct MDB_env;
+struct MDB_txn;
+
+namespace kiln::cache::lmdb {
+
+/// The file is not a sound database.
+struct Damaged : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+using Table = unsigned;
+
+class Database {
+ public:
+  /// A crash may undo the last commit. Unless `synced`, it may also damage the file.
+  Database(const std::string& path, size_t capacity, bool synced);
+  Database(const Database&) = delete;
+  Database& operator=(const Database&) = delete;
+  ~Database();
+
+ private:
+  friend class Transaction;
+  MDB_env* handle_ = nullptr;
+};
+
+enum class Access { read, write };
+
+/// Abandoned unless committed. Views stay valid until it next writes, or ends.
+class Transaction {
+ public:
+  Transaction(const Database& database, Access access);
+  Transaction(const Transaction&) = delete;
+  Transaction& operator=(const Transaction&) = delete;
+  ~Transaction();
+
+  Table open(const char* name);
+  [[nodiscard]] std::optional<std::string_view> get(Table table, std::string_view key) const;
+  /// Visits the rows whose key starts with `prefix`, in order, while `visit` returns true.
+  void scan(Table table, std::string_view prefix,
+            const std::function<bool(std::string_view key, std::string_view value)>& visit) const;
+  void put(Table table, std::string_view key, std::string_view value);
+  void erase(Table table, std::string_view key);
+  void commit();
+
+ private:
+  MDB_txn* handle_ = nullptr;
+};
+
+}  // namespace kiln::cache::lmdb

@@ -1,0 +1,79 @@
+// Entries on disk, under a cap.
+//
+// An entry appears all at once, when the index commits, and only after its blobs are in place. A
+// crash can leave blobs that no entry needs, which sweep() removes, or an evicted entry whose blobs
+// are gone, which is a miss like any other damage.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cache/blobs.hpp"
+#include "cache/index.hpp"
+#include "cache/store_directory.hpp"
+
+namespace kiln::cache {
+
+/// How many traces one request may have entries for.
+inline constexpr size_t max_entries_per_key = 16;
+
+struct StoreOptions {
+  uint64_t max_bytes;
+  uint64_t max_entries;
+  bool synced = true;
+};
+
+struct Draft {
+  Digest key;
+  std::string_view trace;
+  std::string_view report;
+  std::string_view recipe;
+  std::vector<std::string_view> outputs;
+  uint64_t milliseconds = 0;
+  Time expires = 0;
+  bool redirect = false;
+};
+
+struct Use {
+  EntryId id;
+  Time time;
+};
+
+/// Const members are for any thread. The others are for one thread at a time.
+class Store {
+ public:
+  /// An index that cannot be opened for damage is set aside, and the store starts empty.
+  Store(std::string path, const StoreOptions& options);
+
+  [[nodiscard]] const StoreDirectory& directory() const { return directory_; }
+  [[nodiscard]] const Blobs& blobs() const { return blobs_; }
+  [[nodiscard]] Totals totals() const { return index_->totals(); }
+  /// The key's entries that have not expired, the most recently used first.
+  [[nodiscard]] std::vector<Entry> find(const Digest& key, Time time) const;
+  void release_memory() const { index_->release_memory(); }
+
+  /// Makes room, then stores, in place of any entry with the same key and trace. Returns how many
+  /// entries it evicted. Throws if the draft alone exceeds the cap, or the disk is full.
+  size_t publish(const Draft& draft, Time time);
+  /// Renews the entries' worth.
+  void record_uses(std::span<const Use> uses);
+  /// Evicts down to the caps, which may be lower than when the store was last open.
+  size_t trim();
+  /// Removes the entry if one of its blobs does not verify, and says whether it did.
+  bool remove_if_damaged(const EntryId& id);
+  /// Removes one shard's orphans, and says how many.
+  size_t sweep(unsigned shard);
+
+ private:
+  size_t evict(Index::Change& change, const EntryId& spared);
+  void remove_freed(Index::Change& change);
+
+  StoreOptions options_;
+  StoreDirectory directory_;
+  Blobs blobs_;
+  std::unique_ptr<Index> index_;
+};
+
+}  // namespace kiln::cache

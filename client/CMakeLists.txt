@@ -1,0 +1,19 @@
+kiln_part(kiln_client
+  batch.cpp c_api.cpp client.cpp connection.cpp failure.cpp link.cpp module.cpp pool.cpp request.cpp
+  result.cpp runner.cpp
+  USES kiln_toolchain ${CMAKE_DL_LIBS})
+target_include_directories(kiln_client PUBLIC include)
+
+add_library(kiln SHARED $<TARGET_OBJECTS:kiln_client>)
+kiln_configure(kiln)
+target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_link_libraries(kiln PRIVATE kiln_toolchain ${CMAKE_DL_LIBS})
+target_link_options(kiln PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,defs)
+set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+add_dependencies(kiln kilnd kiln-run)
+
+find_package(nlohmann_json 3 REQUIRED)
+kiln_program(kiln-command bin command/administer.cpp command/compile.cpp command/main.cpp
+  USES kiln_client nlohmann_json::nlohmann_json)
+set_target_properties(kiln-command PROPERTIES OUTPUT_NAME kiln)
+add_dependencies(kiln-command kilnd kiln-run)

@@ -1,0 +1,345 @@
+#include "client/batch.hpp"
+
+#include <poll.h>
+
+#include <deque>
+#include <list>
+#include <unordered_map>
+
+#include "base/error.hpp"
+#include "base/machine.hpp"
+#include "client/judge.hpp"
+#include "client/runner.hpp"
+#include "toolchain/places.hpp"
+
+namespace kiln::client {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using schema::items;
+using toolchain::Command;
+using toolchain::Finished;
+
+/// A batch asks in pieces, so that the daemon looks some up while the rest are planned.
+constexpr size_t wants_per_message = 32;
+constexpr size_t max_open_tickets = 4096;
+constexpr int max_reconnections = 4;
+constexpr int pings_per_timeout = 4;
+
+struct Task {
+  size_t index;
+  bool portable;
+  toolchain::Plan plan{};
+  uint32_t ticket = 0;
+};
+
+struct Run {
+  Task task;
+  schema::JobT job;
+  std::optional<Runner> runner{};
+};
+
+schema::Tracer tracer_for(TracerChoice choice) {
+  if (choice == TracerChoice::automatic) return schema::Tracer::any;
+  return choice == TracerChoice::seccomp ? schema::Tracer::seccomp : schema::Tracer::ptrace;
+}
+
+class Batch {
+ public:
+  Batch(Pool& pool, std::span<const Command> commands,
+        const std::function<void(size_t, Completion)>& deliver, int cancel)
+      : pool_(pool), commands_(commands), deliver_(deliver), cancel_(cancel) {
+    for (size_t i = 0; i < commands.size(); ++i) unasked_.push_back({i, commands[i].portable});
+  }
+
+  void run() {
+    connect();
+    while (!unasked_.empty() || !asked_.empty() || !runs_.empty() || publishing_ != 0) {
+      if (connection_) {
+        ask();
+      } else {
+        start_local_runs();
+      }
+      if (!asked_.empty() || !runs_.empty() || publishing_ != 0) wait();
+    }
+    if (connection_ && !connection_->link().has_unsent()) pool_.give_back(std::move(connection_));
+  }
+
+ private:
+  void connect() {
+    try {
+      connection_ = pool_.borrow();
+      unanswered_pings_ = 0;
+      next_ping_ = Clock::now() + connection_->stall_timeout() / pings_per_timeout;
+    } catch (const std::runtime_error& error) {
+      why_local_ = error.what();
+    }
+  }
+
+  /// Runs `step`, which uses the connection. If that fails, what was asked is asked again, of a
+  /// new daemon or of nobody. Compilers keep running meanwhile.
+  template <class Step>
+  void converse(const Step& step) {
+    try {
+      if (connection_) step();
+    } catch (const std::runtime_error& error) {
+      judge_.reset();
+      connection_.reset();
+      pool_.discard_idle();
+      for (auto& [ticket, task] : std::exchange(asked_, {})) unasked_.push_back(std::move(task));
+      publishing_ = 0;
+      why_local_ = error.what();
+      if (++reconnections_ <= max_reconnections) connect();
+    }
+  }
+
+  void send(Frame frame) {
+    connection_->link().queue(std::move(frame));
+    connection_->link().flush();
+  }
+
+  void ask() {
+    while (connection_ && !unasked_.empty() && asked_.size() < max_open_tickets) {
+      flatbuffers::FlatBufferBuilder builder;
+      std::vector<flatbuffers::Offset<schema::Want>> wants;
+      for (; !unasked_.empty() && wants.size() < wants_per_message; unasked_.pop_front()) {
+        Task& task = unasked_.front();
+        if (!plan(task, connection_->memo())) continue;
+        task.ticket = ++last_ticket_;
+        const auto request = schema::Request::Pack(builder, &task.plan.request);
+        wants.push_back(schema::CreateWant(builder, task.ticket, request));
+        asked_.emplace(last_ticket_, std::move(task));
+      }
+      converse([&] {
+        send({schema::encode_message(builder, schema::CreateAskDirect(builder, &wants))});
+      });
+    }
+  }
+
+  bool plan(Task& task, toolchain::Memo& memo) {
+    try {
+      toolchain::Inspector inspector(memo);
+      task.plan = toolchain::make_plan(commands_[task.index], task.portable, inspector);
+      return true;
+    } catch (const std::runtime_error& error) {
+      give_up(task, error);
+      return false;
+    }
+  }
+
+  void wait() {
+    std::vector<pollfd> watched{{cancel_, POLLIN, 0}, {-1, POLLIN, 0}};
+    int timeout = -1;
+    if (connection_) {
+      watched[1].fd = connection_->link().socket().get();
+      if (connection_->link().has_unsent()) watched[1].events |= POLLOUT;
+      timeout = std::clamp(std::chrono::ceil<Duration>(next_ping_ - Clock::now()), Duration(0),
+                           Duration(60'000))
+                    .count();
+    }
+    for (const Run& run : runs_) watched.push_back({run.runner->socket().get(), POLLIN, 0});
+    if (poll(watched.data(), watched.size(), timeout) < 0) return;
+    if (watched[0].revents != 0) throw Cancelled();
+
+    std::list<Run> ended;
+    auto run = runs_.begin();
+    for (const pollfd& each : std::span(watched).subspan(2)) {
+      const auto current = run++;
+      if (each.revents != 0) ended.splice(ended.end(), runs_, current);
+    }
+    std::vector<Task> leased;
+    converse([&] {
+      if (watched[1].revents != 0) listen(leased);
+      keep_alive();
+    });
+    for (Task& task : leased) start(std::move(task));
+    for (Run& each : ended) finish(each);
+  }
+
+  /// Pings show the daemon that this process has not stopped, and pongs show the reverse. They are
+  /// counted, not timed, so that time in which this process was stopped is not held against it.
+  void keep_alive() {
+    if (Clock::now() < next_ping_) return;
+    if (++unanswered_pings_ > pings_per_timeout) {
+      const std::string cause =
+          concat("the daemon at ", pool_.settings().socket_path(), " has stopped answering");
+      pool_.suspend(cause);
+      fail(cause);
+    }
+    next_ping_ = Clock::now() + connection_->stall_timeout() / pings_per_timeout;
+    send({schema::encode_message(schema::PingT{})});
+  }
+
+  void listen(std::vector<Task>& leased) {
+    Link& link = connection_->link();
+    link.flush();
+    if (!link.fill()) fail("the daemon closed the connection");
+    unanswered_pings_ = 0;
+    while (auto frame = link.take()) {
+      const schema::Message& message = read_message(*frame);
+      if (message.body_type() == schema::Body::Published && publishing_ != 0) --publishing_;
+      if (const schema::Answers* answers = message.body_as_Answers()) {
+        consider_offers(*answers, frame->descriptors);
+        for (uint32_t ticket : items(answers->leases())) {
+          leased.push_back(std::move(asked(ticket)));
+          asked_.erase(ticket);
+        }
+      }
+    }
+  }
+
+  Task& asked(uint32_t ticket) {
+    const auto found = asked_.find(ticket);
+    if (found == asked_.end()) schema::reject("answer: nothing was asked with its ticket");
+    return found->second;
+  }
+
+  void consider_offers(const schema::Answers& answers, std::span<Fd> descriptors) {
+    auto record = [&](uint32_t index) {
+      if (index >= items(answers.records()).size()) schema::reject("offer");
+      return answers.records()->Get(index)->string_view();
+    };
+    schema::DecideT decision;
+    for (const schema::Offer* offer : items(answers.offers())) {
+      if (offer->outputs() > descriptors.size()) schema::reject("offer");
+      const std::span<Fd> outputs = descriptors.first(offer->outputs());
+      descriptors = descriptors.subspan(outputs.size());
+      Task& task = asked(offer->ticket());
+      if (!judge_ || offer->waited() || judge_->is_old()) {
+        judge_.emplace(connection_->memo(), commands_[task.index].environment->search_path());
+      }
+      if (auto difference = judge_->difference(record(offer->trace()), task.plan.paths)) {
+        auto& rejection = decision.rejected.emplace_back(std::make_unique<schema::RejectionT>());
+        rejection->ticket = task.ticket;
+        rejection->reason = *std::move(difference);
+        continue;
+      }
+      complete(task, record(offer->report()), outputs,
+               {.origin = offer->waited() ? Origin::joined : Origin::hit});
+      decision.accepted.push_back(offer->ticket());
+      asked_.erase(offer->ticket());
+    }
+    if (items(answers.offers()).size() != 0) send({schema::encode_message(decision)});
+  }
+
+  void start_local_runs() {
+    toolchain::Memo none;
+    for (; !unasked_.empty() && runs_.size() < available_processors(); unasked_.pop_front()) {
+      Task& task = unasked_.front();
+      task.portable = false;
+      if (plan(task, none)) start(std::move(task));
+    }
+  }
+
+  void start(Task task) {
+    const Settings& settings = pool_.settings();
+    schema::JobT job = toolchain::make_job(commands_[task.index], task.plan);
+    job.tracer = connection_ ? tracer_for(settings.tracer) : schema::Tracer::none;
+    job.time_limit = (connection_ ? connection_->time_limit() : settings.time_limit).count();
+    Run& run = runs_.emplace_back(std::move(task), std::move(job));
+    try {
+      run.runner.emplace(run.job, connection_ ? &connection_->memo_file() : nullptr);
+    } catch (const std::runtime_error&) {
+      finish(run);
+      runs_.pop_back();
+    }
+  }
+
+  static Finished collect(Run& run) {
+    try {
+      if (run.runner) return run.runner->collect();
+    } catch (const std::runtime_error&) {
+      run.runner.reset();
+    }
+    return toolchain::run_directly(run.job);
+  }
+
+  void finish(Run& run) {
+    Finished finished;
+    try {
+      finished = collect(run);
+    } catch (const std::runtime_error& error) {
+      converse([&] { fail(error.what()); });  // Reconnecting gives up the lease.
+      return give_up(run.task, error);
+    }
+    schema::OutcomeT& outcome = finished.outcome;
+    const bool local = run.job.tracer == schema::Tracer::none;
+    if (local && outcome.reuse == schema::Reuse::uncacheable) {
+      outcome.reason = "no daemon";
+      outcome.detail = why_local_;
+    }
+    if (!local) converse([&] { publish(run.task, finished); });
+    const bool uncached = local || outcome.reuse == schema::Reuse::uncacheable;
+    complete(
+        run.task, outcome.report, finished.outputs,
+        {.origin = uncached ? Origin::uncached : Origin::compiled,
+         .cut_short = outcome.reuse == schema::Reuse::interrupted ||
+                      outcome.reuse == schema::Reuse::timed_out,
+         .reason = concat(outcome.reason, outcome.detail.empty() ? "" : ": ", outcome.detail)});
+  }
+
+  void publish(const Task& task, const Finished& finished) {
+    schema::PublishT message;
+    message.ticket = task.ticket;
+    message.recipe =
+        std::make_unique<schema::RecipeT>(toolchain::make_recipe(commands_[task.index], task.plan));
+    message.outcome = std::make_unique<schema::OutcomeT>(finished.outcome);
+    Frame frame{schema::encode_message(message)};
+    for (const Fd& output : finished.outputs) frame.descriptors.push_back(output.duplicate());
+    send(std::move(frame));
+    ++publishing_;
+  }
+
+  void complete(const Task& task, std::string_view encoded_report, std::span<Fd> outputs,
+                Completion completion) {
+    const auto& report = schema::view<schema::Report>(encoded_report, "report");
+    if (report.verdict() == schema::Verdict::needs_exact) {
+      if (!task.portable) schema::reject("report");
+      return unasked_.push_back({task.index, false});
+    }
+    const auto& paths = task.plan.paths;
+    if (items(report.outputs()).size() != outputs.size()) schema::reject("report");
+    completion.status = report.status();
+    completion.out = toolchain::expand(schema::text(report.out()), paths);
+    completion.err = toolchain::expand(schema::text(report.err()), paths);
+    for (const schema::Output* output : items(report.outputs())) {
+      completion.outputs.push_back({toolchain::expand(toolchain::mark(output->place()), paths),
+                                    std::move(outputs[completion.outputs.size()]),
+                                    output->executable()});
+    }
+    deliver_(task.index, std::move(completion));
+  }
+
+  void give_up(const Task& task, const std::exception& error) {
+    deliver_(task.index, {.cut_short = true, .reason = error.what(), .status = 1});
+  }
+
+  Pool& pool_;
+  std::span<const Command> commands_;
+  const std::function<void(size_t, Completion)>& deliver_;
+  int cancel_;
+
+  std::unique_ptr<Connection> connection_;
+  std::string why_local_;
+  int reconnections_ = 0;
+  int unanswered_pings_ = 0;
+  Clock::time_point next_ping_;
+  std::optional<Judge> judge_;
+
+  // Each command is in one of these, or is complete.
+  std::deque<Task> unasked_;
+  std::unordered_map<uint32_t, Task> asked_;
+  std::list<Run> runs_;
+
+  uint32_t last_ticket_ = 0;
+  size_t publishing_ = 0;  ///< Results that the daemon has yet to confirm.
+};
+
+}  // namespace
+
+void run_batch(Pool& pool, std::span<const Command> commands,
+               const std::function<void(size_t, Completion)>& deliver, int cancel) {
+  if (!commands.empty()) Batch(pool, commands, deliver, cancel).run();
+}
+
+}  // namespace kiln::client

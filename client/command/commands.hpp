@@ -1,0 +1,16 @@
+// The subcommands of `kiln`. Each returns the exit status, or throws.
+#pragma once
+
+#include <string>
+
+#include <kiln/client.hpp>
+
+#include "base/settings.hpp"
+
+namespace kiln::command {
+
+int compile(const NamedValues& overrides, const Request& request, const std::string& output);
+int show_statistics(const Settings& settings, bool as_json);
+int stop_daemon(const Settings& settings);
+
+}  // namespace kiln::command

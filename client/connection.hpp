@@ -1,0 +1,48 @@
+// A connection to the daemon, past the handshake.
+#pragma once
+
+#include <memory>
+
+#include "base/settings.hpp"
+#include "client/link.hpp"
+#include "schema/codec.hpp"
+#include "toolchain/trace/memo.hpp"
+
+namespace kiln::client {
+
+/// Nothing listens at the daemon's socket.
+struct NoDaemon : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// For one thread at a time. Members throw, naming the cause, when the daemon fails or refuses.
+class Connection {
+ public:
+  explicit Connection(const Settings& settings);
+  /// Starts the private daemon first if none runs, unless the settings name a socket.
+  static std::unique_ptr<Connection> open_or_start(const Settings& settings);
+
+  Link& link() { return link_; }
+  toolchain::Memo& memo() { return memo_; }
+  [[nodiscard]] const Fd& memo_file() const { return memo_file_; }
+  /// The lesser of the daemon's setting and the client's.
+  [[nodiscard]] Duration stall_timeout() const { return stall_timeout_; }
+  [[nodiscard]] Duration time_limit() const { return time_limit_; }
+
+  /// Sends one message and waits for the next frame; nothing if the daemon closes instead.
+  std::optional<Frame> exchange(std::string message);
+
+ private:
+  void shake_hands();
+
+  Link link_;
+  Fd memo_file_;
+  toolchain::Memo memo_;
+  Duration stall_timeout_;
+  Duration time_limit_;
+};
+
+/// The frame's message. A Refusal is thrown.
+const schema::Message& read_message(const Frame& frame);
+
+}  // namespace kiln::client

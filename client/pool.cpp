@@ -1,0 +1,49 @@
+#include "client/pool.hpp"
+
+#include "base/error.hpp"
+
+namespace kiln::client {
+
+// Connections are made and destroyed outside the lock, because their Links take it too.
+
+std::unique_ptr<Connection> Pool::borrow() {
+  for (;;) {
+    std::unique_ptr<Connection> connection;
+    {
+      const std::lock_guard lock(fork_mutex());
+      if (Clock::now() < suspended_until_) fail(suspended_for_);
+      if (idle_.empty()) break;
+      connection = std::move(idle_.back());
+      idle_.pop_back();
+    }
+    if (connection->link().socket()) return connection;  // Not so after a fork.
+  }
+  try {
+    return Connection::open_or_start(settings_);
+  } catch (const NoDaemon&) {
+    throw;
+  } catch (const std::runtime_error& error) {
+    suspend(error.what());
+    throw;
+  }
+}
+
+void Pool::give_back(std::unique_ptr<Connection> connection) {
+  constexpr size_t max_idle = 16;
+  const std::lock_guard lock(fork_mutex());
+  if (idle_.size() < max_idle) idle_.push_back(std::move(connection));
+}
+
+void Pool::discard_idle() {
+  std::vector<std::unique_ptr<Connection>> dead;
+  const std::lock_guard lock(fork_mutex());
+  dead.swap(idle_);
+}
+
+void Pool::suspend(std::string cause) {
+  const std::lock_guard lock(fork_mutex());
+  suspended_until_ = Clock::now() + settings_.stall_timeout;
+  suspended_for_ = std::move(cause);
+}
+
+}  // namespace kiln::client

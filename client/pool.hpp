@@ -1,0 +1,37 @@
+// A client's settings and its idle connections.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "client/connection.hpp"
+
+namespace kiln::client {
+
+/// Thread-safe. Each call borrows a connection for itself, so threads never wait for each other.
+class Pool {
+ public:
+  explicit Pool(Settings settings) : settings_(std::move(settings)) {}
+
+  [[nodiscard]] const Settings& settings() const { return settings_; }
+
+  /// Throws if no daemon can be had.
+  std::unique_ptr<Connection> borrow();
+  /// It must have no tickets left.
+  void give_back(std::unique_ptr<Connection> connection);
+  /// One connection has been found dead, so the idle ones will be too.
+  void discard_idle();
+  /// Makes borrow() fail at once for a while, so that each request does not pay to find out.
+  void suspend(std::string cause);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  const Settings settings_;
+  std::vector<std::unique_ptr<Connection>> idle_;
+  Clock::time_point suspended_until_;
+  std::string suspended_for_;
+};
+
+}  // namespace kiln::client

@@ -1,0 +1,60 @@
+// The daemon's side of the protocol, for one connection: frames in, frames out, and no socket.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <optional>
+
+#include "base/channel.hpp"
+#include "daemon/services.hpp"
+#include "schema/codec.hpp"
+
+namespace kiln::daemon {
+
+class Conversation final : private Caller {
+ public:
+  /// `wake` is called when there is something new to say. It must not call back at once.
+  Conversation(Services& services, uid_t user, std::function<void()> wake);
+  Conversation(const Conversation&) = delete;
+  Conversation& operator=(const Conversation&) = delete;
+  ~Conversation() override { end(); }
+
+  /// Throws, naming the cause, if the frame breaks the protocol.
+  void hear(Frame frame);
+  std::optional<Frame> speak();
+  /// Gives up its tickets, and what it had left to say of them.
+  void end();
+
+  [[nodiscard]] bool has_tickets() { return services_.broker.has_tickets(*this); }
+  [[nodiscard]] bool asked_to_stop() const { return asked_to_stop_; }
+
+ private:
+  struct PendingOffer {
+    uint32_t ticket;
+    cache::Parcel parcel;
+    bool waited;
+  };
+
+  [[nodiscard]] uid_t user() const override { return user_; }
+  void offer(uint32_t ticket, const cache::Parcel& parcel, bool waited) override;
+  void lease(uint32_t ticket) override;
+  void confirm_published(uint32_t ticket) override;
+
+  void greet(const schema::Hello& hello);
+  void publish(const schema::Publish& message, std::vector<Fd> outputs);
+  void report_statistics();
+  void say(Frame frame);
+  Frame pack_answers();
+  [[nodiscard]] Digest key_of(const schema::Request& request) const;
+
+  Services& services_;
+  uid_t user_;
+  std::function<void()> wake_;
+  bool greeted_ = false;
+  bool asked_to_stop_ = false;
+  std::deque<Frame> replies_;
+  std::deque<PendingOffer> offers_;
+  std::vector<uint32_t> leases_;
+};
+
+}  // namespace kiln::daemon

@@ -1,0 +1,136 @@
+#include "daemon/keeper.hpp"
+
+#include <malloc.h>
+#include <unistd.h>
+
+#include "base/memory.hpp"
+#include "daemon/log.hpp"
+#include "schema/codec.hpp"
+
+namespace kiln::daemon {
+
+Keeper::Keeper(cache::Store& store, Accounts& accounts, Workers& workers, const Settings& settings)
+    : store_(store),
+      accounts_(accounts),
+      workers_(workers),
+      settings_(settings),
+      hot_(settings.memory_cache) {}
+
+std::vector<cache::Entry> Keeper::find(const Digest& key) const try {
+  return store_.find(key, cache::now());
+} catch (const std::runtime_error& error) {
+  log(Level::error, error.what());
+  return {};
+}
+
+void Keeper::load(uid_t user, const cache::Entry& entry,
+                  std::function<void(const cache::Parcel&)> then) {
+  auto parcel = std::make_shared<cache::Parcel>(hot_.find(entry));
+  auto after_reading = [this, user, entry, parcel, then = std::move(then)] {
+    if (parcel->is_complete()) {
+      hot_.keep(entry, *parcel);
+      return then(*parcel);
+    }
+    auto removed = std::make_shared<bool>(false);  // Not so if it was only evicted meanwhile.
+    workers_.run(
+        Lane::writing, [this, id = entry.id, removed] { *removed = store_.remove_if_damaged(id); },
+        [this, user, key = entry.id.key, removed, then] {
+          if (*removed) log(Level::warning, "removed a damaged entry of ", key.hex());
+          accounts_.count(user, "damaged", *removed ? 1 : 0);
+          then({});
+        });
+  };
+  workers_.run(
+      Lane::reading, [this, entry, parcel] { parcel->complete(entry, store_.blobs()); },
+      std::move(after_reading));
+}
+
+bool Keeper::has_repeated(const Build& build) {
+  constexpr size_t max_failures = 4096;
+  if (failures_.size() >= max_failures) failures_.clear();
+  const auto failure = schema::hash_cast<Digest>(build.outcome.failure);
+  const auto [seen, is_new] = failures_.try_emplace({build.key, Digest::of(*build.parcel.trace)});
+  return std::exchange(seen->second, failure) == failure && !is_new;
+}
+
+void Keeper::publish(const std::shared_ptr<const Build>& build, std::function<void()> then) {
+  const Duration lifetime = settings_.failure_lifetime;
+  if (build->failed && (lifetime == Duration::zero() || !has_repeated(*build))) return then();
+  flush();  // Eviction must know what has just been used.
+
+  auto evicted = std::make_shared<std::optional<size_t>>();
+  auto write = [this, build, lifetime, evicted] {
+    const cache::Time time = cache::now();
+    cache::Draft draft{.key = build->key,
+                       .trace = *build->parcel.trace,
+                       .report = *build->parcel.report,
+                       .recipe = build->recipe,
+                       .outputs = {},
+                       .milliseconds = build->outcome.milliseconds,
+                       .expires = build->failed ? time + lifetime.count() : 0,
+                       .redirect = build->redirect};
+    std::vector<Mapping> outputs;
+    for (const auto& file : build->parcel.outputs) {
+      draft.outputs.push_back(outputs.emplace_back(Mapping::of_sealed(*file)).bytes());
+    }
+    *evicted = store_.publish(draft, time);
+  };
+  workers_.run(Lane::writing, write, [this, user = build->user, evicted, then = std::move(then)] {
+    accounts_.count(user, *evicted ? "evictions" : "unstored", evicted->value_or(1));
+    then();
+  });
+}
+
+void Keeper::flush() {
+  if (uses_.empty()) return;
+  std::vector<cache::Use> uses;
+  for (const auto& [id, time] : std::exchange(uses_, {})) uses.push_back({id, time});
+  workers_.run(Lane::writing, [this, uses = std::move(uses)] { store_.record_uses(uses); }, [] {});
+}
+
+void Keeper::start_tidying() {
+  if (std::exchange(tidying_, true)) return;
+  auto evicted = std::make_shared<size_t>(0);
+  workers_.run(
+      Lane::writing, [this, evicted] { *evicted = store_.trim(); },
+      [this, evicted] {
+        accounts_.count(geteuid(), "evictions", *evicted);
+        tidy(0);
+      });
+}
+
+void Keeper::tidy(unsigned shard) {
+  if (!tidying_ || shard == cache::Blobs::shards) {
+    tidying_ = false;
+    return rest();
+  }
+  auto removed = std::make_shared<size_t>(0);
+  workers_.run(
+      Lane::writing, [this, shard, removed] { *removed = store_.sweep(shard); },
+      [this, shard, removed] {
+        accounts_.count(geteuid(), "orphans", *removed);
+        tidy(shard + 1);
+      });
+}
+
+void Keeper::rest() const {
+  workers_.run(
+      Lane::writing,
+      [this] {
+        store_.release_memory();
+        malloc_trim(0);
+      },
+      [] {});
+}
+
+cache::Counters Keeper::gauges() const {
+  const cache::Totals totals = store_.totals();
+  return {{"entries", totals.entries},
+          {"bytes", totals.bytes},
+          {"max_entries", settings_.max_entries},
+          {"max_bytes", settings_.max_size},
+          {"memory_bytes", hot_.bytes()},
+          {"tidying", tidying_ ? 1 : 0}};
+}
+
+}  // namespace kiln::daemon

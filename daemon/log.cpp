@@ -1,0 +1,36 @@
+#include "daemon/log.hpp"
+
+#include <array>
+
+#include <spdlog/sinks/rotating_file_sink.h>
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+
+namespace kiln::daemon {
+namespace {
+
+spdlog::level::level_enum native(Level level) {
+  namespace levels = spdlog::level;
+  return std::array{levels::debug, levels::info, levels::warn,
+                    levels::err}[static_cast<int>(level)];
+}
+
+}  // namespace
+
+void start_logging(const std::string& level, const std::string& file) {
+  constexpr size_t max_bytes = size_t{1} << 20;
+  auto logger = file.empty() ? spdlog::stderr_logger_mt("kilnd")
+                             : spdlog::rotating_logger_mt("kilnd", file, max_bytes, 1);
+  logger->set_pattern("%Y-%m-%d %T.%e %l: %v");
+  logger->set_level(spdlog::level::from_str(level));
+  logger->flush_on(spdlog::level::debug);
+  spdlog::set_default_logger(std::move(logger));
+}
+
+bool is_logged(Level level) { return spdlog::should_log(native(level)); }
+
+void write_log(Level level, std::string_view message) {
+  spdlog::log(native(level), replace_all(printable(message.substr(0, 2000)), "\n", "\\n"));
+}
+
+}  // namespace kiln::daemon

@@ -1,0 +1,22 @@
+// The seam between the daemon's one thread of decisions and the threads that wait for the disk.
+#pragma once
+
+#include <functional>
+
+namespace kiln::daemon {
+
+enum class Lane {
+  reading,  ///< In any order, so that a hit never waits for a write.
+  writing,  ///< One at a time, in order.
+};
+
+class Workers {
+ public:
+  virtual ~Workers() = default;
+
+  /// Runs `work` elsewhere, and later `then` on the calling thread. If `work` throws, that is
+  /// logged and `then` still runs.
+  virtual void run(Lane lane, std::function<void()> work, std::function<void()> then) = 0;
+};
+
+}  // namespace kiln::daemon

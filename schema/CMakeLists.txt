@@ -1,0 +1,24 @@
+find_program(FLATC flatc REQUIRED)
+find_path(FLATBUFFERS_INCLUDE_DIR flatbuffers/flatbuffers.h REQUIRED)
+
+set(generated ${PROJECT_BINARY_DIR}/generated)
+set(schemas build.fbs entry.fbs job.fbs protocol.fbs trace.fbs)
+list(TRANSFORM schemas REPLACE "(.*)\\.fbs" "${generated}/schema/\\1_generated.h"
+  OUTPUT_VARIABLE headers)
+add_custom_command(OUTPUT ${headers}
+  COMMAND ${FLATC} --cpp --cpp-std c++17 --scoped-enums --gen-object-api
+          -o ${generated}/schema ${schemas}
+  DEPENDS ${schemas}
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+
+# The ledger's migrations, in order, as a list of string literals.
+file(GLOB migrations CONFIGURE_DEPENDS migrations/*.sql)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${migrations})
+foreach(migration ${migrations})
+  file(READ ${migration} sql)
+  string(APPEND literals "R\"sql(${sql})sql\",\n")
+endforeach()
+file(CONFIGURE OUTPUT ${generated}/schema/migrations.inc CONTENT "@literals@" @ONLY)
+
+kiln_part(kiln_schema codec.cpp ${headers})
+target_include_directories(kiln_schema SYSTEM PUBLIC ${generated} ${FLATBUFFERS_INCLUDE_DIR})

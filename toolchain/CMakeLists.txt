@@ -1,0 +1,13 @@
+kiln_part(kiln_toolchain
+  arguments.cpp compiler.cpp diagnostics.cpp environment.cpp places.cpp plan.cpp
+  response_files.cpp target.cpp
+  run/outcome.cpp run/stage.cpp run/territory.cpp
+  trace/checker.cpp trace/inspector.cpp trace/likeness.cpp trace/memo.cpp
+  USES kiln_schema kiln_base)
+
+kiln_program(kiln-run libexec/kiln
+  run/cuda_driver.cpp run/main.cpp run/nvrtc.cpp run/supervisor.cpp
+  trace/assemble.cpp trace/ignored.cpp trace/ptrace.cpp trace/recorder.cpp trace/seccomp.cpp
+  trace/system_calls.cpp
+  USES kiln_toolchain ${CMAKE_DL_LIBS})
+target_link_options(kiln-run PRIVATE -static-libstdc++ -static-libgcc)

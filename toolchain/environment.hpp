@@ -1,0 +1,34 @@
+// Which environment variables a compiler gets, and how they enter the key.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kiln::toolchain {
+
+/// The caller's environment at one moment.
+///
+/// A known compiler runs with only the variables that are known to affect one, and those are keyed
+/// by value. A wrapper can read anything, so it gets everything and is keyed by one digest, which
+/// keeps secrets out of the store. PATH counts through the trace, by the programs found along it.
+class Environment {
+ public:
+  Environment();
+
+  [[nodiscard]] std::string_view value(std::string_view name) const;
+  /// As `execvp` would use it.
+  [[nodiscard]] const std::string& search_path() const { return search_path_; }
+  /// The variables that are known to affect compilers, sorted.
+  [[nodiscard]] const std::vector<std::string>& known() const { return known_; }
+
+  [[nodiscard]] std::vector<std::string> for_key(bool wrapper) const;
+  [[nodiscard]] std::vector<std::string> for_run(bool wrapper) const;
+
+ private:
+  std::string all_;  ///< Each NAME=VALUE between NULs, because one copy is cheaper than many.
+  std::vector<std::string> known_;
+  std::string search_path_;
+};
+
+}  // namespace kiln::toolchain

@@ -1,0 +1,226 @@
+#include "toolchain/plan.hpp"
+
+#include <algorithm>
+
+#include "base/files.hpp"
+#include "base/text.hpp"
+#include "toolchain/arguments.hpp"
+#include "toolchain/places.hpp"
+#include "toolchain/response_files.hpp"
+#include "toolchain/run/stage.hpp"
+#include "toolchain/target.hpp"
+
+namespace kiln::toolchain {
+namespace {
+
+using schema::Role;
+
+constexpr size_t max_kept_source = size_t{4} << 20;
+
+void add_paths_in(std::string_view text, std::vector<std::string>& paths) {
+  if (!contains(text, "/")) return;
+  for (std::string_view piece : split(text, ":,= \"")) {
+    if (piece.starts_with('-')) piece.remove_prefix(std::min(piece.find('/'), piece.size()));
+    if (piece.starts_with('/') && piece.size() > 1) paths.push_back(tidy_path(piece));
+  }
+}
+
+/// The directories that are the same for every caller with this key: the system's, the compiler's,
+/// and those that an option or a variable names literally.
+std::vector<std::string> find_anchors(const Command& command, std::span<const Argument> arguments) {
+  std::vector<std::string> anchors{"/bin", "/etc", "/lib", "/lib64", "/usr"};
+  if (std::string prefix = command.compiler.prefix(); prefix.size() > 1) {
+    anchors.push_back(std::move(prefix));
+  }
+  for (const std::string& variable : command.environment->known()) add_paths_in(variable, anchors);
+  for (const Argument& argument : arguments) {
+    if (argument.meaning != Meaning::other) continue;
+    add_paths_in(argument.option, anchors);
+    add_paths_in(argument.value, anchors);
+  }
+  return anchors;
+}
+
+bool is_native_gpu(const Argument& argument) {
+  const std::string whole = concat(argument.option, argument.separate ? "=" : "", argument.value);
+  return whole == "-arch=native" || whole == "--gpu-architecture=native";
+}
+
+std::vector<Argument> parse(const Command& command) {
+  const Family family = command.compiler.family;
+  return parse_arguments(expand_response_files(command.words, family), family);
+}
+
+class Planner {
+ public:
+  Planner(const Command& command, bool portable, Inspector& inspector)
+      : command_(command), inspector_(inspector), arguments_(parse(command)) {
+    portable_ = portable && std::ranges::none_of(arguments_, [&](const Argument& argument) {
+                  return demands_exact_paths(argument, command.compiler.family);
+                });
+  }
+
+  Plan finish() && {
+    const Compiler& compiler = command_.compiler;
+    schema::RequestT& request = plan_.request;
+    request.signature = command_.signature;
+    request.compiler = compiler.path;
+    request.environment = command_.environment->for_key(compiler.wrapper);
+    if (!portable_) request.directory = shown_working_directory();
+    if (compiler.wrapper || mentions_native()) request.target = native_processor();
+
+    add_place(Role::working, ".");
+    add_place(Role::temporary, "/tmp");
+    request.arguments.push_back(compiler.name);
+    for (const Argument& argument : arguments_) {
+      if (!compiler.is_cuda() || !is_native_gpu(argument) || !add_native_gpus()) {
+        argument.write(request.arguments, pattern_for(argument));
+      }
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  std::string pattern_for(const Argument& argument) {
+    const std::string& path = argument.value;
+    switch (argument.meaning) {
+      case Meaning::input: return input_pattern(path);
+      case Meaning::directory: return is_movable(path) ? directory_pattern(path) : path;
+      // A relative header is looked for along the include path.
+      case Meaning::header:
+        return path.starts_with('/') && is_movable(path) ? file_pattern(path) : path;
+      case Meaning::output:
+        return add_place(Role::output, path,
+                         portable_ ? concat(portable_output_name, extension(path))
+                                   : std::string(base_name(path)));
+      case Meaning::other: break;
+    }
+    return path;
+  }
+
+  std::string input_pattern(const std::string& path) {
+    if (command_.source && path == command_.source->name) {
+      return add_input(add_place(Role::text, path, path), Digest::of(command_.source->text));
+    }
+    // What is not a file is a mistake for the compiler to report, or an unknown option's value.
+    auto content = inspector_.content(path, status_of(path));
+    if (!content) return path;
+    return add_input(portable_ ? file_pattern(path) : path, content->digest);
+  }
+
+  bool is_movable(const std::string& path) {
+    // "-I-", paths below the sysroot, and nvcc's lists mean more than a directory.
+    if (!portable_ || path.empty() || path.find_first_of("-=$") == 0) return false;
+    if (command_.compiler.is_cuda() && path.find_first_of(",\"") != std::string::npos) return false;
+    if (anchors_.empty()) anchors_ = find_anchors(command_, arguments_);
+    return std::ranges::none_of(anchors_, [&](auto& anchor) { return is_within(path, anchor); });
+  }
+
+  std::string file_pattern(const std::string& path) {
+    const std::string_view directory = directory_name(path);
+    if (directory.size() <= 1 && path.starts_with('/')) return path;
+    return directory.empty() ? path : concat(directory_pattern(directory), '/', base_name(path));
+  }
+
+  std::string directory_pattern(std::string_view path) {
+    while (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
+    if (path == "/") return "/";
+    for (size_t place = 0; place < plan_.paths.size(); ++place) {
+      if (plan_.paths[place] == path && plan_.request.places[place]->role == Role::directory) {
+        return mark(place);
+      }
+    }
+    return add_place(Role::directory, std::string(path));
+  }
+
+  std::string add_place(Role role, std::string path, std::string name = "") {
+    auto& place = plan_.request.places.emplace_back(std::make_unique<schema::PlaceT>());
+    place->role = role;
+    place->name = std::move(name);
+    plan_.paths.push_back(std::move(path));
+    return mark(plan_.paths.size() - 1);
+  }
+
+  std::string add_input(std::string pattern, const Digest& digest) {
+    auto& input = plan_.request.inputs.emplace_back(std::make_unique<schema::InputT>());
+    input->path = pattern;
+    input->hash = schema::hash_cast(digest);
+    return pattern;
+  }
+
+  /// With no GPU the option stays, and the compiler says what it makes of that.
+  bool add_native_gpus() {
+    const std::vector<std::string> gpus = native_gpus();
+    for (const std::string& gpu : gpus) {
+      if (command_.compiler.family == Family::nvrtc) {
+        plan_.request.arguments.push_back("-arch=sm_" + gpu);
+        break;
+      }
+      plan_.request.arguments.push_back(concat("-gencode=arch=compute_", gpu, ",code=sm_", gpu));
+    }
+    return !gpus.empty();
+  }
+
+  /// A spec, a configuration or a response file that was left unexpanded could say it too.
+  [[nodiscard]] bool mentions_native() const {
+    auto mentions = [](std::string_view text) {
+      return contains(text, "native") || contains(text, "-specs") || contains(text, "-config") ||
+             contains(text, "-opt") || text.starts_with('@');
+    };
+    return std::ranges::any_of(command_.environment->known(), mentions) ||
+           std::ranges::any_of(arguments_, [&](const Argument& argument) {
+             return mentions(argument.option) || mentions(argument.value);
+           });
+  }
+
+  /// Compilers prefer $PWD, symlinks and all, if it is right.
+  [[nodiscard]] std::string shown_working_directory() const {
+    const std::string shown(command_.environment->value("PWD"));
+    const bool right = shown.starts_with('/') && status_of(shown).is_same_file(status_of("."));
+    return right ? shown : working_directory();
+  }
+
+  const Command& command_;
+  Inspector& inspector_;
+  std::vector<Argument> arguments_;
+  std::vector<std::string> anchors_;
+  bool portable_ = false;
+  Plan plan_;
+};
+
+}  // namespace
+
+Plan make_plan(const Command& command, bool portable, Inspector& inspector) {
+  return Planner(command, portable, inspector).finish();
+}
+
+schema::JobT make_job(const Command& command, const Plan& plan) {
+  schema::JobT job;
+  job.request = std::make_unique<schema::RequestT>(plan.request);
+  job.family = command.compiler.family;
+  job.wrapper = command.compiler.wrapper;
+  job.paths = plan.paths;
+  if (command.source) job.text = command.source->text;
+  job.environment = command.environment->for_run(command.compiler.wrapper);
+  job.anchors = find_anchors(command, parse(command));
+  return job;
+}
+
+schema::RecipeT make_recipe(const Command& command, const Plan& plan) {
+  schema::RecipeT recipe;
+  recipe.request = std::make_unique<schema::RequestT>(plan.request);
+  size_t kept = 0;
+  for (const auto& input : plan.request.inputs) {
+    const std::string path = expand(input->path, plan.paths);
+    const bool is_text = command.source && path == command.source->name;
+    const size_t size = is_text ? command.source->text.size() : status_of(path).stamp.size;
+    std::string& text = recipe.sources.emplace_back();
+    if (kept + size > max_kept_source) continue;
+    text = is_text ? std::string(command.source->text) : try_read_file(path).value_or("");
+    if (is_binary(text) || Digest::of(text) != schema::hash_cast<Digest>(input->hash)) text.clear();
+    kept += text.size();
+  }
+  return recipe;
+}
+
+}  // namespace kiln::toolchain

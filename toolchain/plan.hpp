@@ -1,0 +1,46 @@
+// From a compiler command to the request that keys it and the job that runs it.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "schema/codec.hpp"
+#include "toolchain/compiler.hpp"
+#include "toolchain/trace/inspector.hpp"
+
+namespace kiln::toolchain {
+
+/// Source that is in no file. The command names it as if it were.
+struct SourceText {
+  std::string name;
+  std::string_view text;
+};
+
+struct Command {
+  std::string signature;
+  Compiler compiler;
+  std::vector<std::string> words;  ///< After argv[0]. They name the output with -o.
+  std::optional<SourceText> source{};
+  std::shared_ptr<const Environment> environment{};
+  bool portable = false;  ///< Whether to try portable paths first.
+};
+
+struct Plan {
+  schema::RequestT request;
+  std::vector<std::string> paths;  ///< The caller's path for each of the request's places.
+};
+
+/// With `portable`, and unless an option forbids it, the command's directories become places.
+/// Reads the command's input files.
+Plan make_plan(const Command& command, bool portable, Inspector& inspector);
+
+/// Complete but for the tracer and the time limit.
+schema::JobT make_job(const Command& command, const Plan& plan);
+
+/// The request, with the text of those inputs that are sources of modest size.
+schema::RecipeT make_recipe(const Command& command, const Plan& plan);
+
+}  // namespace kiln::toolchain

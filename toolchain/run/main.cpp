@@ -1,0 +1,84 @@
+// kiln-run: everything that must not happen inside a caller's process.
+//
+// With no arguments it reads one Job from the socket that is its standard input, runs it, and
+// answers with an Outcome. When that socket closes, it ends the compiler and cleans up.
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "base/channel.hpp"
+#include "base/error.hpp"
+#include "schema/codec.hpp"
+#include "toolchain/run/cuda.hpp"
+#include "toolchain/run/supervisor.hpp"
+#include "toolchain/trace/assemble.hpp"
+#include "toolchain/trace/recorder.hpp"
+
+namespace kiln::toolchain {
+namespace {
+
+std::string_view search_path_of(const schema::JobT& job) {
+  for (std::string_view variable : job.environment) {
+    if (variable.starts_with("PATH=")) return variable.substr(5);
+  }
+  return "/bin:/usr/bin";
+}
+
+std::optional<Finished> run(const schema::JobT& job, Memo& memo, int cancel) {
+  const Stage stage(job);
+  Territory territory(stage);
+  const Fd input = Pipe().reader;
+  Recorder recorder(stage, territory, memo, input);
+  const auto execution = supervise(
+      stage.launch(), {job.tracer, [&](const Access& access) { recorder.observe(access); },
+                       Duration(job.time_limit), input.get(), cancel});
+  if (!execution) return std::nullopt;
+
+  Recording recording = std::move(recorder).finish();
+  Finished finished = conclude(stage, territory, *execution, recording.needs_exact);
+  schema::OutcomeT& outcome = finished.outcome;
+  if (!execution->traced) {
+    mark_uncacheable(outcome, "cannot be traced", "seccomp and ptrace are both refused");
+  } else if (recording.objection) {
+    mark_uncacheable(outcome, recording.objection->reason, recording.objection->detail);
+  }
+  if (outcome.reuse == schema::Reuse::cacheable) {
+    outcome.trace = assemble_trace(recording.sightings, job.paths, search_path_of(job));
+  }
+  return finished;
+}
+
+void serve() {
+  Channel caller{Fd(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3))};
+  auto frame = caller.receive();
+  if (!frame) return;
+  const auto job = schema::decode<schema::Job>(frame->payload, "job");
+  Memo memo = frame->descriptors.empty() ? Memo() : Memo(frame->descriptors.front());
+  if (auto finished = run(job, memo, caller.socket().get())) {
+    caller.send({schema::encode(finished->outcome), std::move(finished->outputs)});
+  }
+}
+
+}  // namespace
+}  // namespace kiln::toolchain
+
+int main(int argc, char** argv) try {
+  using namespace kiln::toolchain;
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  if (arguments.empty()) {
+    serve();
+  } else if (arguments.front() == "--nvrtc") {
+    // Tearing NVRTC down would take longer than many compiles.
+    _exit(run_nvrtc(std::span(arguments).subspan(1)));
+  } else if (arguments.front() == "--gpus") {
+    print_gpus();
+  } else {
+    kiln::fail("kiln-run is libkiln's helper, and is not for direct use");
+  }
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "error: %s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,41 @@
+// What came of running a compiler on a stage.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "base/units.hpp"
+#include "toolchain/run/stage.hpp"
+#include "toolchain/run/territory.hpp"
+
+namespace kiln::toolchain {
+
+struct Execution {
+  int status = 0;  ///< As `waitpid` gives it.
+  std::string out;
+  std::string err;
+  bool timed_out = false;
+  bool truncated = false;  ///< It printed more than is kept.
+  bool traced = false;
+  Duration duration{};
+  uint64_t peak_memory = 0;
+};
+
+struct Finished {
+  schema::OutcomeT outcome;
+  std::vector<Fd> outputs;  ///< Sealed, in the order of the report's.
+};
+
+/// Judges a run and gathers its outputs. The outcome has no trace yet, and is `cacheable` unless
+/// the run itself says otherwise. `needs_exact` is what the recorder found.
+Finished conclude(const Stage& stage, const Territory& territory, const Execution& execution,
+                  bool needs_exact);
+
+/// Marks an outcome, unless it already has a reason not to be cached.
+void mark_uncacheable(schema::OutcomeT& outcome, std::string reason, std::string detail = "");
+
+/// The last resort, when kiln-run is missing: no trace and no time limit, but a result.
+Finished run_directly(const schema::JobT& job);
+
+}  // namespace kiln::toolchain

@@ -1,0 +1,150 @@
+#include "toolchain/run/stage.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+
+namespace kiln::toolchain {
+namespace {
+
+using schema::Family;
+using schema::Role;
+
+/// A name for the working directory that is the same for everyone. Compilers take it from $PWD.
+constexpr std::string_view any_working_directory = "/proc/self/cwd";
+
+/// The path goes into options that are split at commas and handed to shells, so it must be plain.
+std::string make_scratch() {
+  for (const std::string_view choice :
+       {environment_value("TMPDIR"), {"/tmp"}, {"/var/tmp"}, {"/dev/shm"}}) {
+    const auto parent = real_path(std::string(choice));
+    if (!parent || shell_word(*parent) != *parent || parent->find_first_of(",=:") != parent->npos) {
+      continue;
+    }
+    std::string path = *parent + "/kiln-XXXXXX";
+    if (mkdtemp(path.data()) != nullptr) return path;
+  }
+  fail_errno("cannot create a temporary directory in $TMPDIR, /tmp, /var/tmp or /dev/shm");
+}
+
+}  // namespace
+
+Stage::Stage(const schema::JobT& job) : job_(job), scratch_(make_scratch()) {
+  try {
+    for (size_t place = 0; place < job.paths.size(); ++place) paths_.push_back(set_up(place));
+  } catch (...) {
+    remove_tree(scratch_);
+    throw;
+  }
+}
+
+Stage::~Stage() { remove_tree(scratch_); }
+
+std::string Stage::set_up(size_t place) {
+  const std::string& name = job_.request->places.at(place)->name;
+  auto folder = [&](std::string_view folder_name) {
+    std::string path = concat(scratch_, '/', folder_name);
+    make_private_directories(path);
+    return path;
+  };
+  switch (job_.request->places[place]->role) {
+    case Role::working: return std::string(any_working_directory);
+    case Role::temporary: return folder("tmp");
+    case Role::output: return concat(folder("out"), '/', name);
+    case Role::text: {
+      std::string path = concat(folder("source"), '/', name);
+      replace_file(path, job_.text, 0600);
+      return path;
+    }
+    case Role::directory: {
+      const std::string& real = job_.paths[place];
+      std::string link = concat(folder("dirs"), '/', place);
+      if (symlink(real_path(real).value_or(absolute_path(real)).c_str(), link.c_str()) != 0) {
+        fail_errno("cannot create ", link);
+      }
+      return link;
+    }
+  }
+  fail("malformed job");
+}
+
+std::vector<std::string> Stage::mapping_options() const {
+  if (!is_portable() || job_.family == Family::nvrtc) return {};
+  std::vector<std::string> options{
+      concat("-ffile-prefix-map=", scratch_, '=', fixed_root),
+      concat("-fdebug-prefix-map=", any_working_directory, '=', fixed_root, "/cwd")};
+  // Or GCC would open a system header by its real path whenever that is shorter.
+  auto picks_host = [](const std::string& text) {
+    return contains(text, "-ccbin") || contains(text, "-bindir") || text.starts_with("NVCC_");
+  };
+  const bool gcc_hosts_nvcc = job_.family == Family::nvcc &&
+                              std::ranges::none_of(job_.request->arguments, picks_host) &&
+                              std::ranges::none_of(job_.environment, picks_host);
+  if (!job_.wrapper && (job_.family == Family::gcc || gcc_hosts_nvcc)) {
+    options.emplace_back("-fno-canonical-system-headers");
+  }
+  if (job_.family == Family::nvcc) return {"-Xcompiler", join(options, ",")};
+  return options;
+}
+
+Launch Stage::launch() const {
+  const schema::RequestT& request = *job_.request;
+  Launch launch{.program = request.compiler, .arguments = {}, .environment = job_.environment};
+  for (const std::string& pattern : request.arguments) {
+    launch.arguments.push_back(expand(pattern, paths_));
+  }
+  for (std::string& option : mapping_options()) launch.arguments.push_back(std::move(option));
+  if (job_.family == Family::nvrtc) {
+    launch.program = find_own_program("libexec/kiln/kiln-run");
+    launch.arguments.at(0) = request.compiler;
+    launch.arguments.insert(launch.arguments.begin(), {launch.program, "--nvrtc"});
+  }
+  set_variable(launch.environment, "TMPDIR", paths_[temporary_place]);
+  set_variable(launch.environment, "PWD",
+               is_portable() ? any_working_directory : request.directory);
+  return launch;
+}
+
+std::optional<std::string> Stage::pattern_of(const std::string& path, bool of_link) const {
+  if (!is_within(path, scratch_)) return path;
+  std::string walked = scratch_;
+  const std::string_view below = std::string_view(path).substr(scratch_.size());
+  for (std::string_view name : split(below, "/")) {
+    if (name.empty()) continue;
+    walked = name == ".." ? std::string(directory_name(walked)) : concat(walked, '/', name);
+    const std::string_view rest(name.end(), below.end());
+    if (!is_within(walked, scratch_)) return concat(walked, rest);
+    const size_t place = std::ranges::find(paths_, walked) - paths_.begin();
+    if (place < paths_.size() && job_.request->places[place]->role == Role::directory) {
+      if (of_link && rest.empty()) break;
+      return concat(mark(place), rest);
+    }
+  }
+  return std::nullopt;
+}
+
+std::string Stage::pattern_of_message(std::string_view message) const {
+  // A linker takes the paths in its messages from the debugging information.
+  std::vector<Spelling> spellings{{concat(fixed_root, "/cwd"), working_place}};
+  for (size_t place = temporary_place; place < paths_.size(); ++place) {
+    spellings.push_back({paths_[place], place});
+    spellings.push_back({concat(fixed_root, paths_[place].substr(scratch_.size())), place});
+  }
+  if (is_portable()) {
+    spellings.push_back({paths_[working_place], working_place});
+  } else {
+    std::erase_if(spellings, [&](const Spelling& each) { return !is_within(each.path, scratch_); });
+  }
+  return abstract(message, spellings);
+}
+
+bool Stage::shows_in(std::string_view output) const {
+  return contains(output, scratch_ + "/dirs") || contains(output, any_working_directory) ||
+         contains(output, portable_output_name);
+}
+
+}  // namespace kiln::toolchain

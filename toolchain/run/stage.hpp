@@ -1,0 +1,64 @@
+// The scratch directory in which one job runs.
+//
+//   SCRATCH/tmp/          the compiler's TMPDIR
+//   SCRATCH/source/NAME   source that came as text
+//   SCRATCH/out/NAME      the outputs, which no other process can touch before they are read
+//   SCRATCH/dirs/N        a symlink to each directory that left the key
+//
+// Reaching a directory through such a link does two things. One option, which maps SCRATCH to
+// /kiln, gives every path in the output a fixed name. And the trace can tell a file that was found
+// through the directory, which is another file for another caller, from the same file named by an
+// absolute #include, which is not.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/process.hpp"
+#include "schema/job_generated.h"
+#include "toolchain/places.hpp"
+
+namespace kiln::toolchain {
+
+/// What an output is called while paths are portable, before its extension. Finding this in the
+/// output shows that the name mattered.
+inline constexpr std::string_view portable_output_name = "kiln_output";
+/// What outputs call the scratch directory.
+inline constexpr std::string_view fixed_root = "/kiln";
+
+class Stage {
+ public:
+  explicit Stage(const schema::JobT& job);
+  Stage(const Stage&) = delete;
+  Stage& operator=(const Stage&) = delete;
+  ~Stage();
+
+  [[nodiscard]] const schema::JobT& job() const { return job_; }
+  [[nodiscard]] bool is_portable() const { return job_.request->directory.empty(); }
+  [[nodiscard]] const std::string& scratch() const { return scratch_; }
+  /// Where the compiler finds each place.
+  [[nodiscard]] const std::vector<std::string>& paths() const { return paths_; }
+
+  /// The compiler's command and environment.
+  [[nodiscard]] Launch launch() const;
+
+  /// A path that the compiler used, as a trace names it; nothing if it is the stage's own.
+  /// `of_link` says that a symlink at its end was not followed.
+  [[nodiscard]] std::optional<std::string> pattern_of(const std::string& path, bool of_link) const;
+  /// What the compiler printed, with marks for the stage's paths.
+  [[nodiscard]] std::string pattern_of_message(std::string_view message) const;
+  /// Whether an output has a stage path that was meant to stand for one of the caller's.
+  [[nodiscard]] bool shows_in(std::string_view output) const;
+
+ private:
+  std::string set_up(size_t place);
+  [[nodiscard]] std::vector<std::string> mapping_options() const;
+
+  const schema::JobT& job_;
+  std::string scratch_;
+  std::vector<std::string> paths_;
+};
+
+}  // namespace kiln::toolchain

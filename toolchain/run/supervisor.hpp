@@ -1,0 +1,23 @@
+// Runs a compiler's process tree under a tracer, and sees to it that the whole tree ends.
+#pragma once
+
+#include <optional>
+
+#include "toolchain/run/outcome.hpp"
+#include "toolchain/trace/system_calls.hpp"
+
+namespace kiln::toolchain {
+
+struct Supervision {
+  schema::Tracer tracer;
+  Observer observer;
+  Duration time_limit;
+  int input;   ///< The compiler's standard input.
+  int cancel;  ///< The run is abandoned when this can be read.
+};
+
+/// Nothing if the run was abandoned, or this process was told to end. It forks, adopts orphans and
+/// reaps every child, so it is for kiln-run alone.
+std::optional<Execution> supervise(const Launch& launch, const Supervision& supervision);
+
+}  // namespace kiln::toolchain

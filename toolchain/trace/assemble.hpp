@@ -1,0 +1,16 @@
+// Writes sightings down as a Trace.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "toolchain/trace/recorder.hpp"
+
+namespace kiln::toolchain {
+
+/// `paths` are the caller's for the request's places, and `search_path` is the run's PATH.
+std::string assemble_trace(const Sightings& sightings, std::span<const std::string> paths,
+                           std::string_view search_path);
+
+}  // namespace kiln::toolchain

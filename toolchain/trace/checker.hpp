@@ -1,0 +1,53 @@
+// Whether a trace holds in this process's own view of the file system.
+#pragma once
+
+#include <memory_resource>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "toolchain/trace/inspector.hpp"
+
+namespace kiln::toolchain {
+
+/// One look at the file system: each path is examined once, however many traces name it. So use a
+/// new Checker for each batch.
+class Checker {
+ public:
+  Checker(Memo& memo, std::string_view search_path) : inspector_(memo), search_path_(search_path) {}
+
+  /// Nothing if the trace holds, and otherwise the first difference, in words. `paths` are the
+  /// caller's for the request's places.
+  std::optional<std::string> difference(const schema::Trace& trace,
+                                        std::span<const std::string> paths);
+
+  /// Whether a call to difference() has depended on its `paths`, since this was last asked.
+  bool used_places() { return std::exchange(used_places_, false); }
+  /// How many `stat` calls its traces have taken, when nothing had changed.
+  [[nodiscard]] size_t looks() const { return looks_; }
+
+ private:
+  struct Seen {
+    std::optional<Status> itself;
+    std::optional<Status> followed;
+    std::optional<Digest> digest;
+  };
+
+  /// Makes `path_` the expansion of `pattern`, and gives what is known of it.
+  Seen& visit(std::string_view pattern, std::span<const std::string> paths);
+  const Status& status(Seen& seen, Links links);
+  const char* compare(const schema::Fact& fact, Seen& seen);
+  bool are_absent(const schema::Absences& absences, Seen& directory);
+
+  Inspector inspector_;
+  std::string_view search_path_;
+  std::pmr::monotonic_buffer_resource memory_{size_t{48} << 10};
+  std::pmr::unordered_map<std::pmr::string, Seen> seen_{256, &memory_};
+  std::string path_;
+  bool used_places_ = false;
+  size_t looks_ = 0;
+};
+
+}  // namespace kiln::toolchain

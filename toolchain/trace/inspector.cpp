@@ -1,0 +1,158 @@
+#include "toolchain/trace/inspector.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <cstring>
+#include <memory>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "schema/codec.hpp"
+
+namespace kiln::toolchain {
+namespace {
+
+constexpr int64_t second = 1'000'000'000;
+
+constexpr uint64_t content_question = 1;
+constexpr uint64_t listing_question = 2;
+
+/// A second change within a file system's timestamp granularity would leave the stamp as it was.
+/// A server's clock may also lag behind ours.
+int64_t settling_time(FileSystem file_system) {
+  return file_system == FileSystem::network ? 120 * second : 2 * second;
+}
+
+int64_t nanoseconds(const statx_timestamp& time) { return time.tv_sec * second + time.tv_nsec; }
+
+Kind kind_of(mode_t mode) {
+  if (S_ISREG(mode)) return (mode & 0111) != 0 ? Kind::executable : Kind::file;
+  return S_ISDIR(mode) ? Kind::directory : Kind::special;
+}
+
+Status status_at(int directory, const char* path, int flags) {
+  // Since Linux 6.8: a mount number that is never reused. Older kernels ignore the request.
+  constexpr unsigned unique_mount = 0x4000;
+  constexpr unsigned wanted = STATX_TYPE | STATX_MODE | STATX_INO | STATX_SIZE | STATX_MTIME |
+                              STATX_CTIME | STATX_MNT_ID | unique_mount;
+  struct statx raw;
+  if (uninterrupted([&] { return statx(directory, path, flags, wanted, &raw); }) != 0) {
+    return {errno, Kind::none, false, {}};
+  }
+  return {0,
+          kind_of(raw.stx_mode),
+          S_ISLNK(raw.stx_mode),
+          {(raw.stx_mask & (STATX_MNT_ID | unique_mount)) != 0 ? raw.stx_mnt_id : 0,
+           makedev(raw.stx_dev_major, raw.stx_dev_minor), raw.stx_ino, raw.stx_size,
+           nanoseconds(raw.stx_mtime), nanoseconds(raw.stx_ctime)}};
+}
+
+std::optional<Answer> hash_file(const Fd& file) {
+  constexpr size_t overlap = 16;  // Enough to see a macro's name across two pieces.
+  constexpr size_t piece_bytes = 64 << 10;
+  auto buffer = std::make_unique_for_overwrite<char[]>(overlap + piece_bytes);
+  std::memset(buffer.get(), ' ', overlap);
+  Hasher hasher;
+  bool binary = false;
+  bool clock = false;
+  for (bool first = true;; first = false) {
+    char* start = buffer.get() + overlap;
+    const ssize_t count = uninterrupted([&] { return read(file.get(), start, piece_bytes); });
+    if (count < 0) return std::nullopt;
+    if (count == 0) return Answer{hasher.finish(), clock};
+    const std::string_view piece(start, count);
+    hasher.add(piece);
+    if (first) binary = is_binary(piece);
+    if (!binary && !clock) clock = mentions_clock({buffer.get(), overlap + count});
+    std::memmove(buffer.get(), buffer.get() + count, overlap);
+  }
+}
+
+}  // namespace
+
+Status status_of(const char* path, Links links) {
+  return status_at(AT_FDCWD, path, links == Links::stop ? AT_SYMLINK_NOFOLLOW : 0);
+}
+
+int64_t age_of(const Stamp& stamp) {
+  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
+  return now.count() - stamp.changed;
+}
+
+bool is_binary(std::string_view bytes) {
+  return bytes.substr(0, 4096).find('\0') != std::string_view::npos;
+}
+
+bool mentions_clock(std::string_view text) {
+  return contains(text, "__DATE__") || contains(text, "__TIME__") ||
+         contains(text, "__TIMESTAMP__");
+}
+
+std::optional<Content> Inspector::content(const std::string& path, const Status& status) {
+  if (!status.is_file()) {
+    errno = status.error != 0 ? status.error : EINVAL;
+    return std::nullopt;
+  }
+  auto answer = memo_.recall(status.stamp, content_question);
+  if (!answer) answer = examine(path, content_question, hash_file);
+  return answer ? std::optional(Content{answer->digest, answer->flag}) : std::nullopt;
+}
+
+std::optional<Digest> Inspector::listing(const std::string& path, const Status& status) {
+  auto answer = memo_.recall(status.stamp, listing_question);
+  if (!answer) {
+    answer = examine(path, listing_question, [&](const Fd&) -> std::optional<Answer> {
+      auto names = list_directory(path);
+      return names ? std::optional(Answer{Digest::of(join(*names, "/"))}) : std::nullopt;
+    });
+  }
+  return answer ? std::optional(answer->digest) : std::nullopt;
+}
+
+bool Inspector::lacks_all(const std::string& directory, const Status& status,
+                          const schema::Absences& absences) {
+  if (status.kind != Kind::directory) return status.error == ENOENT;
+  const auto hash = schema::hash_cast<Digest>(*absences.hash());
+  auto answer = memo_.recall(status.stamp, hash.prefix());
+  if (!answer) {
+    answer = examine(directory, hash.prefix(), [&](const Fd& opened) -> std::optional<Answer> {
+      std::string name;
+      for (const flatbuffers::String* path : *absences.paths()) {
+        const std::string_view first = path->string_view().substr(0, path->string_view().find('/'));
+        if (first == name) continue;
+        name = first;
+        const int error = status_at(opened.get(), name.c_str(), AT_SYMLINK_NOFOLLOW).error;
+        if (error != ENOENT) return Answer{hash, false};
+      }
+      return Answer{hash, true};
+    });
+  }
+  return answer && answer->flag && answer->digest == hash;
+}
+
+// Answers from a network file system are filed under another question, so that they are found only
+// here, after an `open` has made the client ask the server.
+std::optional<Answer> Inspector::examine(const std::string& path, uint64_t question,
+                                         const Examination& examination) {
+  const Fd file = try_open(path, O_RDONLY | O_NONBLOCK);
+  if (!file) return std::nullopt;
+  const Stamp before = status_at(file.get(), "", AT_EMPTY_PATH).stamp;
+  const FileSystem file_system = file_system_of(file.get());
+  if (file_system == FileSystem::network) {
+    question = ~question;
+    if (auto answer = memo_.recall(before, question)) return answer;
+  }
+  const bool settled =
+      file_system != FileSystem::other && age_of(before) > settling_time(file_system);
+  auto answer = examination(file);
+  if (answer && settled && status_at(file.get(), "", AT_EMPTY_PATH).stamp == before) {
+    memo_.remember(before, question, *answer);
+  }
+  return answer;
+}
+
+}  // namespace kiln::toolchain

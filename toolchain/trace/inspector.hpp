@@ -1,0 +1,69 @@
+// Looks at the file system, as cheaply as is safe. Recording and checking a trace both see the
+// world through this, so they cannot disagree about it.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "schema/trace_generated.h"
+#include "toolchain/trace/memo.hpp"
+
+namespace kiln::toolchain {
+
+using schema::Kind;
+
+struct Status {
+  int error = 0;
+  Kind kind = Kind::none;
+  bool is_link = false;
+  Stamp stamp;
+
+  [[nodiscard]] bool is_file() const { return kind == Kind::file || kind == Kind::executable; }
+  [[nodiscard]] bool is_same_file(const Status& other) const {
+    return stamp.device == other.stamp.device && stamp.inode == other.stamp.inode;
+  }
+};
+
+enum class Links { follow, stop };
+Status status_of(const char* path, Links links = Links::follow);
+inline Status status_of(const std::string& path, Links links = Links::follow) {
+  return status_of(path.c_str(), links);
+}
+
+/// Nanoseconds since the stamp's file last changed.
+int64_t age_of(const Stamp& stamp);
+
+/// Judged by the first few thousand bytes.
+bool is_binary(std::string_view bytes);
+/// Whether `text` has __DATE__, __TIME__ or __TIMESTAMP__.
+bool mentions_clock(std::string_view text);
+
+struct Content {
+  Digest digest;
+  bool mentions_clock = false;
+};
+
+/// Each member takes the path's Status, and gives nothing, with errno set, if it cannot read.
+class Inspector {
+ public:
+  explicit Inspector(Memo& memo) : memo_(memo) {}
+
+  std::optional<Content> content(const std::string& path, const Status& status);
+  /// A digest of a directory's names.
+  std::optional<Digest> listing(const std::string& path, const Status& status);
+  /// True if `directory` has nothing by the first name of any of the paths. That shows them all to
+  /// be absent, and stays so while the directory's stamp does. False proves nothing.
+  bool lacks_all(const std::string& directory, const Status& status,
+                 const schema::Absences& absences);
+
+ private:
+  using Examination = std::function<std::optional<Answer>(const Fd&)>;
+  std::optional<Answer> examine(const std::string& path, uint64_t question,
+                                const Examination& examination);
+
+  Memo& memo_;
+};
+
+}  // namespace kiln::toolchain

@@ -1,0 +1,221 @@
+#include "toolchain/trace/recorder.hpp"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <thread>
+
+#include "base/files.hpp"
+#include "base/text.hpp"
+#include "schema/codec.hpp"
+#include "toolchain/compiler.hpp"
+#include "toolchain/places.hpp"
+#include "toolchain/trace/ignored.hpp"
+
+namespace kiln::toolchain {
+namespace {
+
+constexpr const char* reads_clock = "reads the clock";
+constexpr const char* input_changed = "an input changed during the build";
+
+/// The program that the kernel loads on behalf of this one, with no system call to show for it.
+std::string interpreter_of(const std::string& program) {
+  std::array<char, 4096> head{};
+  const Fd file = try_open(program, O_RDONLY | O_NONBLOCK);
+  if (!file || read(file.get(), head.data(), head.size() - 1) <= 0) return "";
+  if (const std::string_view text = head.data(); text.starts_with("#!")) {
+    return std::string(split(trim(text.substr(2)), " \t\n").front());
+  }
+  Elf64_Ehdr header;
+  std::memcpy(&header, head.data(), sizeof header);
+  if (std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) return "";
+  for (size_t i = 0; i < header.e_phnum; ++i) {
+    Elf64_Phdr segment{};
+    const off_t at = header.e_phoff + i * sizeof segment;
+    if (pread(file.get(), &segment, sizeof segment, at) <= 0 || segment.p_type != PT_INTERP)
+      continue;
+    head.fill(0);
+    if (pread(file.get(), head.data(), head.size() - 1, segment.p_offset) > 0) return head.data();
+  }
+  return "";
+}
+
+/// A preprocessor loads the time zone only to expand a time macro, even a pasted-together one.
+bool is_expanding_time_macro(const Access& access) {
+  if (access.effect != Effect::open) return false;
+  if (access.path != "/etc/localtime" && !contains(access.path, "/zoneinfo/")) return false;
+  const std::string program = link_target(concat("/proc/", access.process, "/exe")).value_or("");
+  return base_name(program).starts_with("cc1") || family_by_name(program) == Family::clang;
+}
+
+/// Lets the kernel's coarse clock tick, so that any further change to the file shows in its stamp.
+void outwait_tick(const Status& status) {
+  constexpr std::chrono::nanoseconds tick = std::chrono::milliseconds(11);
+  const std::chrono::nanoseconds age(age_of(status.stamp));
+  if (age < tick && age > -tick) std::this_thread::sleep_for(tick - age);
+}
+
+/// A directory's stamp is left out: other programs may well write to the ones that are searched.
+bool is_unchanged(const Status& before, const Status& now) {
+  if (before.kind != now.kind || before.error != now.error) return false;
+  return before.is_file() ? before.stamp == now.stamp : before.is_same_file(now);
+}
+
+}  // namespace
+
+Recorder::Recorder(const Stage& stage, Territory& territory, Memo& memo, const Fd& input)
+    : stage_(stage),
+      territory_(territory),
+      inspector_(memo),
+      input_(status_of(concat("/proc/self/fd/", input.get()))) {
+  const schema::JobT& job = stage.job();
+  if (mentions_clock(job.text)) object(reads_clock, "the source has a time macro");
+  if (std::ranges::any_of(job.request->arguments, mentions_clock)) {
+    object(reads_clock, "an option has a time macro");
+  }
+}
+
+void Recorder::observe(const Access& access) {
+  if (is_special(access)) return;
+  const auto pattern = stage_.pattern_of(access.path, access.effect == Effect::look_at_link);
+  if (!pattern) return;
+  if (access.effect == Effect::write) {
+    // It would be left with portable names in it. A wrapper, though, must not run twice.
+    recording_.needs_exact |= stage_.is_portable() && !stage_.job().wrapper;
+    return object("writes other files", expand(*pattern, stage_.job().paths));
+  }
+  note(access, *pattern);
+  if (access.effect == Effect::run) note_program(access);
+}
+
+bool Recorder::is_special(const Access& access) {
+  const std::string& path = access.path;
+  if (access.effect == Effect::unknown) {
+    object("cannot be traced", "it makes a system call that Kiln cannot follow");
+  } else if (access.effect == Effect::connect) {
+    if (!is_ignored(path)) object("talks to a server", path);
+  } else if (access.effect == Effect::read_input) {
+    if (status_of(path).is_same_file(input_)) object("reads standard input");
+  } else if (path == "/dev/stdin" || path == "/dev/fd/0" || path == "/proc/self/fd/0") {
+    if (access.effect == Effect::open) object("reads standard input");
+  } else if (is_expanding_time_macro(access)) {
+    object(reads_clock, "a time macro was expanded");
+  } else if (is_within(path, "/proc") || is_within(path, "/sys")) {
+    if (access.effect == Effect::open && !is_ignored(path)) object("reads a special file", path);
+  } else {
+    return is_ignored(path);
+  }
+  return true;
+}
+
+void Recorder::note(const Access& access, const std::string& pattern) {
+  const std::string& path = access.path;
+  auto [place, is_new] = recording_.sightings.try_emplace(pattern);
+  Sighting& sighting = place->second;
+  if (is_new) {
+    sighting.status = status_of(path);
+  } else if (sighting.status.kind != Kind::directory &&
+             !is_unchanged(sighting.status, status_of(path))) {
+    object(input_changed, expand(pattern, stage_.job().paths));
+  }
+  if (is_new && sighting.status.is_file()) {
+    outwait_tick(sighting.status);
+    const auto content = inspector_.content(path, sighting.status);
+    sighting.read_error = content ? 0 : errno;
+    if (content) sighting.digest = content->digest;
+    if (content && content->mentions_clock) {
+      object(reads_clock, expand(pattern, stage_.job().paths) + " has a time macro");
+    }
+  }
+
+  sighting.resolved |= access.resolved || access.effect == Effect::look_at_link;
+  if (access.effect == Effect::look_at_link && !sighting.link) {
+    sighting.link = link_target(path).value_or("");
+  }
+  if (access.effect != Effect::open || std::exchange(sighting.opened, true)) return;
+  if (sighting.status.kind == Kind::special) object("reads a special file", path);
+  if (sighting.status.kind == Kind::directory) {
+    sighting.digest = inspector_.listing(path, sighting.status);
+    sighting.read_error = sighting.digest ? 0 : errno;
+  }
+}
+
+void Recorder::note_program(const Access& access) {
+  if (status_of(access.path).kind != Kind::executable) return;
+  if (base_name(access.path) == "date") object(reads_clock, "it runs date");
+  std::string program = access.path;
+  for (int depth = 0; depth < 5; ++depth) {
+    std::string interpreter = interpreter_of(program);
+    if (interpreter.empty()) break;
+    // A binary's loader ends the chain. Its installation is at a fixed path, as a script's is not.
+    if (status_of(interpreter).is_file() && interpreter_of(interpreter).empty()) {
+      territory_.add_anchor(installation_of(program));
+    }
+    program = tidy_path(interpreter);
+    note({Effect::look, access.process, program}, program);
+  }
+}
+
+// Compilers resolve symlinks, the stage's too, and so look at real paths that another caller does
+// not have. Such looks are restated below the place, or dropped if they lie above it. If the
+// compiler went on to read by a real path, nothing says what it would read for another caller.
+void Recorder::make_portable() {
+  Sightings restated;
+  for (auto& [path, sighting] : recording_.sightings) {
+    const bool only_passed = sighting.status.kind == Kind::directory && !sighting.opened;
+    if (only_passed && (path == "." || (sighting.resolved && territory_.leads_to_place(path)))) {
+      continue;
+    }
+    std::string pattern = path;
+    if (sighting.resolved && path.starts_with('/') && !territory_.is_anchored(path)) {
+      recording_.needs_exact |= sighting.opened;
+      pattern = territory_.pattern_of(path);
+    }
+    auto [place, is_new] = restated.try_emplace(pattern, sighting);
+    if (is_new) continue;
+    if (!is_unchanged(place->second.status, sighting.status)) object(input_changed, path);
+    if (sighting.opened) std::swap(place->second, sighting);
+    if (!place->second.link) place->second.link = sighting.link;
+  }
+  recording_.sightings = std::move(restated);
+}
+
+void Recorder::look_again() {
+  for (const auto& [pattern, sighting] : recording_.sightings) {
+    const std::string path = expand(pattern, stage_.job().paths);
+    const Status now = status_of(path);
+    bool same = is_unchanged(sighting.status, now);
+    if (same && sighting.link) same = link_target(path).value_or("") == *sighting.link;
+    if (same && sighting.digest && now.is_file()) {
+      const auto content = inspector_.content(path, now);
+      same = content && content->digest == sighting.digest;
+    } else if (same && sighting.digest) {
+      same = inspector_.listing(path, now) == sighting.digest;
+    }
+    if (!same) return object(input_changed, path);
+  }
+  // The key was made before the run.
+  for (const auto& input : stage_.job().request->inputs) {
+    const auto seen = recording_.sightings.find(tidy_path(input->path));
+    if (seen != recording_.sightings.end() &&
+        seen->second.digest != schema::hash_cast<Digest>(input->hash)) {
+      return object(input_changed, expand(input->path, stage_.job().paths));
+    }
+  }
+}
+
+Recording Recorder::finish() && {
+  if (stage_.is_portable()) make_portable();
+  look_again();
+  return std::move(recording_);
+}
+
+void Recorder::object(std::string reason, std::string detail) {
+  if (!recording_.objection) recording_.objection = {std::move(reason), std::move(detail)};
+}
+
+}  // namespace kiln::toolchain

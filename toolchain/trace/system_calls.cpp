@@ -1,0 +1,172 @@
+#include "toolchain/trace/system_calls.hpp"
+
+#include <fcntl.h>
+#include <linux/audit.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/un.h>
+
+#include <cstring>
+
+#include <climits>
+
+#include "base/files.hpp"
+#include "base/text.hpp"
+
+namespace kiln::toolchain {
+namespace {
+
+// A call with two paths has two rows.
+constexpr auto calls = std::to_array<WatchedCall>({
+    {SYS_openat, Effect::open, 0, 1, 2},
+    {SYS_newfstatat, Effect::look, 0, 1, 3},
+    {SYS_readlinkat, Effect::look_at_link, 0, 1},
+    {SYS_statx, Effect::look, 0, 1, 2},
+    {SYS_faccessat, Effect::look, 0, 1},
+    {SYS_faccessat2, Effect::look, 0, 1, 3},
+    {SYS_chdir, Effect::look, -1, 0},
+    {SYS_execve, Effect::run, -1, 0},
+    {SYS_execveat, Effect::run, 0, 1},
+    {SYS_mkdirat, Effect::write, 0, 1},
+    {SYS_mknodat, Effect::write, 0, 1},
+    {SYS_unlinkat, Effect::write, 0, 1},
+    {SYS_fchmodat, Effect::write, 0, 1},
+    {SYS_fchownat, Effect::write, 0, 1},
+    {SYS_utimensat, Effect::write, 0, 1},
+    {SYS_truncate, Effect::write, -1, 0},
+    {SYS_symlinkat, Effect::write, 1, 2},
+    {SYS_linkat, Effect::open, 0, 1},
+    {SYS_linkat, Effect::write, 2, 3},
+    {SYS_renameat, Effect::write, 0, 1},
+    {SYS_renameat, Effect::write, 2, 3},
+    {SYS_renameat2, Effect::write, 0, 1},
+    {SYS_renameat2, Effect::write, 2, 3},
+    {SYS_connect, Effect::connect},
+    {SYS_read, Effect::read_input},
+    {SYS_readv, Effect::read_input},
+    {SYS_openat2, Effect::unknown},
+    {SYS_open_by_handle_at, Effect::unknown},
+    {SYS_io_uring_setup, Effect::unknown},
+    {SYS_chroot, Effect::unknown},
+    {SYS_pivot_root, Effect::unknown},
+    {SYS_mount, Effect::unknown},
+    {SYS_setns, Effect::unknown},
+#if defined(__x86_64__)
+    {SYS_readlink, Effect::look_at_link, -1, 0},
+    {SYS_open, Effect::open, -1, 0, 1},
+    {SYS_stat, Effect::look, -1, 0},
+    {SYS_lstat, Effect::look_at_link, -1, 0},
+    {SYS_access, Effect::look, -1, 0},
+    {SYS_creat, Effect::write, -1, 0},
+    {SYS_mkdir, Effect::write, -1, 0},
+    {SYS_rmdir, Effect::write, -1, 0},
+    {SYS_mknod, Effect::write, -1, 0},
+    {SYS_unlink, Effect::write, -1, 0},
+    {SYS_chmod, Effect::write, -1, 0},
+    {SYS_chown, Effect::write, -1, 0},
+    {SYS_utime, Effect::write, -1, 0},
+    {SYS_utimes, Effect::write, -1, 0},
+    {SYS_symlink, Effect::write, -1, 1},
+    {SYS_link, Effect::open, -1, 0},
+    {SYS_link, Effect::write, -1, 1},
+    {SYS_rename, Effect::write, -1, 0},
+    {SYS_rename, Effect::write, -1, 1},
+#endif
+});
+
+ssize_t read_memory(pid_t process, uint64_t address, void* to, size_t size) {
+  iovec local{to, size};
+  iovec remote{reinterpret_cast<void*>(address), size};  // NOLINT(performance-no-int-to-ptr)
+  return process_vm_readv(process, &local, 1, &remote, 1, 0);
+}
+
+/// Nothing, with errno set, if it cannot be read. No piece crosses into the next page.
+std::optional<std::string> read_string(pid_t process, uint64_t address) {
+  constexpr size_t page = 4096;
+  std::string text;
+  std::array<char, 256> piece;
+  while (text.size() < PATH_MAX) {
+    const uint64_t at = address + text.size();
+    const ssize_t count =
+        read_memory(process, at, piece.data(), std::min(piece.size(), page - at % page));
+    if (count <= 0) return std::nullopt;
+    const size_t length = strnlen(piece.data(), count);
+    text.append(piece.data(), length);
+    if (length < static_cast<size_t>(count)) break;
+  }
+  return text;
+}
+
+Effect effect_of(const WatchedCall& row, const SystemCall& call) {
+  const uint64_t flags = row.flags < 0 ? 0 : call.arguments[row.flags];
+  if (row.effect == Effect::look && (flags & AT_SYMLINK_NOFOLLOW) != 0) return Effect::look_at_link;
+  if (row.effect != Effect::open) return row.effect;
+  if ((flags & O_PATH) != 0) return (flags & O_NOFOLLOW) != 0 ? Effect::look_at_link : Effect::look;
+  return (flags & (O_ACCMODE | O_CREAT | O_TRUNC)) != 0 ? Effect::write : Effect::open;
+}
+
+void decode_path(const WatchedCall& row, const SystemCall& call, const Observer& observer) {
+  static const std::string starting_directory = real_path(".").value_or("");
+  auto path = read_string(call.process, call.arguments[row.path]);
+  if (!path) {  // A bad pointer fails the call too, and a dead process does nothing more.
+    if (errno != EFAULT && errno != ESRCH) observer({Effect::unknown, call.process});
+    return;
+  }
+  if (path->empty() && row.effect != Effect::run) return;  // It acts on an open descriptor.
+  if (is_within(*path, "/proc/self/cwd")) path->replace(0, 14, ".");
+
+  Access access{effect_of(row, call), call.process};
+  if (!path->starts_with('/')) {
+    const int from = row.directory < 0 ? AT_FDCWD : static_cast<int>(call.arguments[row.directory]);
+    const auto base = link_target(from == AT_FDCWD ? concat("/proc/", call.process, "/cwd")
+                                                   : concat("/proc/", call.process, "/fd/", from));
+    if (!base) {
+      if (from == AT_FDCWD) observer({Effect::unknown, call.process});
+      return;
+    }
+    access.resolved = from != AT_FDCWD || *base != starting_directory;
+    if (access.resolved) path = concat(*base, '/', *path);
+  }
+  access.path = tidy_path(*path);
+  observer(access);
+}
+
+void decode_connect(const SystemCall& call, const Observer& observer) {
+  sockaddr_un address{};
+  read_memory(call.process, call.arguments[1], &address,
+              std::min<size_t>(call.arguments[2], sizeof address - 1));
+  observer({Effect::connect, call.process, address.sun_family == AF_UNIX ? address.sun_path : ""});
+}
+
+}  // namespace
+
+std::span<const WatchedCall> watched_calls() { return calls; }
+
+uint32_t native_architecture() {
+#if defined(__x86_64__)
+  return AUDIT_ARCH_X86_64;
+#elif defined(__aarch64__)
+  return AUDIT_ARCH_AARCH64;
+#else
+#error "Kiln traces compilers on x86-64 and AArch64"
+#endif
+}
+
+void decode(const SystemCall& call, const Observer& observer) {
+  if (call.architecture != native_architecture()) return observer({Effect::unknown, call.process});
+  for (const WatchedCall& row : calls) {
+    if (row.number != call.number) continue;
+    if (row.path >= 0) {
+      decode_path(row, call, observer);
+    } else if (row.effect == Effect::connect) {
+      decode_connect(call, observer);
+    } else if (row.effect == Effect::unknown) {
+      observer({Effect::unknown, call.process});
+    } else if (call.arguments[0] == 0) {
+      observer({Effect::read_input, call.process, concat("/proc/", call.process, "/fd/0")});
+    }
+  }
+}
+
+}  // namespace kiln::toolchain
