@@ -1,0 +1,1 @@
+kiln_program(bench-kernels bench kernels.cpp USES kiln-engine)

@@ -1,0 +1,71 @@
+// Commands, files and variables, for tests.
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <ostream>
+#include <string>
+
+namespace kiln::test {
+
+struct Ran {
+  int status;  ///< As a shell gives it.
+  std::string out;
+  std::string err;
+
+  bool operator==(const Ran&) const = default;
+};
+std::ostream& operator<<(std::ostream& stream, const Ran& ran);
+
+/// A shell command in the background. Begin it with `exec` for pid() to be the program's own.
+/// Its process group is killed if it is not waited for.
+class Process {
+ public:
+  explicit Process(const std::string& command);
+  Process(Process&&) noexcept;
+  ~Process();
+
+  [[nodiscard]] pid_t pid() const;
+  Ran wait();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+Ran run(const std::string& command);
+/// The command's standard output. Throws, showing everything, if it fails.
+std::string must(const std::string& command);
+/// Starts `count` copies at once, each with its number in $I. Throws if one fails.
+void must_all(int count, const std::string& command);
+
+/// Makes the parent directories too. A text that starts with #! is made executable.
+void write(const std::string& path, const std::string& text);
+std::string read(const std::string& path);
+
+bool is_running(pid_t process);
+/// Throws, naming `what`, if it is not so within a minute.
+void wait_until(const std::string& what, const std::function<bool()>& condition);
+
+/// Says why the test cannot run here, in the way that CTest counts as a skip. Then return.
+void skip(const std::string& reason);
+/// Calls skip() and gives true, if `program` is not on PATH.
+bool skip_without(const std::string& program);
+
+/// Sets an environment variable, or with no value unsets it, for its own lifetime.
+class Variable {
+ public:
+  Variable(std::string name, const std::optional<std::string>& value);
+  Variable(const Variable&) = delete;
+  Variable& operator=(const Variable&) = delete;
+  ~Variable();
+
+ private:
+  std::string name_;
+  std::optional<std::string> before_;
+};
+
+}  // namespace kiln::test
