@@ -100,18 +100,9 @@ struct Tiling {
   Index tile_rows;
 };
 
-/// Copies a strided matrix to a dense one, reading it in the order that is closer to memory's.
 template <class T>
-void pack_matrix(const T* from, Index row_stride, Index column_stride, T* to, Index rows,
-                 Index columns) {
-  if (row_stride != 0 && std::abs(row_stride) < std::abs(column_stride)) {
-    for (Index column = 0; column < columns; ++column) {
-      for (Index row = 0; row < rows; ++row) {
-        to[row * columns + column] = from[row * row_stride + column * column_stride];
-      }
-    }
-    return;
-  }
+void pack_by_rows(const T* from, Index row_stride, Index column_stride, T* to, Index rows,
+                  Index columns) {
   for (Index row = 0; row < rows; ++row, to += columns) {
     const T* first = from + row * row_stride;
     if (column_stride == 0) {
@@ -119,6 +110,21 @@ void pack_matrix(const T* from, Index row_stride, Index column_stride, T* to, In
     } else {
       for (Index column = 0; column < columns; ++column) to[column] = first[column * column_stride];
     }
+  }
+}
+
+/// For a transposed matrix. Its columns tend to be pages apart, where the hardware does not
+/// prefetch.
+template <class T>
+void pack_by_columns(const T* from, Index row_stride, Index column_stride, T* to, Index rows,
+                     Index columns) {
+  constexpr Index lookahead = 16;
+  for (Index column = 0; column < columns; ++column) {
+    const T* later = from + std::min(column + lookahead, columns - 1) * column_stride;
+    __builtin_prefetch(later);
+    __builtin_prefetch(later + (rows - 1) * row_stride);
+    const T* first = from + column * column_stride;
+    for (Index row = 0; row < rows; ++row) to[row * columns + column] = first[row * row_stride];
   }
 }
 
@@ -130,6 +136,7 @@ void pack(const Tiling& tiling, const Stream& stream, const Tile& tile, void* bu
   const Index row_stride = depth < 2 ? 0 : stream.strides[depth - 2];
 
   visit_dtype(stream.dtype == boolean ? u8 : stream.dtype, [&]<class T>(T) {
+    const auto pack_matrix = stream.is_transposed() ? pack_by_columns<T> : pack_by_rows<T>;
     for (Index done = 0, rows = 0; done < tile.rows; done += rows) {
       const Index row = tile.first_row + done;
       rows = std::min(tile.rows - done, turn - row % turn);

@@ -1,6 +1,8 @@
 #include "engine/cpu/map_source.hpp"
 
 #include <algorithm>
+#include <optional>
+#include <utility>
 
 #include "engine/codegen/scalar_source.hpp"
 
@@ -35,46 +37,113 @@ std::string math_declaration(const MathFunction& function, DType dtype) {
 /// A boolean is read as a byte, because wrapped memory may hold any byte for true.
 std::string storage_type(DType dtype) { return to_string(dtype == boolean ? u8 : dtype); }
 
-std::string kernel_definition(const Program& program, const Node& node) {
-  std::string before;
-  std::string inside;
-  std::size_t next_pointer = 0;
-  const auto add_pointer = [&](const std::string& type) {
-    const std::string index = std::to_string(next_pointer++);
-    before += "  " + type + "* const p" + index + " = (" + type + "*)data[" + index + "];\n";
-    return "p" + index;
-  };
-
-  // Registers that are the same at every element are computed once, before the loop.
-  std::vector<bool> is_uniform;
-  const auto add_register = [&](const std::string& value, bool uniform) {
-    const std::string statement = definition(program, is_uniform.size(), value) + "\n";
-    if (uniform) {
-      before += "  " + statement;
-    } else {
-      inside += "    " + statement;
-    }
-    is_uniform.push_back(uniform);
-  };
-
-  for (const Value& operand : node.operands()) {
-    const bool uniform = type_of(operand).is_uniform();
-    const std::string pointer = add_pointer("const " + storage_type(operand.dtype()));
-    add_register(pointer + (uniform ? "[0]" : "[i]"), uniform);
-  }
-  for (const Program::Instruction& instruction : program.instructions) {
-    const bool uniform = std::ranges::all_of(
-        instruction.operands, [&](Program::Register operand) { return is_uniform[operand]; });
-    add_register(computation(program, is_uniform.size()), uniform);
-  }
-  for (const Program::Register result : program.results) {
-    const std::string pointer = add_pointer(storage_type(program.dtype(result)));
-    inside += "    " + pointer + "[i] = " + variable(result) + ";\n";
-  }
-
-  return "extern \"C\" void " + map_symbol(program) + "(long count, void* const* data) {\n" +
-         before + "#pragma omp simd\n  for (long i = 0; i < count; ++i) {\n" + inside + "  }\n}\n";
+bool calls_library(const Program& program, const Program::Instruction& instruction) {
+  const std::string_view source =
+      instruction.op->source(program.dtype(instruction.operands.back()));
+  return !std::ranges::all_of(math_functions_in(source), &MathFunction::is_exact);
 }
+
+/// Writes the body of a kernel.
+///
+/// Registers that are the same at every element are computed once, ahead of the loops. Each call
+/// into libmvec ends a loop, because the processor overlaps short iterations better than long
+/// chains of dependent ones. The loops then take turns on a block, and pass values in small arrays.
+class BodyWriter {
+ public:
+  BodyWriter(const Program& program, const Node& node) : program_(program) {
+    for (const Value& operand : node.operands()) {
+      const std::string pointer = add_pointer("const " + storage_type(operand.dtype()));
+      if (type_of(operand).is_uniform()) {
+        add_uniform(pointer + "[0]");
+      } else {
+        registers_.push_back({.in_memory = pointer + "[i]"});
+      }
+    }
+    for (const Program::Instruction& instruction : program.instructions) add(instruction);
+    for (const Register result : program.results) {
+      bring_into_loop(result);
+      const std::string pointer = add_pointer(storage_type(program.dtype(result)));
+      loops_.back().push_back(pointer + "[i] = " + variable(result) + ";");
+    }
+  }
+
+  [[nodiscard]] std::string text() const {
+    const std::string preamble = "  " + join(preamble_, "\n  ") + "\n";
+    if (loops_.size() == 1) return preamble + loop_text(loops_.front(), "0", "count", "  ");
+
+    std::string text = preamble + "  for (long first = 0; first < count; first += " + block +
+                       ") {\n" + "    const long end = count - first < " + block +
+                       " ? count : first + " + block + ";\n";
+    for (const Statements& loop : loops_) text += loop_text(loop, "first", "end", "    ");
+    return text + "  }\n";
+  }
+
+ private:
+  using Register = Program::Register;
+  using Statements = std::vector<std::string>;
+
+  static constexpr const char* block = "128";
+
+  struct Whereabouts {
+    bool is_uniform = false;
+    /// The latest loop that has it in a variable.
+    std::optional<std::size_t> loop{};
+    /// How a loop reads it from memory, if it is there.
+    std::string in_memory{};
+  };
+
+  static std::string loop_text(const Statements& loop, const std::string& first,
+                               const std::string& end, const std::string& indent) {
+    std::string text =
+        "#pragma omp simd\n" + indent + "for (long i = " + first + "; i < " + end + "; ++i) {\n";
+    for (const std::string& statement : loop) text += indent + "  " + statement + "\n";
+    return text + indent + "}\n";
+  }
+
+  std::string add_pointer(const std::string& type) {
+    const std::string index = std::to_string(pointers_++);
+    preamble_.push_back(type + "* const p" + index + " = (" + type + "*)data[" + index + "];");
+    return "p" + index;
+  }
+
+  void add_uniform(const std::string& value) {
+    preamble_.push_back(definition(program_, registers_.size(), value));
+    registers_.push_back({.is_uniform = true});
+  }
+
+  void add(const Program::Instruction& instruction) {
+    const std::string value = computation(program_, registers_.size());
+    const auto is_uniform = [&](Register operand) { return registers_[operand].is_uniform; };
+    if (std::ranges::all_of(instruction.operands, is_uniform)) return add_uniform(value);
+
+    if (std::exchange(loop_has_call_, calls_library(program_, instruction))) loops_.emplace_back();
+    for (const Register operand : instruction.operands) bring_into_loop(operand);
+    loops_.back().push_back(definition(program_, registers_.size(), value));
+    registers_.push_back({.loop = loops_.size() - 1});
+  }
+
+  /// Makes the register's variable visible in the last loop.
+  void bring_into_loop(Register which) {
+    auto& [is_uniform, loop, in_memory] = registers_[which];
+    if (is_uniform || loop == loops_.size() - 1) return;
+    if (in_memory.empty()) {
+      const std::string array = variable(which) + "_block";
+      preamble_.push_back("alignas(64) " + storage_type(program_.dtype(which)) + " " + array + "[" +
+                          block + "];");
+      in_memory = array + "[i - first]";
+      loops_[*loop].push_back(in_memory + " = " + variable(which) + ";");
+    }
+    loops_.back().push_back(definition(program_, which, in_memory));
+    loop = loops_.size() - 1;
+  }
+
+  const Program& program_;
+  std::vector<Whereabouts> registers_;
+  Statements preamble_;
+  std::vector<Statements> loops_ = std::vector<Statements>(1);
+  bool loop_has_call_ = false;
+  std::size_t pointers_ = 0;
+};
 
 }  // namespace
 
@@ -89,7 +158,8 @@ Request map_request(const Map& map, const Node& node) {
   for (const MathFunction& function : math) {
     source += math_declaration(function, f32) + math_declaration(function, f64);
   }
-  source += ops + "\n" + kernel_definition(map.program, node);
+  source += ops + "\nextern \"C\" void " + map_symbol(map.program) +
+            "(long count, void* const* data) {\n" + BodyWriter(map.program, node).text() + "}\n";
 
   // Results are IEEE's: only errno and exception flags are given up, and with no contraction into
   // multiply-adds, fusing ops does not change what they compute.

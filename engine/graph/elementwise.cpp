@@ -54,9 +54,12 @@ Value map_one(const ScalarOp& op, DType result, std::vector<Value> operands) {
   return Node::apply(Map{std::move(program)}, std::move(operands)).front();
 }
 
-std::string_view conversion_name(DType from, DType to) {
-  if (from == boolean) return "indicator";
-  return is_real(from) && !is_real(to) && to != boolean ? "saturate" : "cast";
+Value map_conversion(const Value& value, DType to) {
+  const DType from = value.dtype();
+  std::string_view name = "cast";
+  if (from == boolean) name = "indicator";
+  if (is_real(from) && !is_real(to) && to != boolean) name = "saturate";
+  return map_one(scalar_op(name), to, {value});
 }
 
 }  // namespace
@@ -86,10 +89,9 @@ Value converted(const Value& value, DType dtype) {
     store(*number, tensor.data(), dtype);
     return Node::apply(Constant{tensor}).front();
   }
-  if (value.dtype() == dtype) return value;
-  return map_one(scalar_op(conversion_name(value.dtype(), dtype)), dtype, {value});
+  return value.dtype() == dtype ? value : map_conversion(value, dtype);
 }
 
-Value copied(const Value& value) { return map_one(scalar_op("cast"), value.dtype(), {value}); }
+Value copied(const Value& value) { return map_conversion(value, value.dtype()); }
 
 }  // namespace kiln::engine

@@ -103,6 +103,28 @@ TEST_CASE("large tensors of any layout are cut up among threads correctly") {
   }
 }
 
+TEST_CASE("values of any type live across a kernel's library calls") {
+  const Value x = input("x", f32, 1), scale = input("scale", f32, 0);
+  const Value is_positive = x > 0;
+  const Value inner = sigmoid(x);
+  const Value outer = where(is_positive, exp(inner), tanh(inner) + inner) * exp(scale) + abs(x);
+  const Graph graph({x, scale}, {outer, is_positive, inner});
+  Lab lab;
+  const Function function = compile(graph.inputs(), graph.outputs(), {.client = lab.client()});
+  CHECK(lab.stat("compiles") == 1);
+
+  Random random(2);
+  for (const std::int64_t length : {1, 127, 128, 129, 1000}) {
+    const std::array arguments{random_tensor(random, f32, {length}), Tensor::scalar(0.5F)};
+    const std::vector<Tensor> actual = function(arguments);
+    const std::vector<Tensor> expected = interpret(graph, arguments);
+    CAPTURE(length);
+    CHECK(difference(actual[0], expected[0], 16) == none);
+    CHECK(difference(actual[1], expected[1]) == none);
+    CHECK(difference(actual[2], expected[2], 4) == none);
+  }
+}
+
 TEST_CASE("results do not depend on the number of threads") {
   const Value x = input("x", f32, 1);
   Random random(1);
@@ -294,7 +316,8 @@ TEST_CASE("compile and call name what does not fit") {
 
 TEST_CASE("case 28: a kernel that does not compile is reported by its op") {
   static constexpr ScalarOp broken{"broken", rule::real, [](double a) { return a; },
-                                   "return undeclared(a);", [](auto...) { return Gradients(1); }};
+                                   "return undeclared(a);",
+                                   [](const auto&...) { return Gradients(1); }};
   const Value x = input("x", f32, 1);
   const Map map{{.parameters = {f32}, .instructions = {{&broken, f32, {0}}}, .results = {1}}};
   Lab lab;

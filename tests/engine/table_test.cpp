@@ -1,6 +1,7 @@
 // The scalar-op table: its reference against known answers, its source text against its reference,
 // and its derivatives against finite differences. The last two take in any new row by themselves.
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <set>
 
@@ -151,6 +152,7 @@ TEST_CASE("every row's derivative matches finite differences") {
     for (const auto& point : points) {
       const auto operands_at = [&](std::size_t moved, double by) {
         std::vector<Value> operands;
+        operands.reserve(op.arity());
         for (std::size_t each = 0; each < op.arity(); ++each) {
           operands.push_back(scalar(point.at(each) + (each == moved ? by : 0)));
         }
@@ -182,6 +184,23 @@ TEST_CASE("every row's derivative matches finite differences") {
     INFO(op.name());
     CHECK(compared >= 2);
   }
+}
+
+/// Whether a row with these columns, after its name, rule and reference, compiles.
+template <auto... MakeColumn>
+concept Compiles = requires {
+  typename std::integral_constant<
+      std::size_t, ScalarOp("row", rule::any, std::negate{}, MakeColumn()...).arity()>;
+};
+
+TEST_CASE("an incomplete row does not compile") {
+  constexpr auto source = [] { return Source("return -a;"); };
+  constexpr auto integer_source_only = [] { return Source("return -a;", ""); };
+  constexpr auto derivative = [] { return [](const auto&...) { return Gradients(1); }; };
+  STATIC_REQUIRE(Compiles<source, derivative>);
+  STATIC_REQUIRE_FALSE(Compiles<source>);
+  STATIC_REQUIRE_FALSE(Compiles<derivative>);
+  STATIC_REQUIRE_FALSE(Compiles<integer_source_only, derivative>);
 }
 
 TEST_CASE("rows have distinct names") {
