@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <atomic>
 #include <barrier>
-#include <chrono>
 #include <cstdio>
 #include <exception>
 #include <functional>
@@ -20,6 +19,8 @@
 #include <vector>
 
 #include <kiln/engine.hpp>
+
+#include "timing.hpp"
 
 namespace {
 
@@ -94,18 +95,6 @@ kiln::Tensor random_matrix(unsigned seed, float lowest, float highest) {
   return matrix;
 }
 
-double milliseconds(const std::function<void()>& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
-      .count();
-}
-
-double median(std::vector<double> times) {
-  std::ranges::sort(times);
-  return times[times.size() / 2];
-}
-
 /// Prints one row of the table.
 void compare(const char* name, int threads, const kiln::Function& function, Loop* loop,
              const std::vector<kiln::Tensor>& arguments) {
@@ -123,18 +112,14 @@ void compare(const char* name, int threads, const kiln::Function& function, Loop
     throw kiln::Error(std::string(name) + ": the engine and the loop disagree");
   }
 
-  std::vector<double> engine_times;
-  std::vector<double> loop_times;
-  for (int sample = 0; sample < samples; ++sample) {
-    engine_times.push_back(milliseconds([&] {
-      results.clear();
-      results = function(arguments);
-    }));
-    loop_times.push_back(milliseconds([&] { team.run(); }));
-  }
-  const double ratio = median(engine_times) / median(loop_times);
-  std::printf("%-20s %7d %9.3f %9.3f %6.2f  %s\n", name, threads, median(engine_times),
-              median(loop_times), ratio, ratio <= target ? "met" : "MISSED");
+  const auto call_engine = [&] {
+    results.clear();
+    results = function(arguments);
+  };
+  const auto times = kiln::bench::race(samples, 1, {call_engine, [&] { team.run(); }});
+  const double ratio = times[0] / times[1];
+  std::printf("%-20s %7d %9.3f %9.3f %6.2f  %s\n", name, threads, times[0] * 1e3, times[1] * 1e3,
+              ratio, kiln::bench::verdict(ratio, target));
 }
 
 int available_cpus() {

@@ -73,6 +73,21 @@ void Connection::shake_hands() {
   memo_ = toolchain::Memo(memo_file_);
 }
 
+Counters Connection::statistics() {
+  const auto frame = exchange(schema::encode_message(schema::GetStatisticsT{}));
+  const auto* statistics = frame ? read_message(*frame).body_as_Statistics() : nullptr;
+  if (statistics == nullptr) fail("the daemon gave no statistics");
+  Counters counters;
+  for (const schema::Counter* counter : schema::items(statistics->counters())) {
+    counters[std::string(schema::text(counter->name()))] = counter->value();
+  }
+  return counters;
+}
+
+void Connection::stop_daemon() {
+  if (const auto frame = exchange(schema::encode_message(schema::StopT{}))) read_message(*frame);
+}
+
 std::optional<Frame> Connection::exchange(std::string message) {
   link_.queue({std::move(message)});
   return link_.receive(stall_timeout_);

@@ -1,6 +1,7 @@
 // A connection to the daemon, past the handshake.
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "base/settings.hpp"
@@ -14,6 +15,8 @@ namespace kiln::client {
 struct NoDaemon : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
+
+using Counters = std::map<std::string, uint64_t>;
 
 /// For one thread at a time. Members throw, naming the cause, when the daemon fails or refuses.
 class Connection {
@@ -29,11 +32,14 @@ class Connection {
   [[nodiscard]] Duration stall_timeout() const { return stall_timeout_; }
   [[nodiscard]] Duration time_limit() const { return time_limit_; }
 
-  /// Sends one message and waits for the next frame; nothing if the daemon closes instead.
-  std::optional<Frame> exchange(std::string message);
+  Counters statistics();
+  /// Returns when the daemon has let go of its store.
+  void stop_daemon();
 
  private:
   void shake_hands();
+  /// Sends one message and waits for the next frame; nothing if the daemon closes instead.
+  std::optional<Frame> exchange(std::string message);
 
   Link link_;
   Fd memo_file_;

@@ -19,4 +19,12 @@ function(kiln_test name)
     PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION "SKIPPED")
 endfunction()
 
+kiln_test(base base/settings_test.cpp USES kiln_base)
+kiln_test(toolchain toolchain/text_test.cpp USES kiln_toolchain)
+kiln_test(cache cache/store_test.cpp USES kiln_cache)
+kiln_test(daemon daemon/protocol_test.cpp daemon/scheduling_test.cpp daemon/storage_test.cpp
+  USES kiln_daemon)
+kiln_test(client
+  client/api_test.cpp client/cuda_test.cpp client/errors_test.cpp client/flight_test.cpp
+  client/loading_test.cpp client/paths_test.cpp client/staleness_test.cpp)
 add_subdirectory(engine)

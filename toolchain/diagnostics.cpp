@@ -54,7 +54,7 @@ std::optional<Location> location_of(Text line) {
   return std::nullopt;
 }
 
-bool lacks_pic(Text line) { return contains(line, "relocation") && contains(line, "-fPIC"); }
+bool lacks_pic(Text line) { return contains(line, " reloc") && contains(line, "-fPIC"); }
 
 bool is_error(Text line) {
   // Quoted source is indented, and the driver's closing line only repeats that a tool failed.

@@ -1,5 +1,4 @@
 #include <cstdio>
-#include <map>
 
 #include <nlohmann/json.hpp>
 
@@ -10,21 +9,9 @@
 namespace kiln::command {
 namespace {
 
-using Counters = std::map<std::string, uint64_t>;
+using client::Counters;
 
 constexpr std::string_view reason_prefix = "uncached.";
-
-Counters fetch_counters(const Settings& settings) {
-  const auto frame = client::Connection::open_or_start(settings)->exchange(
-      schema::encode_message(schema::GetStatisticsT{}));
-  const auto* statistics = frame ? client::read_message(*frame).body_as_Statistics() : nullptr;
-  if (statistics == nullptr) fail("the daemon gave no statistics");
-  Counters counters;
-  for (const schema::Counter* counter : schema::items(statistics->counters())) {
-    counters[std::string(schema::text(counter->name()))] = counter->value();
-  }
-  return counters;
-}
 
 void print_json(const Counters& counters) {
   nlohmann::json json{{"uncached_reasons", nlohmann::json::object()}};
@@ -62,17 +49,14 @@ void print_table(Counters counters) {
 }  // namespace
 
 int show_statistics(const Settings& settings, bool as_json) {
-  const Counters counters = fetch_counters(settings);
+  const Counters counters = client::Connection::open_or_start(settings)->statistics();
   as_json ? print_json(counters) : print_table(counters);
   return 0;
 }
 
 int stop_daemon(const Settings& settings) {
   try {
-    // The daemon closes the connection when it has let go of the store.
-    const auto frame =
-        client::Connection(settings).exchange(schema::encode_message(schema::StopT{}));
-    if (frame) client::read_message(*frame);
+    client::Connection(settings).stop_daemon();
   } catch (const client::NoDaemon&) {
     std::fputs("kiln: no daemon is running\n", stderr);
   }

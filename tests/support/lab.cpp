@@ -30,7 +30,7 @@ std::int64_t counter_in(const std::string& json, const std::string& name) {
 
 }  // namespace
 
-Lab::Lab(const std::vector<Setting>& settings)
+Lab::Lab(std::initializer_list<Setting> settings)
     : root_("/tmp/kiln-test-XXXXXX"), previous_directory_(working_directory()) {
   if (mkdtemp(root_.data()) == nullptr) fail_errno("cannot create ", root_);
   make_private_directories(path(""));

@@ -16,7 +16,7 @@ namespace kiln::test {
 /// environment leads to a private daemon with these settings, which starts on first use.
 class Lab {
  public:
-  explicit Lab(const std::vector<Setting>& settings = {});
+  explicit Lab(std::initializer_list<Setting> settings = {});
   Lab(const Lab&) = delete;
   Lab& operator=(const Lab&) = delete;
   ~Lab();

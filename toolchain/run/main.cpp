@@ -41,7 +41,7 @@ std::optional<Finished> run(const schema::JobT& job, Memo& memo, int cancel) {
   schema::OutcomeT& outcome = finished.outcome;
   if (!execution->traced) {
     mark_uncacheable(outcome, "cannot be traced", "seccomp and ptrace are both refused");
-  } else if (recording.objection) {
+  } else if (recording.objection && !finished.redirects) {  // A redirection is never wrong.
     mark_uncacheable(outcome, recording.objection->reason, recording.objection->detail);
   }
   if (outcome.reuse == schema::Reuse::cacheable) {

@@ -108,6 +108,7 @@ Finished conclude(const Stage& stage, const Territory& territory, const Executio
     report = {};
     report.verdict = schema::Verdict::needs_exact;
     finished.outputs.clear();
+    finished.redirects = true;
   }
   if (report.status != 0) outcome.failure = schema::hash_cast(fingerprint(report));
   outcome.report = schema::encode(report);

@@ -25,6 +25,7 @@ struct Execution {
 struct Finished {
   schema::OutcomeT outcome;
   std::vector<Fd> outputs;  ///< Sealed, in the order of the report's.
+  bool redirects = false;   ///< The report only says to ask in another way.
 };
 
 /// Judges a run and gathers its outputs. The outcome has no trace yet, and is `cacheable` unless

@@ -78,10 +78,7 @@ Checker::Seen& Checker::visit(std::string_view pattern, std::span<const std::str
 const Status& Checker::status(Seen& seen, Links links) {
   if (links == Links::follow && seen.itself && !seen.itself->is_link) return *seen.itself;
   std::optional<Status>& known = links == Links::follow ? seen.followed : seen.itself;
-  if (!known) {
-    known = status_of(path_, links);
-    ++looks_;
-  }
+  if (!known) known = status_of(path_, links);
   return *known;
 }
 

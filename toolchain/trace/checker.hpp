@@ -25,8 +25,6 @@ class Checker {
 
   /// Whether a call to difference() has depended on its `paths`, since this was last asked.
   bool used_places() { return std::exchange(used_places_, false); }
-  /// How many `stat` calls its traces have taken, when nothing had changed.
-  [[nodiscard]] size_t looks() const { return looks_; }
 
  private:
   struct Seen {
@@ -47,7 +45,6 @@ class Checker {
   std::pmr::unordered_map<std::pmr::string, Seen> seen_{256, &memory_};
   std::string path_;
   bool used_places_ = false;
-  size_t looks_ = 0;
 };
 
 }  // namespace kiln::toolchain

@@ -172,7 +172,7 @@ void Recorder::make_portable() {
     }
     std::string pattern = path;
     if (sighting.resolved && path.starts_with('/') && !territory_.is_anchored(path)) {
-      recording_.needs_exact |= sighting.opened;
+      recording_.needs_exact |= sighting.opened && !recording_.objection;
       pattern = territory_.pattern_of(path);
     }
     auto [place, is_new] = restated.try_emplace(pattern, sighting);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <cstddef>
+#include <initializer_list>
 #include <memory>
 #include <span>
 #include <stdexcept>
@@ -158,6 +159,7 @@ class KILN_EXPORT Client {
  public:
   /// Reads the settings file, then the environment, then `settings`. Throws Error for a bad one.
   explicit Client(const std::vector<Setting>& settings = {});
+  explicit Client(std::initializer_list<Setting> settings) : Client(std::vector(settings)) {}
 
   /// A build that fails, or that names a missing compiler or file, is a Result that is not ok().
   /// A request that contradicts itself throws Error.

@@ -1,0 +1,208 @@
+// A library hit beside its floor, at 1,000 and at 100,000 entries; the daemon's start and size.
+//
+// The kernels that are hit are real. The rest of each store is made-up entries, written straight
+// into it. The floor is one round trip of 8 bytes to another process, and then one `stat` for each
+// distinct path in the kernel's trace.
+
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <set>
+#include <thread>
+
+#include <kiln/client.hpp>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/socket.hpp"
+#include "cache/hot_set.hpp"
+#include "cache/key.hpp"
+#include "cache/store.hpp"
+#include "client/connection.hpp"
+#include "client/request.hpp"
+#include "timing.hpp"
+
+namespace kiln::bench {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t batch_size = 100;
+
+Request kernel(size_t number) {
+  return {.signature = concat("scale", number),
+          .source = concat("extern \"C\" void f(long n, float* x) {\n"
+                           "  for (long i = 0; i < n; ++i) x[i] *= ",
+                           number, ";\n}\n"),
+          .flags = {"-O3", "-nostdlib", "-pipe"},
+          .arch = "native"};
+}
+
+void expect_hit(const Result& result) {
+  if (!result || result.origin() != Origin::hit) fail("a request was not a hit: ", result.error());
+}
+
+/// Another process, which sends back what it gets.
+class Echo {
+ public:
+  Echo() {
+    std::array<int, 2> ends{};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) fail_errno("socket");
+    socket_ = Fd(ends[0]);
+    const Fd far(ends[1]);
+    if (fork() != 0) return;
+    socket_ = Fd();
+    for (uint64_t word = 0; read(far.get(), &word, 8) == 8 && write(far.get(), &word, 8) == 8;) {
+    }
+    _exit(0);
+  }
+
+  void round_trip() const {
+    uint64_t word = 0;
+    if (write(socket_.get(), &word, 8) != 8 || read(socket_.get(), &word, 8) != 8) fail("no echo");
+  }
+
+ private:
+  Fd socket_;
+};
+
+/// A private daemon whose store has this many entries, a batch of real kernels among them.
+class Site {
+ public:
+  Site(const std::string& dir, size_t entries, const std::vector<Request>& kernels)
+      : client({{"dir", dir}}), settings_(Settings::load({{"dir", dir}})) {
+    {
+      cache::Store store(settings_.store_path(), {settings_.max_size, entries, false});
+      for (size_t i = kernels.size(); i < entries; ++i) {
+        const std::string recipe = concat("recipe ", i);
+        const std::string output = concat("output ", i);
+        store.publish({Digest::of(recipe), "trace", "report", recipe, {output}, 40}, cache::now());
+      }
+    }
+    sync();
+    for (const Result& result : client.compile_all(kernels)) {
+      if (!result) fail(result.error());
+    }
+    if (counter("entries") != entries) fail("the store does not have ", entries, " entries");
+  }
+  Site(const Site&) = delete;
+  Site& operator=(const Site&) = delete;
+  ~Site() { stop(); }
+
+  void start() const { client::Connection::open_or_start(settings_); }
+
+  void stop() const noexcept try {
+    client::Connection(settings_).stop_daemon();
+  } catch (const std::exception&) {
+    return;  // It was not running.
+  }
+
+  void wait_until_tidy() const {
+    do {
+      std::this_thread::sleep_for(1500ms);
+    } while (counter("tidying") != 0);
+  }
+
+  [[nodiscard]] double resident_megabytes() const {
+    const pid_t daemon = peer_of(client::Connection(settings_).link().socket()).pid;
+    const std::string status = read_file(concat("/proc/", daemon, "/status"));
+    return std::stod(status.substr(status.find("VmRSS:") + 6)) * 1024 / 1e6;
+  }
+
+  [[nodiscard]] std::set<std::string> traced_paths(const Request& request) const {
+    stop();
+    toolchain::Memo memo;
+    toolchain::Inspector inspector(memo);
+    const auto plan = make_plan(client::Translator(settings_).translate(request), true, inspector);
+    const std::string encoded = schema::encode(plan.request);
+    const Digest key = cache::key_of(schema::view<schema::Request>(encoded, "request"),
+                                     cache::Scope::of_user(geteuid()));
+    const cache::Store store(settings_.store_path(), {settings_.max_size, settings_.max_entries});
+    const std::string bytes = store.blobs().read(store.find(key, 0).at(0).id.trace).value();
+    const auto& trace = schema::view<schema::Trace>(bytes, "trace");
+    std::set<std::string> paths;
+    for (const auto* fact : *trace.facts()) paths.insert(fact->path()->str());
+    for (const auto* absences : *trace.absences()) paths.insert(absences->directory()->str());
+    return paths;
+  }
+
+  Client client;
+
+ private:
+  [[nodiscard]] uint64_t counter(const std::string& name) const {
+    return client::Connection(settings_).statistics().at(name);
+  }
+
+  Settings settings_;
+};
+
+void row(const char* what, double seconds, const char* against, double other, double limit) {
+  std::printf("%-30s %9.1f us   %-24s %9.1f us %6.2f %6.1f  %s\n", what, seconds * 1e6, against,
+              other * 1e6, seconds / other, limit, verdict(seconds / other, limit));
+}
+
+void run(const std::string& root) {
+  const Echo echo;
+  std::vector<Request> kernels;
+  kernels.reserve(batch_size);
+  for (size_t i = 0; i < batch_size; ++i) kernels.push_back(kernel(i));
+  std::fputs("Filling stores of 1,000 and 100,000 entries...\n", stderr);
+  const Site small(root + "/small", 1'000, kernels);
+  const Site large(root + "/large", 100'000, kernels);
+  const std::set<std::string> paths = small.traced_paths(kernels[0]);
+
+  std::array<std::vector<double>, 2> starts;
+  for (int round = 0; round < 2 * 31; ++round) {
+    const Site& site = round % 2 == 0 ? small : large;
+    site.stop();
+    starts[round % 2].push_back(seconds([&] { site.start(); }));
+  }
+  small.wait_until_tidy();
+  large.wait_until_tidy();
+
+  size_t next = 0;
+  auto hit = [&](const Site& site) {
+    expect_hit(site.client.compile(kernels[++next % batch_size]));
+  };
+  auto floor = [&] {
+    echo.round_trip();
+    struct stat status{};
+    for (const std::string& path : paths) stat(path.c_str(), &status);
+  };
+  auto batch = [&] { std::ranges::for_each(small.client.compile_all(kernels), expect_hit); };
+  const auto times =
+      race(40, 100,
+           {[&] { echo.round_trip(); }, floor, [&] { hit(small); }, [&] { hit(large); }, batch});
+
+  std::printf("%-30s %12s   %-24s %12s %6s %6s\n", "medians", "", "against", "", "ratio", "limit");
+  row("hit", times[2], concat("round trip + ", paths.size(), " stats").c_str(), times[1], 1.5);
+  row("each hit in a batch of 100", times[4] / batch_size, "bare round trip", times[0], 4);
+  row("hit at 100,000 entries", times[3], "at 1,000", times[2], 1.5);
+  row("start-up at 100,000 entries", median(starts[1]), "at 1,000", median(starts[0]), 1.5);
+
+  std::this_thread::sleep_for(4s);
+  const double resident = large.resident_megabytes();
+  std::printf("idle daemon at 100,000 entries: %.1f MB resident, limit 30: %s\n", resident,
+              verdict(resident, 30));
+  std::printf("its memfds: at most %s in %zu blobs, and a 4 MiB stamp memo for each user\n",
+              format_size(Settings().memory_cache).c_str(), cache::HotSet::max_blobs);
+}
+
+}  // namespace
+}  // namespace kiln::bench
+
+int main() {
+  std::string root = "/tmp/kiln-bench-XXXXXX";
+  int status = 0;
+  try {
+    if (mkdtemp(root.data()) == nullptr) kiln::fail_errno("cannot create ", root);
+    kiln::bench::run(root);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "bench-hits: %s\n", error.what());
+    status = 1;
+  }
+  kiln::remove_tree(root);
+  return status;
+}

@@ -1,0 +1,35 @@
+# Shared by the scripts: installs what is missing, and builds into build/. For bash to source.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# install_packages PACKAGE...: with apt-get, and through sudo unless this is root.
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian, so nothing is installed. Kiln needs the likes of: $*" >&2
+    return
+  fi
+  local missing=() package sudo=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || sudo=(sudo)
+  echo "Installing ${missing[*]}"
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# build [TARGET...]: everything, if none is named.
+build() {
+  install_packages g++ cmake ninja-build catch2 flatbuffers-compiler libflatbuffers-dev \
+    libboost1.81-dev libcli11-dev liblmdb-dev libspdlog-dev libsqlite3-dev libssl-dev \
+    libtomlplusplus-dev nlohmann-json3-dev
+  local options=()
+  [[ -f build/CMakeCache.txt ]] || options+=(-G Ninja)
+  [[ -z ${CI:-} ]] || options+=(-DKILN_WERROR=ON)
+  cmake -S . -B build --log-level=WARNING "${options[@]}" >/dev/null
+  cmake --build build --parallel "$(nproc)" --target "${@:-all}"
+}

@@ -1,0 +1,163 @@
+// The store and the ledger, with no daemon and a clock of the test's own.
+
+#include "cache/store.hpp"
+
+#include <random>
+#include <set>
+
+#include <catch2/catch.hpp>
+
+#include "base/text.hpp"
+#include "cache/key.hpp"
+#include "cache/ledger.hpp"
+#include "schema/codec.hpp"
+#include "tests/support/lab.hpp"
+
+namespace kiln::cache {
+namespace {
+
+using Catch::Contains;
+
+class Fixture {
+ public:
+  void open(uint64_t max_entries, uint64_t max_bytes = uint64_t{1} << 30) {
+    store.reset();
+    store.emplace("store", StoreOptions{max_bytes, max_entries, false});
+  }
+
+  void add(const std::string& name, uint64_t milliseconds = 100, const std::string& trace = "trace",
+           size_t size = 0) {
+    const std::string output = name + std::string(size, '.');
+    store->publish({Digest::of(name), trace, "report", name, {output}, milliseconds}, ++time);
+  }
+
+  void use(const std::string& name) {
+    store->record_uses(std::array{Use{store->find(Digest::of(name), time).at(0).id, ++time}});
+  }
+
+  [[nodiscard]] bool has(const std::string& name) const {
+    return !store->find(Digest::of(name), time).empty();
+  }
+
+  test::Lab lab;
+  std::optional<Store> store;
+  Time time = 1000;
+};
+
+TEST_CASE_METHOD(Fixture, "of equally costly entries the least recently used goes first") {
+  open(3);
+  for (const char* name : {"a", "b", "c"}) add(name);
+  use("a");
+  add("d");
+  CHECK(std::array{has("a"), has("b"), has("c"), has("d")} == std::array{true, false, true, true});
+}
+
+TEST_CASE_METHOD(Fixture, "a costly entry outlasts cheap ones, but not for ever") {
+  open(10);
+  for (int i = 0; i < 10; ++i) add(concat("warm", i), 40);
+  add("costly", 60'000);
+  add("busy", 40);
+  for (int i = 0; i < 150; ++i) {
+    add(concat("cheap", i), 40);
+    use("busy");
+    if (i == 50) CHECK(has("costly"));
+  }
+  CHECK_FALSE(has("costly"));
+  CHECK(has("busy"));
+}
+
+TEST_CASE_METHOD(Fixture, "at equal cost a large entry goes before a small one") {
+  open(10);
+  for (int i = 0; i < 10; ++i) add(concat("warm", i), 1);
+  add("small", 1000);
+  add("large", 1000, "trace", size_t{16} << 20);
+  for (int i = 0; i < 25; ++i) add(concat("cheap", i), 1);
+  CHECK(has("small"));
+  CHECK_FALSE(has("large"));
+}
+
+TEST_CASE_METHOD(Fixture, "a key keeps a bounded number of entries, newest first") {
+  open(100);
+  for (int i = 0; i < 20; ++i) add("k", 100, concat("trace", i));
+  add("k", 100, "trace10");
+  const auto entries = store->find(Digest::of("k"), time);
+  CHECK(entries.size() == max_entries_per_key);
+  CHECK(entries.front().id.trace == Digest::of("trace10"));
+  CHECK(entries.back().id.trace == Digest::of("trace4"));
+}
+
+TEST_CASE_METHOD(Fixture, "after seeded random operations the totals, index and files agree") {
+  constexpr uint64_t max_bytes = 200'000;
+  std::mt19937 random(7);
+  open(12, max_bytes);
+  for (int step = 0; step < 1000; ++step) {
+    const std::string name = concat(random() % 30);
+    if (step % 100 == 0) open(12, max_bytes);
+    if (has(name) && random() % 2 == 0) {
+      use(name);
+    } else {
+      add(name, random() % 2000, concat("trace", random() % 3), random() % 30'000);
+      REQUIRE(has(name));
+    }
+    REQUIRE(store->totals().bytes <= max_bytes);
+    REQUIRE(store->totals().entries <= 12);
+  }
+
+  std::set<Digest> blobs;
+  uint64_t entries = 0;
+  for (int i = 0; i < 30; ++i) {
+    for (const Entry& entry : store->find(Digest::of(concat(i)), time)) {
+      ++entries;
+      for (const Digest& blob : entry.blobs()) blobs.insert(blob);
+    }
+  }
+  uint64_t bytes = 0;
+  for (const Digest& blob : blobs)
+    bytes += Blobs::disk_size(store->blobs().read(blob).value().size());
+  CHECK(store->totals().entries == entries);
+  CHECK(store->totals().bytes == bytes);
+  CHECK(test::must("find store/blobs -type f | wc -l") == concat(blobs.size(), '\n'));
+}
+
+TEST_CASE_METHOD(Fixture, "the ledger is bounded, keeps its counters, and refuses a newer schema") {
+  if (test::skip_without("sqlite3")) return;
+  open(1);
+  const CountersByUser counters{{1000, {{"hits", 5}}}};
+  const BuildRecord build{1, 1000, {}, "op", "g++", "new", "built", 40, 1};
+  Ledger(store->directory(), 10).write(std::vector(25, build), counters);
+  CHECK(Ledger(store->directory()).counters_at_start() == counters);
+  CHECK(test::must("sqlite3 store/ledger.sqlite 'SELECT count(*), max(id) FROM builds'") ==
+        "10|25\n");
+  test::must("sqlite3 store/ledger.sqlite 'PRAGMA user_version = 99'");
+  CHECK_THROWS_WITH(Ledger(store->directory()), Contains("schema 99, from a newer version"));
+}
+
+TEST_CASE("no two requests or scopes share a key, wherever their fields are cut") {
+  using Edit = void (*)(schema::RequestT&);
+  const std::vector<Edit> edits{
+      [](auto&) {},
+      [](auto& request) { request.signature = "ab"; },
+      [](auto& request) { request.compiler = "ab"; },
+      [](auto& request) { request.target = "ab"; },
+      [](auto& request) { request.directory = "ab"; },
+      [](auto& request) { request.environment = {"ab"}; },
+      [](auto& request) { request.arguments = {"ab"}; },
+      [](auto& request) { request.arguments = {"a", "b"}; },
+      [](auto& request) { request.arguments = {"ab", ""}; },
+      [](auto& request) { request.places.push_back(std::make_unique<schema::PlaceT>()); },
+      [](auto& request) { request.inputs.push_back(std::make_unique<schema::InputT>()); },
+  };
+  std::set<Digest> keys;
+  for (const Edit edit : edits) {
+    schema::RequestT request;
+    edit(request);
+    const std::string bytes = schema::encode(request);
+    for (const uid_t user : {1, 2}) {
+      keys.insert(key_of(schema::view<schema::Request>(bytes, "request"), Scope::of_user(user)));
+    }
+  }
+  CHECK(keys.size() == 2 * edits.size());
+}
+
+}  // namespace
+}  // namespace kiln::cache

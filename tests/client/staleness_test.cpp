@@ -1,0 +1,284 @@
+// Whatever a result depends on, changing it gives what the bare compiler gives.
+
+#include <catch2/catch.hpp>
+
+#include "tests/support/lab.hpp"
+
+namespace kiln::test {
+namespace {
+
+using Catch::Contains;
+
+/// Builds k.cpp through Kiln, twice, and expects the bare compiler's value and then a hit.
+int build(const std::string& flags, const std::string& compiler = "g++") {
+  const std::string command = "kiln compile k.cpp -o k.so --compiler " + compiler + " -- " + flags;
+  const int expected = bare_value("k.cpp " + flags, compiler);
+  for (int i = 0; i < 2; ++i) {
+    CHECK(run(command) == Ran{0, "", ""});
+    CHECK(value_of(std::string("k.so")) == expected);
+  }
+  return expected;
+}
+
+void write_kernel(const std::string& include = "#include <v.h>\n") {
+  write("k.cpp", include + kernel("V"));
+}
+
+TEST_CASE("case 11: a header appears earlier on the search path") {
+  const auto [compiler, tracer, paths] =
+      GENERATE(table<std::string, std::string, std::string>({{"g++", "seccomp", "portable"},
+                                                             {"clang++", "seccomp", "portable"},
+                                                             {"g++", "ptrace", "exact"}}));
+  const Lab lab({{"tracer", tracer}, {"paths", paths}});
+  write_kernel();
+  write("b/v.h", "#define V 1\n");
+  must("mkdir a");
+  let_files_settle();
+  CHECK(build("-Ia -Ib", compiler) == 1);
+  write("a/v.h", "#define V 2\n");
+  CHECK(build("-Ia -Ib", compiler) == 2);
+  must("rm a/v.h");
+  CHECK(build("-Ia -Ib", compiler) == 1);
+  CHECK(lab.tally() == "compiles=2 hits=4");
+}
+
+TEST_CASE("a missing directory appears on the search path") {
+  const Lab lab;
+  write_kernel("#include <deep/v.h>\n");
+  write("b/deep/v.h", "#define V 1\n");
+  CHECK(build("-Ia -Ib") == 1);
+  must("mkdir -p a/deep");
+  CHECK(build("-Ia -Ib") == 1);
+  let_files_settle();
+  CHECK(build("-Ia -Ib") == 1);
+  write("a/deep/v.h", "#define V 2\n");
+  CHECK(build("-Ia -Ib") == 2);
+  CHECK(lab.tally() == "compiles=3 hits=5");
+}
+
+TEST_CASE("case 12: a header changes at equal size, and its mtime is put back") {
+  const bool settled = GENERATE(false, true);
+  const Lab lab;
+  write_kernel();
+  write("v.h", "#define V 1\n");
+  must("touch -d 2020-01-01 v.h");
+  if (settled) let_files_settle();
+  CHECK(build("-I.") == 1);
+  must("echo '#define V 2' 1<> v.h && touch -d 2020-01-01 v.h");
+  if (settled) let_files_settle();
+  CHECK(build("-I.") == 2);
+  must("touch v.h");
+  CHECK(build("-I.") == 2);
+  CHECK(lab.tally() == "compiles=2 hits=4");
+}
+
+TEST_CASE("case 13: an input is edited during the compile and then restored") {
+  const std::string edited = GENERATE("k.cpp", "v.h");
+  const Lab lab;
+  const Gate before("before", "g++ \"$@\" && exec ./after");
+  const Gate after("after", "true");
+  write_kernel("#include \"v.h\"\n");
+  write("v.h", "#define V 1\n");
+  const std::string original = read(edited);
+  const Request request{.file = "k.cpp", .compiler = "./before"};
+  const Client client;
+  Pending builder = client.compile_async(request);
+  before.wait_for_waiters(1);
+  Pending waiter = client.compile_async(request);
+  lab.wait_for("waiting", 1);
+
+  write(edited, edited == "v.h" ? "#define V 2\n" : kernel("2"));
+  before.open();
+  after.wait_for_waiters(1);
+  write(edited, original);
+  after.open();
+
+  CHECK(value_of(builder.get()) == 2);  // As the bare compiler would have.
+  CHECK_THAT(builder.get().reason(), Contains("an input changed during the build"));
+  CHECK(value_of(waiter.get()) == 1);
+  CHECK(value_of(client.compile(request)) == 1);
+  CHECK(lab.tally() == "compiles=1 hits=1 uncached=1");
+}
+
+TEST_CASE("case 14: a static library is replaced") {
+  const Lab lab;
+  write("k.cpp", "extern int dep;\n" + kernel("dep"));
+  for (const int value : {1, 2}) {
+    write("lib/dep.c", "int dep = " + std::to_string(value) + ";\n");
+    must("cd lib && gcc -fPIC -c dep.c && ar rcs libdep.a dep.o");
+    CHECK(build("-Llib -ldep") == value);
+  }
+  CHECK(lab.tally() == "compiles=2 hits=2");
+}
+
+TEST_CASE("case 15: a flag changes in a response file, or a search path in the environment") {
+  const Lab lab;
+  write_kernel("#ifndef V\n#include <v.h>\n#endif\n");
+  for (const int value : {1, 2}) {
+    const std::string text = std::to_string(value);
+    write("flags", "-O1 '-DV=0 + " + text + "'\n");
+    CHECK(build("@flags") == value);
+    write(text + "/v.h", "#define V " + text + "0\n");
+    const Variable search("CPATH", lab.path(text));
+    CHECK(build("") == value * 10);
+  }
+  CHECK(lab.tally() == "compiles=4 hits=4");
+}
+
+TEST_CASE("case 16: native means another processor") {
+  if (skip_without("valgrind")) return;
+  const Lab lab;
+  write("k.cpp", kernel("1"));
+  // Valgrind answers CPUID as a processor of its own. Both runs get the variables that it sets.
+  const std::string valgrind = "valgrind -q --tool=none ";
+  for (const std::string& machine : {"env $(" + valgrind + "env | grep ^LD_) ", valgrind}) {
+    must(machine + "kiln compile k.cpp -o k.so --arch native");
+    must(machine + "kiln compile k.cpp -o k.so -- -march=native");
+    must(machine + "kiln compile k.cpp -o k.so");
+  }
+  CHECK(lab.tally() == "compiles=5 hits=1");
+}
+
+TEST_CASE("the signature, the source, the flags and the compiler are each in the key") {
+  const Lab lab;
+  const std::vector<Request> requests{
+      {.signature = "a", .source = kernel("1")},
+      {.signature = "b", .source = kernel("1")},
+      {.signature = "a", .source = kernel("2")},
+      {.signature = "a", .source = kernel("1"), .flags = {"-DA", "-DB"}},
+      {.signature = "a", .source = kernel("1"), .flags = {"-DA -DB"}},
+      {.signature = "a", .source = kernel("1"), .compiler = "clang++"},
+  };
+  for (const Result& result : Client().compile_all(requests)) {
+    CHECK(result.origin() == Origin::compiled);
+  }
+  CHECK(value_of(Client().compile(requests[2])) == 2);
+}
+
+TEST_CASE("case 19: the compiler is upgraded behind an unchanged wrapper") {
+  const Lab lab;
+  write("k.cpp", "#ifdef __clang__\n" + kernel("2") + "#else\n" + kernel("1") + "#endif\n");
+  write("wrapper", "#!/bin/sh\nexec " + lab.path("current") + " \"$@\"\n");
+  must("ln -s $(command -v g++) current");
+  CHECK(build("", "./wrapper") == 1);
+  must("ln -sf $(command -v clang++) current");
+  CHECK(build("", "./wrapper") == 2);
+  CHECK(lab.tally() == "compiles=2 hits=2");
+}
+
+TEST_CASE("a wrapper is keyed by the whole environment, whose values are not stored") {
+  const Lab lab;
+  write_kernel("");
+  write("wrapper", "#!/bin/sh\nexec g++ -DV=${#PASSWORD} \"$@\"\n");
+  for (const std::string secret : {"hunter2", "swordfish"}) {
+    const Variable password("PASSWORD", secret);
+    CHECK(build("", "./wrapper") == static_cast<int>(secret.size()));
+    CHECK(build("-DV=1") == 1);
+  }
+  CHECK(lab.tally() == "compiles=3 hits=5");
+  CHECK(run("grep -r hunter2 " + lab.dir() + "/store").status == 1);
+}
+
+TEST_CASE("PATH counts by the programs that it leads to") {
+  const Lab lab;
+  write("k.cpp", "extern \"C\" char mark[] __attribute__((weak));\n" + kernel("mark != nullptr"));
+  CHECK(build("") == 0);
+  write("tools/unrelated", "#!/bin/sh\n");
+  const Variable path("PATH", lab.path("tools") + ':' + std::getenv("PATH"));
+  CHECK(build("") == 0);
+  CHECK(lab.tally() == "compiles=1 hits=3");
+  write("tools/ld", "#!/bin/sh\nexec /usr/bin/ld --defsym=mark=f \"$@\"\n");
+  CHECK(build("") == 1);
+}
+
+TEST_CASE("case 35: the target of a dangling symlink appears") {
+  const Lab lab;
+  write_kernel();
+  write("b/v.h", "#define V 1\n");
+  must("mkdir a elsewhere && ln -s ../elsewhere/v.h a/v.h");
+  let_files_settle();
+  CHECK(build("-Ia -Ib") == 1);
+  write("elsewhere/v.h", "#define V 2\n");
+  CHECK(build("-Ia -Ib") == 2);
+  CHECK(lab.tally() == "compiles=2 hits=2");
+}
+
+TEST_CASE("case 36: identical headers with #pragma once are one file only at equal mtimes") {
+  const Lab lab;
+  write("k.cpp", "enum { count = 0\n#include \"a.h\"\n#include \"b.h\"\n};\n" + kernel("count"));
+  for (const char* name : {"a.h", "b.h"}) write(name, "#pragma once\n+ 1\n");
+  must("touch -d 2020-01-01 a.h b.h");
+  CHECK(build("") == 1);
+  CHECK(build("", "clang++") == 2);
+  must("touch -d 2021-01-01 b.h");
+  CHECK(build("") == 2);
+  must("ln -f a.h b.h");
+  CHECK(build("", "clang++") == 1);
+  CHECK(lab.tally() == "compiles=4 hits=4");
+}
+
+TEST_CASE("what depfiles miss is traced: __has_include and .incbin") {
+  const Lab lab;
+  write("k.cpp",
+        "asm(\".section .rodata; data: .incbin \\\"data\\\"; .text\");\n"
+        "extern \"C\" const char data[] __attribute__((visibility(\"hidden\")));\n"
+        "#if __has_include(\"extra.h\")\n" +
+            kernel("data[0] + 100") + "#else\n" + kernel("data[0]") + "#endif\n");
+  write("data", "\1");
+  CHECK(build("") == 1);
+  write("data", "\2");
+  CHECK(build("") == 2);
+  write("extra.h", "");
+  CHECK(build("") == 102);
+  CHECK(lab.tally() == "compiles=3 hits=3");
+}
+
+TEST_CASE("what no trace can pin down runs uncached, with a counted reason") {
+  const auto [source, script, reason] = GENERATE(table<std::string, std::string, std::string>({
+      {"auto t = __TIME__;", "", "reads the clock"},
+      {"#include \"dated.h\"", "", "reads the clock"},
+      {"#define JOIN(a, b) a##b\nauto t = JOIN(__TI, ME__);", "", "reads the clock"},
+      {"", "date > /dev/null", "reads the clock"},
+      {"", "echo ran >> log", "writes other files"},
+      {"", "read -r line", "reads standard input"},
+      {"", "cat /proc/uptime > /dev/null", "reads a special file"},
+  }));
+  const Lab lab;
+  write("dated.h", "auto d = __DATE__;\n");
+  write("wrapper", "#!/bin/sh\n" + script + "\nexec g++ \"$@\"\n");
+  for (int i = 0; i < 2; ++i) {
+    const Result result = Client().compile({.source = source + "\n" + kernel("1"),
+                                            .flags = {"-I."},
+                                            .compiler = script.empty() ? "g++" : "./wrapper"});
+    CHECK(value_of(result) == 1);
+    CHECK_THAT(result.reason(), Catch::StartsWith(reason));
+  }
+  CHECK(lab.tally() == "uncached=2");
+  CHECK(lab.stat(reason) == 2);
+}
+
+TEST_CASE(
+    "under another seccomp listener ptrace takes over, and under both the build still works") {
+  if (skip_without("strace")) return;
+  const Lab lab;
+  write_kernel();
+  write("v.h", "#define V 4\n");
+  must("kiln stats");
+  // Kiln's own tracer is the other listener.
+  write("nested",
+        "#!/bin/sh\nkiln compile k.cpp -o inner.so --compiler g++ -- -I. && exec g++ \"$@\"\n");
+  const Variable jobs("KILN_JOBS", "2");
+  lab.stop_daemon();
+  must("kiln compile k.cpp -o k.so --compiler ./nested -- -I.");
+  CHECK(lab.tally() == "compiles=1 uncached=1");
+  CHECK(build("-I.") == 4);
+  CHECK(lab.tally() == "compiles=1 hits=2 uncached=1");
+
+  const Ran blind =
+      run("strace -f -o /dev/null kiln compile k.cpp -o k.so --tracer ptrace -- -I. -g");
+  CHECK_THAT(blind.err, Contains("not cached: cannot be traced"));
+  CHECK(value_of(std::string("k.so")) == 4);
+}
+
+}  // namespace
+}  // namespace kiln::test

@@ -1,0 +1,219 @@
+// The store behind a real daemon: damage, caps, and places where it cannot live.
+
+#include <csignal>
+
+#include <catch2/catch.hpp>
+
+#include "base/digest.hpp"
+#include "tests/support/lab.hpp"
+
+namespace kiln::test {
+namespace {
+
+using Catch::Contains;
+
+Request small_kernel(int value) {
+  return {.source = "int f(void) { return " + std::to_string(value) + "; }",
+          .flags = {"-nostdlib", "-pipe"},
+          .language = Language::c};
+}
+
+std::string blob_of(const Lab& lab, const Result& result) {
+  const auto bytes = result.bytes();
+  const std::string name =
+      Digest::of({reinterpret_cast<const char*>(bytes.data()), bytes.size()}).hex();
+  return lab.dir() + "/store/blobs/" + name.substr(0, 2) + '/' + name;
+}
+
+std::int64_t bytes_on_disk(const Lab& lab) {
+  return std::stoll(must("find " + lab.dir() +
+                         "/store/blobs -type f -printf '%s\\n' | awk '{n += int(($1 + 4095) / "
+                         "4096) * 4096} END {print n + 0}'"));
+}
+
+TEST_CASE("case 8: a truncated, a flipped and a deleted blob each recompile once") {
+  const Lab lab;
+  const Client client;
+  must("truncate -s 100 " + blob_of(lab, client.compile(small_kernel(0))));
+  must("printf X | dd bs=1 seek=4200 conv=notrunc of=" +
+       blob_of(lab, client.compile(small_kernel(1))));
+  must("rm " + blob_of(lab, client.compile(small_kernel(2))));
+  for (const Origin expected : {Origin::compiled, Origin::hit}) {
+    for (int i = 0; i < 3; ++i) {
+      const Result result = client.compile(small_kernel(i));
+      CHECK(result.origin() == expected);
+      CHECK(value_of(result) == i);
+    }
+  }
+  CHECK(lab.tally() == "compiles=6 hits=3");
+  CHECK(lab.stat("damaged") == 3);
+}
+
+TEST_CASE("damage to any file of the store costs at most a compile") {
+  const std::string damage = GENERATE("echo rubbish >", "truncate -s 9000", "rm");
+  const std::string files = GENERATE("blobs/*/*", "index", "ledger.sqlite", "memo-*");
+  const Lab lab;
+  REQUIRE(Client().compile(small_kernel(1)).ok());
+  lab.stop_daemon();
+  must("cd " + lab.dir() + "/store && for file in " + files + "; do " + damage + " $file; done");
+  CHECK(value_of(Client().compile(small_kernel(1))) == 1);
+  const Result again = Client().compile(small_kernel(1));
+  INFO(damage << ' ' << files << ": " << again.reason());
+  CHECK(again.origin() == Origin::hit);
+}
+
+TEST_CASE("case 9: eight clients cycle through 200 kernels in 1 MB while one stays loaded") {
+  const Lab lab({{"max_size", "1MB"}, {"memory_cache", "100K"}});
+  REQUIRE(Client().compile(small_kernel(-1)).ok());
+  const Module kept = Client().compile(small_kernel(-1)).load();
+  for (int i = 0; i < 200; ++i) write(std::to_string(i) + ".c", small_kernel(i).source);
+  std::vector<Process> clients;
+  clients.reserve(8);
+  for (int i = 0; i < 8; ++i) {
+    clients.emplace_back("mkdir out" + std::to_string(i) +
+                         " && for n in $(seq 0 199); do kiln compile $n.c -o out" +
+                         std::to_string(i) + "/$n.so -- -nostdlib -pipe || exit 1; done");
+  }
+  wait_until("all are built", [&] {
+    REQUIRE(lab.stat("bytes") <= 1'000'000);
+    REQUIRE(kept.function<int()>("f")() == -1);
+    return !is_running(clients[0].pid());
+  });
+  for (int i = 0; i < 8; ++i) {
+    CHECK(clients[i].wait() == Ran{0, "", ""});
+    for (int n = 0; n < 200; ++n) {
+      REQUIRE(value_of("out" + std::to_string(i) + '/' + std::to_string(n) + ".so") == n);
+    }
+  }
+  CHECK(lab.stat("evictions") >= 150);
+  CHECK(lab.stat("damaged") == 0);
+  CHECK(lab.stat("memory_bytes") <= 100 * 1024);
+  CHECK(bytes_on_disk(lab) == lab.stat("bytes"));
+  CHECK(bytes_on_disk(lab) <= 1'000'000);
+  CHECK(kept.function<int()>("f")() == -1);
+}
+
+TEST_CASE("case 10: kernels load from a store that is noexec, and one that is full") {
+  const Lab lab;
+  if (run("mkdir disk && unshare -Urm mount -t tmpfs none disk").status != 0) {
+    return skip("this user cannot mount a file system in a namespace");
+  }
+  Process daemon(
+      "exec unshare -Urm sh -c 'mount -t tmpfs -o noexec,size=4m none disk && "
+      "exec kilnd --store disk/store --socket socket'");
+  const Variable socket("KILN_SOCKET", lab.path("socket"));
+  wait_until("it listens", [] { return run("kiln stats").status == 0; });
+  const Client client;
+  REQUIRE(client.compile(small_kernel(1)).origin() == Origin::compiled);
+  CHECK(value_of(client.compile(small_kernel(1))) == 1);
+  CHECK(lab.tally() == "compiles=1 hits=1");
+
+  const std::string filler =
+      "/proc/" + std::to_string(daemon.pid()) + "/root" + lab.path("disk/filler");
+  REQUIRE_THAT(run("head -c 5000000 /dev/zero > " + filler).err, Contains("No space left"));
+  for (const Result& result : client.compile_all(std::vector(2, small_kernel(2)))) {
+    CHECK(value_of(result) == 2);
+  }
+  CHECK(value_of(client.compile(small_kernel(1))) == 1);
+  CHECK(lab.tally() == "compiles=2 hits=2 joined=1");
+  CHECK(lab.stat("unstored") == 1);
+
+  must("rm " + filler);
+  CHECK(client.compile(small_kernel(2)).origin() == Origin::compiled);
+  CHECK(client.compile(small_kernel(2)).origin() == Origin::hit);
+}
+
+TEST_CASE("case 31: every entry is evictable whatever its key holds, and orphans are swept") {
+  const Lab lab;
+  for (const std::string& signature :
+       {std::string("a\0b", 3), std::string("\xff\xfe'; DROP TABLE builds; --"),
+        std::string("../../x\n"), std::string(1 << 20, 's')}) {
+    Request request = small_kernel(1);
+    request.signature = signature;
+    CHECK(Client().compile(request).origin() == Origin::compiled);
+    CHECK(Client().compile(request).origin() == Origin::hit);
+  }
+  CHECK(lab.stat("entries") == 4);
+  lab.stop_daemon();
+  write(lab.dir() + "/store/blobs/ab/ab" + std::string(62, '0'), "orphan");
+  write(lab.dir() + "/store/blobs/cd/.kiln-123", "half");
+
+  const Variable cap("KILN_MAX_ENTRIES", "1");
+  lab.wait_for("orphans", 2);
+  CHECK(lab.stat("entries") == 1);
+  CHECK(lab.stat("evictions") == 3);
+  CHECK(must("find " + lab.dir() + "/store/blobs -type f | wc -l") == "4\n");
+}
+
+TEST_CASE("a result larger than the store is still served") {
+  const Lab lab({{"max_size", "8K"}});
+  CHECK(value_of(Client().compile(small_kernel(3))) == 3);
+  CHECK(lab.stat("unstored") == 1);
+  CHECK(lab.stat("bytes") == 0);
+}
+
+TEST_CASE("the ledger says who compiled what, why and at what cost") {
+  if (skip_without("sqlite3")) return;
+  const Lab lab;
+  for (const char* value : {"1", "2"}) {
+    write("v.h", std::string("#define V ") + value + "\n");
+    CHECK(Client()
+              .compile(
+                  {.signature = "op", .source = "#include <v.h>\n" + kernel("V"), .flags = {"-I."}})
+              .ok());
+  }
+  lab.stop_daemon();
+  CHECK(must("sqlite3 " + lab.dir() +
+             "/store/ledger.sqlite \"SELECT uid = $(id -u), signature, cause, result, "
+             "milliseconds > 0, peak_memory > 1e6 FROM builds\"") ==
+        "1|op|new|built|1|1\n1|op|./v.h changed|built|1|1\n");
+}
+
+TEST_CASE("a store that is in use, newer or not a store is refused, and left as it is") {
+  const Lab lab;
+  REQUIRE(Client().compile(small_kernel(1)).ok());
+  const std::string store = lab.dir() + "/store";
+  CHECK_THAT(run("kilnd --socket s --store " + store).err, Contains("another daemon is using"));
+  lab.stop_daemon();
+
+  write(store + "/format", "kiln store 2\n");
+  const std::string before = must("find " + store + " -type f | sort | xargs cksum");
+  CHECK_THAT(run("kiln stats").err, Contains("has format 2, from a newer version of Kiln"));
+  const Result result = Client().compile(small_kernel(1));
+  CHECK(value_of(result) == 1);
+  CHECK_THAT(result.reason(), Contains("newer version"));
+  CHECK(must("find " + store + " -type f | sort | xargs cksum") == before);
+
+  write("thesis/chapter", "");
+  CHECK_THAT(run("kilnd --socket s --store thesis").err, Contains("is not a Kiln store"));
+  CHECK(must("ls -A thesis") == "chapter\n");
+}
+
+TEST_CASE("a store on NFS is refused, and the default avoids a home there") {
+  const Lab lab;
+  write("nfs.c", R"(#define _GNU_SOURCE
+    #include <string.h>
+    #include <sys/syscall.h>
+    #include <sys/vfs.h>
+    #include <unistd.h>
+    int statfs(const char* path, struct statfs* status) {
+      int result = syscall(SYS_statfs, path, status);
+      if (strstr(path, "/remote")) status->f_type = 0x6969;
+      return result;
+    })");
+  must("mkdir remote local && gcc -shared -fPIC nfs.c -o nfs.so");
+  const std::string on_nfs = "env -u KILN_DIR -u XDG_CACHE_HOME LD_PRELOAD=$PWD/nfs.so ";
+  CHECK_THAT(run(on_nfs + "kilnd --store remote/store --socket s").err,
+             Contains("is on a network file system such as NFS"));
+  CHECK(must("ls -A remote").empty());
+  // The log of a failure goes to the default directory, and so shows where that is.
+  write("bad.c", "?");
+  const std::string fail = " kiln compile bad.c -o x --socket none";
+  CHECK_THAT(run(on_nfs + "HOME=$PWD/local" + fail).err, Contains(lab.path("local/.cache/kiln")));
+  const std::string error = run(on_nfs + "HOME=$PWD/remote" + fail).err;
+  REQUIRE_THAT(error, Contains("less /var/tmp/kiln-"));
+  must("rm " + error.substr(error.find("/var/tmp/kiln-")));
+}
+
+}  // namespace
+}  // namespace kiln::test
