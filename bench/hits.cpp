@@ -115,7 +115,8 @@ class Site {
     stop();
     toolchain::Memo memo;
     toolchain::Inspector inspector(memo);
-    const auto plan = make_plan(client::Translator(settings_).translate(request), true, inspector);
+    client::Pool pool(settings_);
+    const auto plan = make_plan(client::Translator(pool).translate(request), true, inspector);
     const std::string encoded = schema::encode(plan.request);
     const Digest key = cache::key_of(schema::view<schema::Request>(encoded, "request"),
                                      cache::Scope::of_user(geteuid()));

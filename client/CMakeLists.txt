@@ -1,6 +1,6 @@
 kiln_part(kiln_client
-  batch.cpp c_api.cpp client.cpp connection.cpp failure.cpp link.cpp module.cpp pool.cpp request.cpp
-  result.cpp runner.cpp
+  batch.cpp c_api.cpp client.cpp connection.cpp failure.cpp judge.cpp link.cpp module.cpp
+  pool.cpp request.cpp result.cpp runner.cpp
   USES kiln_toolchain ${CMAKE_DL_LIBS})
 target_include_directories(kiln_client PUBLIC include)
 

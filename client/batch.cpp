@@ -57,6 +57,7 @@ class Batch {
     while (!unasked_.empty() || !asked_.empty() || !runs_.empty() || publishing_ != 0) {
       if (connection_) {
         ask();
+        bring_judge_up_to_date();
       } else {
         start_local_runs();
       }
@@ -70,6 +71,7 @@ class Batch {
     try {
       connection_ = pool_.borrow();
       unanswered_pings_ = 0;
+      judge_is_current_ = false;
       next_ping_ = Clock::now() + connection_->stall_timeout() / pings_per_timeout;
     } catch (const std::runtime_error& error) {
       why_local_ = error.what();
@@ -83,7 +85,6 @@ class Batch {
     try {
       if (connection_) step();
     } catch (const std::runtime_error& error) {
-      judge_.reset();
       connection_.reset();
       pool_.discard_idle();
       for (auto& [ticket, task] : std::exchange(asked_, {})) unasked_.push_back(std::move(task));
@@ -114,6 +115,17 @@ class Batch {
         send({schema::encode_message(builder, schema::CreateAskDirect(builder, &wants))});
       });
     }
+  }
+
+  [[nodiscard]] const std::string& search_path() const {
+    return commands_.front().environment->search_path();
+  }
+
+  /// No offer is judged by what was seen before this batch began.
+  void bring_judge_up_to_date() {
+    if (!connection_ || std::exchange(judge_is_current_, true)) return;
+    std::optional<Judge>& judge = connection_->judge();
+    if (judge && !judge->look_again(search_path())) judge.reset();
   }
 
   bool plan(Task& task, toolchain::Memo& memo) {
@@ -199,16 +211,16 @@ class Batch {
       if (index >= items(answers.records()).size()) schema::reject("offer");
       return answers.records()->Get(index)->string_view();
     };
+    std::optional<Judge>& judge = connection_->judge();
     schema::DecideT decision;
     for (const schema::Offer* offer : items(answers.offers())) {
       if (offer->outputs() > descriptors.size()) schema::reject("offer");
       const std::span<Fd> outputs = descriptors.first(offer->outputs());
       descriptors = descriptors.subspan(outputs.size());
       Task& task = asked(offer->ticket());
-      if (!judge_ || offer->waited() || judge_->is_old()) {
-        judge_.emplace(connection_->memo(), commands_[task.index].environment->search_path());
-      }
-      if (auto difference = judge_->difference(record(offer->trace()), task.plan.paths)) {
+      if (!judge || offer->waited() || judge->is_old())
+        judge.emplace(connection_->memo(), search_path());
+      if (auto difference = judge->difference(record(offer->trace()), task.plan.paths)) {
         auto& rejection = decision.rejected.emplace_back(std::make_unique<schema::RejectionT>());
         rejection->ticket = task.ticket;
         rejection->reason = *std::move(difference);
@@ -324,7 +336,7 @@ class Batch {
   int reconnections_ = 0;
   int unanswered_pings_ = 0;
   Clock::time_point next_ping_;
-  std::optional<Judge> judge_;
+  bool judge_is_current_ = false;
 
   // Each command is in one of these, or is complete.
   std::deque<Task> unasked_;

@@ -32,7 +32,8 @@ struct Completion {
 /// Thrown when `cancel` becomes readable.
 struct Cancelled : std::exception {};
 
-/// Calls `deliver` once for each command, by its index, as each completes.
+/// Calls `deliver` once for each command, by its index, as each completes. The commands share
+/// one environment.
 void run_batch(Pool& pool, std::span<const toolchain::Command> commands,
                const std::function<void(size_t, Completion)>& deliver, int cancel = -1);
 

@@ -19,7 +19,7 @@ class Order {
  public:
   Order(client::Pool& pool, std::span<const Request> requests)
       : pool_(pool), requests_(requests), early_(requests.size()) {
-    client::Translator translator(pool.settings());
+    client::Translator translator(pool);
     commands_.reserve(requests.size());
     for (size_t i = 0; i < requests.size(); ++i) {
       try {

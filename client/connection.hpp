@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "base/settings.hpp"
+#include "client/judge.hpp"
 #include "client/link.hpp"
 #include "schema/codec.hpp"
 #include "toolchain/trace/memo.hpp"
@@ -32,6 +33,9 @@ class Connection {
   [[nodiscard]] Duration stall_timeout() const { return stall_timeout_; }
   [[nodiscard]] Duration time_limit() const { return time_limit_; }
 
+  /// Kept from one batch to the next.
+  std::optional<Judge>& judge() { return judge_; }
+
   Counters statistics();
   /// Returns when the daemon has let go of its store.
   void stop_daemon();
@@ -46,6 +50,7 @@ class Connection {
   toolchain::Memo memo_;
   Duration stall_timeout_;
   Duration time_limit_;
+  std::optional<Judge> judge_;
 };
 
 /// The frame's message. A Refusal is thrown.

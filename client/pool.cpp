@@ -46,4 +46,14 @@ void Pool::suspend(std::string cause) {
   suspended_for_ = std::move(cause);
 }
 
+toolchain::Compiler Pool::find_compiler(const std::string& name,
+                                        const toolchain::Environment& environment) {
+  std::unique_lock lock(fork_mutex());
+  const std::optional<toolchain::Compiler> before = compilers_[name];
+  lock.unlock();
+  toolchain::Compiler compiler = toolchain::Compiler::find(name, environment, before);
+  lock.lock();
+  return *(compilers_[name] = std::move(compiler));
+}
+
 }  // namespace kiln::client

@@ -1,4 +1,4 @@
-// A client's settings and its idle connections.
+// What a client keeps between calls: its settings, idle connections and the compilers it has met.
 #pragma once
 
 #include <memory>
@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "client/connection.hpp"
+#include "toolchain/compiler.hpp"
 
 namespace kiln::client {
 
@@ -25,6 +26,9 @@ class Pool {
   /// Makes borrow() fail at once for a while, so that each request does not pay to find out.
   void suspend(std::string cause);
 
+  toolchain::Compiler find_compiler(const std::string& name,
+                                    const toolchain::Environment& environment);
+
  private:
   using Clock = std::chrono::steady_clock;
 
@@ -32,6 +36,7 @@ class Pool {
   std::vector<std::unique_ptr<Connection>> idle_;
   Clock::time_point suspended_until_;
   std::string suspended_for_;
+  std::map<std::string, std::optional<toolchain::Compiler>> compilers_;
 };
 
 }  // namespace kiln::client

@@ -148,7 +148,7 @@ toolchain::Command Translator::translate(const Request& request) {
       .compiler = find_compiler(request.compiler.empty() ? usual_compiler : request.compiler),
       .words = {},
       .environment = environment_,
-      .portable = settings_.paths != PathMode::exact};
+      .portable = pool_.settings().paths != PathMode::exact};
   Family& family = command.compiler.family;
   if (cuda && command.compiler.wrapper) family = Family::nvcc;
   check_pairing(request, family, language, format);
@@ -170,7 +170,7 @@ toolchain::Command Translator::translate(const Request& request) {
 const toolchain::Compiler& Translator::find_compiler(const std::string& name) {
   auto found = compilers_.find(name);
   if (found == compilers_.end()) {
-    found = compilers_.emplace(name, toolchain::Compiler::find(name, *environment_)).first;
+    found = compilers_.emplace(name, pool_.find_compiler(name, *environment_)).first;
   }
   return found->second;
 }

@@ -5,7 +5,7 @@
 
 #include <kiln/client.hpp>
 
-#include "base/settings.hpp"
+#include "client/pool.hpp"
 #include "toolchain/plan.hpp"
 
 namespace kiln::client {
@@ -13,7 +13,7 @@ namespace kiln::client {
 /// Takes one look at the environment and at each compiler, for a whole batch.
 class Translator {
  public:
-  explicit Translator(const Settings& settings) : settings_(settings) {}
+  explicit Translator(Pool& pool) : pool_(pool) {}
 
   /// The command refers to the request's source. Throws Error if the request contradicts itself,
   /// and std::runtime_error if the machine lacks something that it names.
@@ -22,7 +22,7 @@ class Translator {
  private:
   const toolchain::Compiler& find_compiler(const std::string& name);
 
-  const Settings& settings_;
+  Pool& pool_;
   std::shared_ptr<const toolchain::Environment> environment_ =
       std::make_shared<toolchain::Environment>();
   std::map<std::string, toolchain::Compiler> compilers_;

@@ -10,6 +10,7 @@
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "toolchain/trace/inspector.hpp"
 
 namespace kiln::toolchain {
 namespace {
@@ -74,7 +75,8 @@ std::string find_nvrtc(const Environment& environment) {
 
 }  // namespace
 
-Compiler Compiler::find(const std::string& name, const Environment& environment) {
+Compiler Compiler::find(const std::string& name, const Environment& environment,
+                        const std::optional<Compiler>& before) {
   if (name == "nvrtc") return {name, find_nvrtc(environment), Family::nvrtc};
 
   auto path = find_program(name, environment.search_path());
@@ -83,9 +85,11 @@ Compiler Compiler::find(const std::string& name, const Environment& environment)
     fail("cannot run the compiler ", name,
          access(name.c_str(), F_OK) == 0 ? ": it is not an executable file" : ": no such file");
   }
+  const Stamp stamp = status_of(*path).stamp;
+  if (before && before->path == *path && before->stamp == stamp) return *before;
   auto family = family_by_name(final_name(*path));
-  if (family && is_elf(*path)) return {name, *path, *family};
-  return {name, *path, contains(base_name(name), "nvcc") ? Family::nvcc : Family::gcc, true};
+  if (family && is_elf(*path)) return {name, *path, *family, false, stamp};
+  return {name, *path, contains(base_name(name), "nvcc") ? Family::nvcc : Family::gcc, true, stamp};
 }
 
 std::string Compiler::prefix() const { return wrapper ? "" : installation_of(path); }

@@ -7,6 +7,7 @@
 
 #include "schema/job_generated.h"
 #include "toolchain/environment.hpp"
+#include "toolchain/trace/memo.hpp"
 
 namespace kiln::toolchain {
 
@@ -14,7 +15,9 @@ using schema::Family;
 
 struct Compiler {
   /// Throws, saying where it looked, if there is none. The name "nvrtc" means that library.
-  static Compiler find(const std::string& name, const Environment& environment);
+  /// If the search ends at the very file that `before` did, that file is not examined again.
+  static Compiler find(const std::string& name, const Environment& environment,
+                       const std::optional<Compiler>& before = std::nullopt);
 
   /// The installation that it belongs to: what holds its `bin`. Empty for a wrapper.
   [[nodiscard]] std::string prefix() const;
@@ -26,6 +29,7 @@ struct Compiler {
   Family family = Family::gcc;
   /// Anything but a known compiler's own executable: a script, ccache, another vendor's driver.
   bool wrapper = false;
+  Stamp stamp{};
 };
 
 /// The family that a program's name suggests, with any target prefix and version suffix.

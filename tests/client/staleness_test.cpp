@@ -72,6 +72,25 @@ TEST_CASE("case 12: a header changes at equal size, and its mtime is put back") 
   CHECK(lab.tally() == "compiles=2 hits=4");
 }
 
+TEST_CASE("a client that has hit many times still sees the next change") {
+  const std::string change = GENERATE("echo '#define V 2' 1<> b/v.h", "cp two.h a/v.h",
+                                      "ln -sfn c link", "cp two.h target.h");
+  const Lab lab;
+  for (const char* name : {"two.h", "c/v.h"}) write(name, "#define V 2\n");
+  write("b/v.h", "#define V 1\n");
+  must("mkdir a && ln -s b link");
+  if (change.ends_with("target.h")) must("ln -s ../target.h a/v.h");
+  let_files_settle();
+  // Directories from the environment are not places, so the client can keep what it has seen.
+  const Variable search("CPATH", lab.path("a") + ':' + lab.path("link"));
+  const Client client;
+  const Request request{.source = "#include <v.h>\n" + kernel("V")};
+  for (int i = 0; i < 5; ++i) CHECK(value_of(client.compile(request)) == 1);
+  must(change);
+  for (int i = 0; i < 5; ++i) CHECK(value_of(client.compile(request)) == 2);
+  CHECK(lab.tally() == "compiles=2 hits=8");
+}
+
 TEST_CASE("case 13: an input is edited during the compile and then restored") {
   const std::string edited = GENERATE("k.cpp", "v.h");
   const Lab lab;

@@ -55,6 +55,7 @@ std::optional<std::string> Checker::difference(const schema::Trace& trace,
            " became, or ceased to be, the twin of another path";
   }
   if (hash_cast<Digest>(*trace.search_path()) != Digest::of(search_path_)) {
+    looked_beyond_stamps_ = true;
     for (const schema::Program* program : *trace.programs()) {
       const auto found = find_program(program->name()->string_view(), search_path_);
       if ((found ? tidy_path(*found) : "") != program->path()->string_view()) {
@@ -63,6 +64,19 @@ std::optional<std::string> Checker::difference(const schema::Trace& trace,
     }
   }
   return std::nullopt;
+}
+
+bool Checker::look_again() {
+  bool same = !std::exchange(looked_beyond_stamps_, false);
+  same &= !inspector_.has_examined();
+  auto update = [&](auto& known, auto now) { same &= std::exchange(*known, now) == now; };
+  for (auto& [path, seen] : seen_) {
+    if (seen.itself) update(seen.itself, status_of(path.c_str(), Links::stop));
+    if (seen.followed) update(seen.followed, status_of(path.c_str(), Links::follow));
+    if (seen.link) update(seen.link, link_target(std::string(path)).value_or(""));
+    seen.digest.reset();
+  }
+  return same;
 }
 
 Checker::Seen& Checker::visit(std::string_view pattern, std::span<const std::string> paths) {
@@ -85,7 +99,8 @@ const Status& Checker::status(Seen& seen, Links links) {
 const char* Checker::compare(const schema::Fact& fact, Seen& seen) {
   if (fact.link() != nullptr) {
     const std::string_view target = fact.link()->string_view();
-    if (target.empty() ? status(seen, Links::stop).is_link : link_target(path_) != target) {
+    if (!target.empty() && !seen.link) seen.link = link_target(path_).value_or("");
+    if (target.empty() ? status(seen, Links::stop).is_link : seen.link != target) {
       return "changed as a symlink";
     }
   }
@@ -108,6 +123,7 @@ const char* Checker::compare(const schema::Fact& fact, Seen& seen) {
 
 bool Checker::are_absent(const schema::Absences& absences, Seen& directory) {
   if (inspector_.lacks_all(path_, status(directory, Links::follow), absences)) return true;
+  looked_beyond_stamps_ = true;
   const size_t length = path_.append("/").size();
   for (const flatbuffers::String* path : *absences.paths()) {
     path_.replace(length, std::string::npos, path->string_view());

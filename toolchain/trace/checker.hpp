@@ -12,11 +12,12 @@
 
 namespace kiln::toolchain {
 
-/// One look at the file system: each path is examined once, however many traces name it. So use a
-/// new Checker for each batch.
+/// One look at the file system: each path is examined once, however many traces name it. So each
+/// batch needs a new Checker, or look_again().
 class Checker {
  public:
-  Checker(Memo& memo, std::string_view search_path) : inspector_(memo), search_path_(search_path) {}
+  Checker(Memo& memo, std::string search_path)
+      : inspector_(memo), search_path_(std::move(search_path)) {}
 
   /// Nothing if the trace holds, and otherwise the first difference, in words. `paths` are the
   /// caller's for the request's places.
@@ -25,11 +26,17 @@ class Checker {
 
   /// Whether a call to difference() has depended on its `paths`, since this was last asked.
   bool used_places() { return std::exchange(used_places_, false); }
+  [[nodiscard]] const std::string& search_path() const { return search_path_; }
+
+  /// Repeats every look that it has taken. True if that alone shows that each trace that held still
+  /// does: nothing differs, and all that it found was vouched for by stamps.
+  bool look_again();
 
  private:
   struct Seen {
     std::optional<Status> itself;
     std::optional<Status> followed;
+    std::optional<std::string> link;
     std::optional<Digest> digest;
   };
 
@@ -40,11 +47,12 @@ class Checker {
   bool are_absent(const schema::Absences& absences, Seen& directory);
 
   Inspector inspector_;
-  std::string_view search_path_;
+  std::string search_path_;
   std::pmr::monotonic_buffer_resource memory_{size_t{48} << 10};
   std::pmr::unordered_map<std::pmr::string, Seen> seen_{256, &memory_};
   std::string path_;
   bool used_places_ = false;
+  bool looked_beyond_stamps_ = false;
 };
 
 }  // namespace kiln::toolchain

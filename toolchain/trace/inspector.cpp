@@ -138,6 +138,7 @@ bool Inspector::lacks_all(const std::string& directory, const Status& status,
 // here, after an `open` has made the client ask the server.
 std::optional<Answer> Inspector::examine(const std::string& path, uint64_t question,
                                          const Examination& examination) {
+  examined_ = true;
   const Fd file = try_open(path, O_RDONLY | O_NONBLOCK);
   if (!file) return std::nullopt;
   const Stamp before = status_at(file.get(), "", AT_EMPTY_PATH).stamp;

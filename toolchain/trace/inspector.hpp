@@ -20,6 +20,7 @@ struct Status {
   bool is_link = false;
   Stamp stamp;
 
+  bool operator==(const Status&) const = default;
   [[nodiscard]] bool is_file() const { return kind == Kind::file || kind == Kind::executable; }
   [[nodiscard]] bool is_same_file(const Status& other) const {
     return stamp.device == other.stamp.device && stamp.inode == other.stamp.inode;
@@ -58,12 +59,16 @@ class Inspector {
   bool lacks_all(const std::string& directory, const Status& status,
                  const schema::Absences& absences);
 
+  /// Whether any answer, since this was last asked, took more than the memo.
+  bool has_examined() { return std::exchange(examined_, false); }
+
  private:
   using Examination = std::function<std::optional<Answer>(const Fd&)>;
   std::optional<Answer> examine(const std::string& path, uint64_t question,
                                 const Examination& examination);
 
   Memo& memo_;
+  bool examined_ = false;
 };
 
 }  // namespace kiln::toolchain
