@@ -22,7 +22,7 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# build [TARGET...]: everything, if none is named.
+# build TARGET...
 build() {
   install_packages g++ cmake ninja-build catch2 flatbuffers-compiler libflatbuffers-dev \
     libboost1.81-dev libcli11-dev liblmdb-dev libspdlog-dev libsqlite3-dev libssl-dev \
@@ -31,5 +31,5 @@ build() {
   [[ -f build/CMakeCache.txt ]] || options+=(-G Ninja)
   [[ -z ${CI:-} ]] || options+=(-DKILN_WERROR=ON)
   cmake -S . -B build --log-level=WARNING "${options[@]}" >/dev/null
-  cmake --build build --parallel "$(nproc)" --target "${@:-all}"
+  cmake --build build --parallel "$(nproc)" --target "$@"
 }
