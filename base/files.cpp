@@ -85,8 +85,10 @@ std::string tidy_path(std::string_view path) {
 
 std::string working_directory() {
   std::array<char, PATH_MAX> buffer;
-  if (getcwd(buffer.data(), buffer.size()) == nullptr) fail_errno("no working directory");
-  return buffer.data();
+  if (getcwd(buffer.data(), buffer.size()) != nullptr) return buffer.data();
+  auto removed = link_target("/proc/self/cwd");  // "PATH (deleted)"
+  if (!removed) fail_errno("no working directory");
+  return *std::move(removed);
 }
 
 std::string absolute_path(std::string_view path) {
@@ -105,6 +107,17 @@ std::optional<std::string> link_target(const std::string& path) {
   ssize_t length = readlink(path.c_str(), buffer.data(), buffer.size());
   if (length < 0) return std::nullopt;
   return std::string(buffer.data(), length);
+}
+
+std::vector<std::string> link_chain(std::string path) {
+  std::vector<std::string> chain{std::move(path)};
+  for (std::optional<std::string> target;
+       chain.size() < 40 && (target = link_target(chain.back()));) {
+    const std::string& link = chain.back();
+    chain.push_back(target->starts_with('/') ? *target
+                                             : link.substr(0, link.rfind('/') + 1) + *target);
+  }
+  return chain;
 }
 
 std::optional<std::vector<std::string>> list_directory(const std::string& path) {
@@ -164,11 +177,11 @@ void save_file(const std::string& path, std::string_view bytes, mode_t mode) {
   write_all(file.get(), bytes);
 }
 
-void make_private_directories(const std::string& path) {
-  if (mkdir(path.c_str(), 0700) == 0 || errno == EEXIST) return;
+void make_directories(const std::string& path, mode_t mode) {
+  if (mkdir(path.c_str(), mode) == 0 || errno == EEXIST) return;
   if (std::string parent(directory_name(path)); errno == ENOENT && !parent.empty()) {
-    make_private_directories(parent);
-    if (mkdir(path.c_str(), 0700) == 0 || errno == EEXIST) return;
+    make_directories(parent, mode);
+    if (mkdir(path.c_str(), mode) == 0 || errno == EEXIST) return;
   }
   fail_errno("cannot create ", path);
 }

@@ -27,6 +27,8 @@ std::string absolute_path(std::string_view path);
 /// The path with every symlink resolved, if it exists.
 std::optional<std::string> real_path(const std::string& path);
 std::optional<std::string> link_target(const std::string& path);
+/// `path`, and each path that its last component leads on to.
+std::vector<std::string> link_chain(std::string path);
 /// The names in a directory, sorted; or nothing, with errno set.
 std::optional<std::vector<std::string>> list_directory(const std::string& path);
 
@@ -37,8 +39,8 @@ void replace_file(const std::string& path, std::string_view bytes, mode_t mode);
 /// As replace_file, for a path that a user chose: it goes through a symlink, and writes into a
 /// device, a pipe, or a file whose directory is read-only.
 void save_file(const std::string& path, std::string_view bytes, mode_t mode);
-/// Makes `path` and its missing parents, for the owner alone.
-void make_private_directories(const std::string& path);
+/// Makes `path` and its missing parents, by default for the owner alone.
+void make_directories(const std::string& path, mode_t mode = 0700);
 /// Removes what it can of `path` and everything below it, following no symlink.
 void remove_tree(const std::string& path);
 

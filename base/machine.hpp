@@ -8,7 +8,8 @@ namespace kiln {
 uint64_t available_processors();
 /// Physical memory, or the control group's limit if that is lower.
 uint64_t available_memory();
-void raise_descriptor_limit();
+/// To the hard limits: those on descriptors, file size, memory and processor time.
+void raise_soft_limits();
 /// Whether half of the descriptors are gone, given the number of one that was just opened.
 bool descriptors_are_scarce(int newest);
 

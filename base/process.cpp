@@ -5,7 +5,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <cstdlib>
 
 #include "base/descriptor.hpp"
@@ -59,6 +58,14 @@ std::vector<char*> exec_list(std::span<const std::string> words) {
   list.push_back(nullptr);
   return list;
 }
+
+BlockedSignals::BlockedSignals() {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before_);
+}
+
+BlockedSignals::~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
 
 Child::Child(const Launch& launch) {
   SpawnOptions options;

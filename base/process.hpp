@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <array>
+#include <csignal>
 #include <span>
 #include <string>
 #include <string_view>
@@ -21,6 +22,18 @@ void set_variable(std::vector<std::string>& environment, std::string_view name,
 
 /// Null-terminated pointers into `words`, as `execve` takes them.
 std::vector<char*> exec_list(std::span<const std::string> words);
+
+/// Holds back every signal from this thread, and from any that it starts meanwhile.
+class BlockedSignals {
+ public:
+  BlockedSignals();
+  BlockedSignals(const BlockedSignals&) = delete;
+  BlockedSignals& operator=(const BlockedSignals&) = delete;
+  ~BlockedSignals();
+
+ private:
+  sigset_t before_{};
+};
 
 struct Launch {
   std::string program;

@@ -85,12 +85,6 @@ std::optional<Text> closest_setting(Text name) {
   return closest_word(name, names);
 }
 
-std::string variable_name(Text setting) {
-  std::string name = concat("KILN_", setting);
-  for (char& letter : name) letter = std::toupper(static_cast<unsigned char>(letter));
-  return name;
-}
-
 void apply(Settings& settings, Text name, Text value, Text where) {
   auto definition = std::ranges::find(definitions, name, &SettingDefinition::name);
   if (definition == definitions.end()) {
@@ -147,13 +141,14 @@ void apply_environment(Settings& settings) {
     auto meant = closest_setting(name);
     if (!meant || name == "config") continue;
     if (meant != name) {
-      fail("unknown setting ", variable.substr(0, equals), "; did you mean ", variable_name(*meant),
-           '?');
+      fail("unknown setting ", variable.substr(0, equals), "; did you mean ",
+           setting_variable(*meant), '?');
     }
     found.emplace_back(name, variable.substr(equals + 1));
   }
   std::ranges::sort(found);  // "dir" before "socket".
-  for (const auto& [name, value] : found) apply(settings, name, value, variable_name(name) + ": ");
+  for (const auto& [name, value] : found)
+    apply(settings, name, value, setting_variable(name) + ": ");
 }
 
 std::string default_dir() {
@@ -185,7 +180,7 @@ Settings Settings::load(const NamedValues& overrides) {
 }
 
 void Settings::prepare_dir() const {
-  make_private_directories(dir);
+  make_directories(dir);
   for (auto* look : {lstat, stat}) {
     struct stat status{};
     if (look(dir.c_str(), &status) != 0) fail_errno("cannot use ", dir);
@@ -198,5 +193,11 @@ void Settings::prepare_dir() const {
 std::span<const SettingDefinition> setting_definitions() { return definitions; }
 
 std::string setting_flag(std::string_view name) { return "--" + replace_all(name, "_", "-"); }
+
+std::string setting_variable(std::string_view name) {
+  std::string variable = concat("KILN_", name);
+  for (char& letter : variable) letter = std::toupper(static_cast<unsigned char>(letter));
+  return variable;
+}
 
 }  // namespace kiln

@@ -58,5 +58,7 @@ std::span<const SettingDefinition> setting_definitions();
 
 /// "max_size" as the flag "--max-size".
 std::string setting_flag(std::string_view name);
+/// And as the variable "KILN_MAX_SIZE".
+std::string setting_variable(std::string_view name);
 
 }  // namespace kiln

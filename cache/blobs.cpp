@@ -1,6 +1,7 @@
 #include "cache/blobs.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -60,7 +61,9 @@ bool Blobs::is_sound(const Digest& digest) const {
 void Blobs::write(const Digest& digest, std::string_view bytes) {
   if (is_sound(digest)) return;
   const std::string path = path_of(digest);
-  make_private_directories(std::string(directory_name(path)));
+  // Not their parents: a store that has been removed must not come back in part.
+  for (const std::string& folder : {directory_, std::string(directory_name(path))})
+    mkdir(folder.c_str(), 0700);
   replace_file(path, bytes, 0600);
 }
 

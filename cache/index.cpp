@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/memory.hpp"
 
@@ -32,7 +31,8 @@ std::string pack(std::initializer_list<uint64_t> numbers) {
 template <size_t Count>
 std::array<uint64_t, Count> unpack(std::optional<std::string_view> row) {
   std::array<uint64_t, Count> numbers{};
-  if (row && row->size() == sizeof numbers) std::memcpy(&numbers, row->data(), sizeof numbers);
+  if (row && row->size() == sizeof numbers)
+    row->copy(reinterpret_cast<char*>(&numbers), sizeof numbers);
   for (uint64_t& number : numbers) number = be64toh(number);
   return numbers;
 }

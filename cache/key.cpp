@@ -15,7 +15,8 @@ Digest key_of(const schema::Request& request, Scope scope) {
       .field('s', text(request.signature()))
       .field('c', text(request.compiler()))
       .field('t', text(request.target()))
-      .field('d', text(request.directory()));
+      .field('d', text(request.directory()))
+      .field('l', request.stands_in() ? "1" : "0");
   for (const auto* argument : items(request.arguments())) hasher.field('a', text(argument));
   for (const auto* variable : items(request.environment())) hasher.field('e', text(variable));
   for (const schema::Place* place : items(request.places())) {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <charconv>
@@ -22,7 +23,7 @@ StoreDirectory::StoreDirectory(std::string path) : path_(std::move(path)) {
     fail("the store ", path_, " is on a network file system such as NFS, where its index and its ",
          "lock are not safe. Choose a local directory with KILN_DIR or --store");
   }
-  make_private_directories(path_);
+  make_directories(path_);
   lock_ = open_file(path_, O_RDONLY | O_DIRECTORY);
   if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0) {
     if (errno == EWOULDBLOCK) throw StoreInUse("another daemon is using the store " + path_);
@@ -60,6 +61,13 @@ void StoreDirectory::check_format() const {
 
 std::string StoreDirectory::operator/(std::string_view name) const {
   return concat(path_, '/', name);
+}
+
+bool StoreDirectory::is_in_place() const {
+  struct stat held{};
+  struct stat named{};
+  return fstatat(lock_.get(), "format", &held, 0) == 0 &&
+         stat((*this / "format").c_str(), &named) == 0 && held.st_ino == named.st_ino;
 }
 
 void StoreDirectory::set_aside(std::string_view name) const {

@@ -23,6 +23,8 @@ class StoreDirectory {
   explicit StoreDirectory(std::string path);
 
   [[nodiscard]] std::string operator/(std::string_view name) const;
+  /// False once the directory has been removed or replaced.
+  [[nodiscard]] bool is_in_place() const;
   /// Renames a damaged file to NAME.damaged, so that a new one can be made.
   void set_aside(std::string_view name) const;
 

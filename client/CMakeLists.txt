@@ -1,6 +1,6 @@
 kiln_part(kiln_client
-  batch.cpp c_api.cpp client.cpp connection.cpp failure.cpp judge.cpp link.cpp module.cpp
-  pool.cpp request.cpp result.cpp runner.cpp
+  batch.cpp c_api.cpp client.cpp completion.cpp connection.cpp failure.cpp judge.cpp link.cpp
+  module.cpp pool.cpp request.cpp result.cpp runner.cpp tally.cpp
   USES kiln_toolchain ${CMAKE_DL_LIBS})
 target_include_directories(kiln_client PUBLIC include)
 
@@ -13,7 +13,14 @@ set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 add_dependencies(kiln kilnd kiln-run)
 
 find_package(nlohmann_json 3 REQUIRED)
-kiln_program(kiln-command bin command/administer.cpp command/compile.cpp command/main.cpp
+kiln_program(kiln-command libexec/kiln
+  command/administer.cpp command/compile.cpp command/main.cpp command/shims.cpp
   USES kiln_client nlohmann_json::nlohmann_json)
-set_target_properties(kiln-command PROPERTIES OUTPUT_NAME kiln)
-add_dependencies(kiln-command kilnd kiln-run)
+
+kiln_program(kiln-launcher bin launcher/deliver.cpp launcher/launch.cpp launcher/main.cpp
+  USES kiln_client)
+set_target_properties(kiln-launcher PROPERTIES OUTPUT_NAME kiln)
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  target_link_options(kiln-launcher PRIVATE -static)
+endif()
+add_dependencies(kiln-launcher kiln-command kilnd kiln-run)

@@ -10,7 +10,7 @@
 #include "base/machine.hpp"
 #include "client/judge.hpp"
 #include "client/runner.hpp"
-#include "toolchain/places.hpp"
+#include "toolchain/shims.hpp"
 
 namespace kiln::client {
 namespace {
@@ -37,6 +37,7 @@ struct Run {
   Task task;
   schema::JobT job;
   std::optional<Runner> runner{};
+  std::string trouble{};  ///< Why there is no runner.
 };
 
 schema::Tracer tracer_for(TracerChoice choice) {
@@ -69,6 +70,9 @@ class Batch {
  private:
   void connect() {
     try {
+      // The build above this one holds a slot, perhaps the only one.
+      if (!environment().value(toolchain::nested_variable).empty())
+        fail("this is inside another build");
       connection_ = pool_.borrow();
       unanswered_pings_ = 0;
       judge_is_current_ = false;
@@ -117,15 +121,15 @@ class Batch {
     }
   }
 
-  [[nodiscard]] const std::string& search_path() const {
-    return commands_.front().environment->search_path();
+  [[nodiscard]] const toolchain::Environment& environment() const {
+    return *commands_.front().environment;
   }
 
   /// No offer is judged by what was seen before this batch began.
   void bring_judge_up_to_date() {
     if (!connection_ || std::exchange(judge_is_current_, true)) return;
     std::optional<Judge>& judge = connection_->judge();
-    if (judge && !judge->look_again(search_path())) judge.reset();
+    if (judge && !judge->look_again(environment().search_path())) judge.reset();
   }
 
   bool plan(Task& task, toolchain::Memo& memo) {
@@ -219,7 +223,7 @@ class Batch {
       descriptors = descriptors.subspan(outputs.size());
       Task& task = asked(offer->ticket());
       if (!judge || offer->waited() || judge->is_old())
-        judge.emplace(connection_->memo(), search_path());
+        judge.emplace(connection_->memo(), environment());
       if (auto difference = judge->difference(record(offer->trace()), task.plan.paths)) {
         auto& rejection = decision.rejected.emplace_back(std::make_unique<schema::RejectionT>());
         rejection->ticket = task.ticket;
@@ -227,7 +231,8 @@ class Batch {
         continue;
       }
       complete(task, record(offer->report()), outputs,
-               {.origin = offer->waited() ? Origin::joined : Origin::hit});
+               {.origin = offer->waited() ? Origin::joined : Origin::hit,
+                .saved = Duration(offer->milliseconds())});
       decision.accepted.push_back(offer->ticket());
       asked_.erase(offer->ticket());
     }
@@ -239,6 +244,10 @@ class Batch {
     for (; !unasked_.empty() && runs_.size() < available_processors(); unasked_.pop_front()) {
       Task& task = unasked_.front();
       task.portable = false;
+      if (commands_[task.index].stands_in) {
+        deliver_(task.index, {.reason = "no daemon", .needs_bare = true});
+        continue;
+      }
       if (plan(task, none)) start(std::move(task));
     }
   }
@@ -251,7 +260,8 @@ class Batch {
     Run& run = runs_.emplace_back(std::move(task), std::move(job));
     try {
       run.runner.emplace(run.job, connection_ ? &connection_->memo_file() : nullptr);
-    } catch (const std::runtime_error&) {
+    } catch (const std::runtime_error& error) {
+      run.trouble = error.what();
       finish(run);
       runs_.pop_back();
     }
@@ -260,10 +270,12 @@ class Batch {
   static Finished collect(Run& run) {
     try {
       if (run.runner) return run.runner->collect();
-    } catch (const std::runtime_error&) {
+    } catch (const std::runtime_error& error) {
       run.runner.reset();
+      run.trouble = error.what();
     }
-    return toolchain::run_directly(run.job);
+    if (run.job.request->stands_in) fail(run.trouble);  // The launcher does better by itself.
+    return toolchain::run_directly(run.job, run.trouble);
   }
 
   void finish(Run& run) {
@@ -285,8 +297,7 @@ class Batch {
     complete(
         run.task, outcome.report, finished.outputs,
         {.origin = uncached ? Origin::uncached : Origin::compiled,
-         .cut_short = outcome.reuse == schema::Reuse::interrupted ||
-                      outcome.reuse == schema::Reuse::timed_out,
+         .reuse = outcome.reuse,
          .reason = concat(outcome.reason, outcome.detail.empty() ? "" : ": ", outcome.detail)});
   }
 
@@ -309,21 +320,13 @@ class Batch {
       if (!task.portable) schema::reject("report");
       return unasked_.push_back({task.index, false});
     }
-    const auto& paths = task.plan.paths;
-    if (items(report.outputs()).size() != outputs.size()) schema::reject("report");
-    completion.status = report.status();
-    completion.out = toolchain::expand(schema::text(report.out()), paths);
-    completion.err = toolchain::expand(schema::text(report.err()), paths);
-    for (const schema::Output* output : items(report.outputs())) {
-      completion.outputs.push_back({toolchain::expand(toolchain::mark(output->place()), paths),
-                                    std::move(outputs[completion.outputs.size()]),
-                                    output->executable()});
-    }
+    completion.read_report(report, outputs, commands_[task.index], task.plan);
     deliver_(task.index, std::move(completion));
   }
 
   void give_up(const Task& task, const std::exception& error) {
-    deliver_(task.index, {.cut_short = true, .reason = error.what(), .status = 1});
+    deliver_(task.index,
+             {.reuse = schema::Reuse::interrupted, .reason = error.what(), .status = 1});
   }
 
   Pool& pool_;

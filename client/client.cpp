@@ -1,15 +1,16 @@
-#include <pthread.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <thread>
 
 #include <kiln/client.hpp>
 
 #include "base/error.hpp"
+#include "base/process.hpp"
+#include "client/batch.hpp"
 #include "client/request.hpp"
 #include "client/result.hpp"
+#include "client/tally.hpp"
 
 namespace kiln {
 namespace {
@@ -36,6 +37,7 @@ class Order {
   [[nodiscard]] std::vector<Result> run(int cancel = -1) const {
     std::vector<std::optional<Result>> slots = early_;
     auto deliver = [&](size_t command, client::Completion completion) {
+      client::add_to_tally(completion.origin, completion.saved);
       const size_t position = positions_[command];
       slots[position] = client::make_result(requests_[position], commands_[command],
                                             std::move(completion), pool_.settings());
@@ -54,20 +56,6 @@ class Order {
   std::vector<toolchain::Command> commands_;
   std::vector<size_t> positions_;  ///< Of each command's request.
 };
-
-/// The host's signals are for the host's threads.
-std::unique_ptr<std::thread> start_without_signals(std::function<void()> work) {
-  struct Blocked {
-    Blocked() {
-      sigset_t all;
-      sigfillset(&all);
-      pthread_sigmask(SIG_SETMASK, &all, &before);
-    }
-    ~Blocked() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
-    sigset_t before{};
-  } blocked;
-  return std::make_unique<std::thread>(std::move(work));
-}
 
 }  // namespace
 
@@ -96,7 +84,8 @@ struct Pending::State {
   State(std::shared_ptr<client::Pool> shared_pool, Request wanted)
       : pool(std::move(shared_pool)), request(std::move(wanted)), order(*pool, {&request, 1}) {
     if (!cancel) fail_errno("cannot start a request");
-    thread = start_without_signals([this] { work(cancel.get()); });
+    const BlockedSignals inherited;  // The host's signals are for the host's threads.
+    thread = std::make_unique<std::thread>([this] { work(cancel.get()); });
   }
   State(const State&) = delete;
   State& operator=(const State&) = delete;

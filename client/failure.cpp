@@ -38,7 +38,7 @@ std::string full_log(const toolchain::Command& command, const Completion& comple
 std::optional<std::string> save_log(const Settings& settings, const std::string& text) try {
   settings.prepare_dir();
   const std::string directory = settings.dir + "/logs";
-  make_private_directories(directory);
+  make_directories(directory);
   std::string path = concat(directory, "/failed-", Digest::of(text).hex().substr(0, 8), ".log");
   replace_file(path, text, 0600);
   remove_old_logs(directory);
@@ -62,7 +62,7 @@ std::string describe_failure(const Request& request, const toolchain::Command& c
   };
   const std::string log = completion.out + completion.err;
   std::string cause = toolchain::summarise_errors(log, main_source, read_source);
-  if (completion.cut_short) {
+  if (completion.was_cut_short()) {
     cause = cause.empty() ? completion.reason : concat(completion.reason, '\n', cause);
   } else if (completion.status == 0) {
     cause = concat(command.compiler.name, " succeeded but wrote no output");
@@ -70,6 +70,7 @@ std::string describe_failure(const Request& request, const toolchain::Command& c
     cause = concat(command.compiler.name, " exited with status ", completion.status,
                    " and printed nothing");
   }
+  if (contains(cause, "--gpu-architecture") && !request.arch.empty()) cause += ": " + request.arch;
   if (!log.empty()) {
     const std::string text = full_log(command, completion, read_source(main_source).value_or(""));
     if (auto path = save_log(settings, text)) cause += "\nFull log: less " + shell_word(*path);

@@ -3,7 +3,8 @@
 
 #include <string>
 
-#include "client/batch.hpp"
+#include "base/settings.hpp"
+#include "client/completion.hpp"
 
 namespace kiln::client {
 

@@ -5,13 +5,15 @@
 #include <string>
 #include <vector>
 
+#include "toolchain/environment.hpp"
 #include "toolchain/trace/checker.hpp"
 
 namespace kiln::client {
 
 class Judge {
  public:
-  Judge(toolchain::Memo& memo, std::string search_path) : checker_(memo, std::move(search_path)) {}
+  Judge(toolchain::Memo& memo, const toolchain::Environment& environment)
+      : checker_(memo, environment.search_path(), environment.terminal()) {}
 
   /// Nothing if the encoded trace holds, and otherwise why not.
   std::optional<std::string> difference(std::string_view trace, std::span<const std::string> paths);

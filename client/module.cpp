@@ -32,7 +32,7 @@ std::string unique_path(const Fd& file) {
 
 /// Named by its content, so the path can only ever mean one library.
 std::string keep_as_file(const std::string& directory, std::string_view bytes) {
-  make_private_directories(directory);
+  make_directories(directory);
   std::string path = concat(directory, '/', Digest::of(bytes).hex().substr(0, 32), ".so");
   if (try_read_file(path) != bytes) replace_file(path, bytes, 0777);
   return path;

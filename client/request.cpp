@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "toolchain/arguments.hpp"
+#include "toolchain/invocation.hpp"
 #include "toolchain/target.hpp"
 
 namespace kiln::client {
@@ -65,6 +66,11 @@ void check_pairing(const Request& request, Family family, Language language, For
   for (const auto& argument : toolchain::parse_arguments(request.flags, family)) {
     if (argument.meaning == toolchain::Meaning::output || argument.option == "-o") {
       misuse("a request's flags must not name an output: ", argument.option, ' ', argument.value);
+    }
+    if (toolchain::names_files_after_output(argument.option)) {
+      misuse(argument.option,
+             " needs files beside the output, and a request's output has no path. Put kiln before "
+             "the compiler's own command instead");
     }
   }
 }

@@ -7,8 +7,9 @@
 #include <kiln/client.hpp>
 
 #include "base/memory.hpp"
+#include "base/settings.hpp"
 #include "base/text.hpp"
-#include "client/batch.hpp"
+#include "client/completion.hpp"
 
 namespace kiln {
 

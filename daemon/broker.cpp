@@ -140,7 +140,7 @@ void Broker::serve(Ticket& ticket, const cache::Entry& entry) {
 void Broker::offer(Ticket& ticket, const Offered& offered, const cache::Parcel& parcel) {
   ticket.state = State::offered;
   ticket.offered = offered;
-  ticket.caller->offer(ticket.number, parcel, ticket.waited);
+  ticket.caller->offer(ticket.number, parcel, ticket.waited, offered.milliseconds);
 }
 
 std::vector<Broker::Id> Broker::end_flight(const Digest& key, Id holder) {
@@ -170,7 +170,7 @@ void Broker::account_for(const Build& build, std::string cause) {
   const schema::OutcomeT& outcome = build.outcome;
   std::string result = build.failed ? "failed" : "built";
   if (build.redirect) {
-    result = "needs exact paths";
+    result = "redirected";
     accounts_.count(build.user, "redirects");
   } else if (outcome.reuse == Reuse::uncacheable) {
     accounts_.count_uncached(build.user, outcome.reason);

@@ -27,7 +27,8 @@ class Caller {
   virtual ~Caller() = default;
 
   [[nodiscard]] virtual uid_t user() const = 0;
-  virtual void offer(uint32_t ticket, const cache::Parcel& parcel, bool waited) = 0;
+  virtual void offer(uint32_t ticket, const cache::Parcel& parcel, bool waited,
+                     uint64_t milliseconds) = 0;
   /// The ticket has a slot, and nobody else is building for it. The caller runs the compiler.
   virtual void lease(uint32_t ticket) = 0;
   virtual void confirm_published(uint32_t ticket) = 0;

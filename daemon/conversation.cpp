@@ -53,6 +53,8 @@ void Conversation::hear(Frame frame) {
       }
       return;
     case Body::Publish: return publish(*message.body_as_Publish(), std::move(frame.descriptors));
+    case Body::Bypassed:
+      return services_.accounts.count_uncached(user_, text(message.body_as_Bypassed()->reason()));
     case Body::Ping: return say({schema::encode_message(schema::PongT{})});
     case Body::GetStatistics: return report_statistics();
     case Body::Stop: asked_to_stop_ = true; return;
@@ -130,8 +132,9 @@ Digest Conversation::key_of(const schema::Request& request) const {
   return cache::key_of(request, cache::Scope::of_user(user_));
 }
 
-void Conversation::offer(uint32_t ticket, const cache::Parcel& parcel, bool waited) {
-  offers_.push_back({ticket, parcel, waited});
+void Conversation::offer(uint32_t ticket, const cache::Parcel& parcel, bool waited,
+                         uint64_t milliseconds) {
+  offers_.push_back({ticket, parcel, waited, milliseconds});
   wake_();
 }
 
@@ -179,11 +182,11 @@ Frame Conversation::pack_answers() {
   for (; !offers_.empty() && builder.GetSize() < answer_bytes &&
          frame.descriptors.size() < answer_descriptors;
        offers_.pop_front()) {
-    const auto& [ticket, parcel, waited] = offers_.front();
+    const auto& [ticket, parcel, waited, milliseconds] = offers_.front();
     const uint32_t trace = index_of(parcel.trace);
     const uint32_t report = index_of(parcel.report);
-    offers.push_back(
-        schema::CreateOffer(builder, ticket, trace, report, parcel.outputs.size(), waited));
+    offers.push_back(schema::CreateOffer(builder, ticket, trace, report, parcel.outputs.size(),
+                                         waited, milliseconds));
     for (const auto& output : parcel.outputs) frame.descriptors.push_back(output->reopen());
   }
   frame.payload = schema::encode_message(

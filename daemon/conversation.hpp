@@ -33,10 +33,12 @@ class Conversation final : private Caller {
     uint32_t ticket;
     cache::Parcel parcel;
     bool waited;
+    uint64_t milliseconds;
   };
 
   [[nodiscard]] uid_t user() const override { return user_; }
-  void offer(uint32_t ticket, const cache::Parcel& parcel, bool waited) override;
+  void offer(uint32_t ticket, const cache::Parcel& parcel, bool waited,
+             uint64_t milliseconds) override;
   void lease(uint32_t ticket) override;
   void confirm_published(uint32_t ticket) override;
 

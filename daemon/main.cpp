@@ -55,14 +55,16 @@ std::unique_ptr<cache::Store> claim_store(const std::string& path, const std::st
   }
 }
 
-void run(const Settings& settings, std::string store_path, bool on_demand) {
+void run(Settings settings, std::string store_path, bool on_demand) {
+  // Whoever happened to start a private daemon sets no limit for its other clients.
+  if (on_demand) settings.time_limit = Duration::max();
   if (store_path.empty() || settings.socket.empty()) settings.prepare_dir();
   store_path = store_path.empty() ? settings.store_path() : absolute_path(store_path);
   const std::string socket = settings.socket_path();
   umask(0077);
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  raise_descriptor_limit();
+  raise_soft_limits();
   if (chdir("/") != 0) fail_errno("cannot leave the working directory");
 
   Fd ready = on_demand ? detach() : Fd();

@@ -7,7 +7,6 @@
 
 #include "base/files.hpp"
 #include "base/text.hpp"
-#include "toolchain/trace/memo.hpp"
 
 namespace kiln::daemon {
 namespace {

@@ -6,12 +6,16 @@
 #include <map>
 
 #include "cache/store_directory.hpp"
+#include "toolchain/trace/memo.hpp"
 
 namespace kiln::daemon {
 
 class Memos {
  public:
-  explicit Memos(const cache::StoreDirectory& directory) : directory_(directory) {}
+  /// Throws if no memo can be made, since no client could then be served.
+  explicit Memos(const cache::StoreDirectory& directory) : directory_(directory) {
+    toolchain::Memo::create();
+  }
 
   const Fd& of(uid_t user);
   /// So that the next daemon's clients need not hash their compilers again.

@@ -158,6 +158,7 @@ class Server {
  public:
   Server(const Settings& settings, cache::Store& store, const ServerOptions& options)
       : options_(options),
+        directory_(store.directory()),
         ledger_(store.directory()),
         services_(settings, store, ledger_, threads_),
         listener_(listen_at(options.socket)) {}
@@ -176,7 +177,7 @@ class Server {
     services_.accounts.flush();
     context_.restart();
     context_.run();
-    services_.memos.save();
+    if (directory_.is_in_place()) services_.memos.save();
     return std::move(stoppers_);
   }
 
@@ -247,6 +248,7 @@ class Server {
     if (options_.on_demand && inode_at(options_.socket) != socket_inode_) {
       return stop("its socket was removed");
     }
+    if (!directory_.is_in_place()) return stop("its store was removed");
     if (!services_.broker.is_idle()) return;
     const auto idle = Clock::now() - last_active_;
     if (options_.on_demand && idle > services_.settings.idle_timeout) return stop("it was idle");
@@ -267,6 +269,7 @@ class Server {
   }
 
   const ServerOptions& options_;
+  const cache::StoreDirectory& directory_;
   asio::io_context context_{1};
   cache::Ledger ledger_;
   Threads threads_{context_};

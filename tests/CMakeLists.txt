@@ -8,7 +8,7 @@ target_link_libraries(kiln_test_support PUBLIC kiln Catch2::Catch2 PRIVATE kiln_
 target_compile_definitions(kiln_test_support PUBLIC
   KILN_BUILD_DIR="${PROJECT_BINARY_DIR}" KILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(kiln_test_support PUBLIC -O0)  # Tests wait for compilers, not themselves.
-add_dependencies(kiln_test_support kiln-command)
+add_dependencies(kiln_test_support kiln-launcher)
 
 # kiln_test(NAME SOURCES... USES LIBRARIES...): build/tests/NAME_test, with each of its test cases
 # as a CTest test and so a process of its own.

@@ -1,5 +1,7 @@
 #include "toolchain/arguments.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 
@@ -30,13 +32,14 @@ constexpr auto gnu_path_options = std::to_array<PathOption>({
     {"-include", Meaning::header, true},
     {"-imacros", Meaning::header, true},
     {"--include", Meaning::header, false},
+    {"-MF", Meaning::depfile, true},
     {"-o", Meaning::output, true},
     {"--output", Meaning::output, false},
 });
 
 // clang-format off
 constexpr auto gnu_two_word_options = std::to_array<std::string_view>({
-    "-A", "-B", "-D", "-F", "-G", "-MF", "-MJ", "-MQ", "-MT", "-T", "-U", "-e", "-l", "-u", "-x",
+    "-A", "-B", "-D", "-F", "-G", "-MJ", "-MQ", "-MT", "-T", "-U", "-e", "-l", "-u", "-x",
     "-z", "-Xanalyzer", "-Xarch_device", "-Xarch_host", "-Xassembler", "-Xclang",
     "-Xcuda-fatbinary", "-Xcuda-ptxas", "-Xlinker", "-Xopenmp-target", "-Xpreprocessor", "-arch",
     "-aux-info", "-cxx-isystem", "-dumpbase", "-dumpbase-ext", "-dumpdir", "-imultiarch",
@@ -48,13 +51,13 @@ constexpr auto gnu_two_word_options = std::to_array<std::string_view>({
 });
 
 constexpr auto cuda_two_word_options = std::to_array<std::string_view>({
-    "-D", "-MF", "-MT", "-O", "-U", "-Werror", "-Xarchive", "-Xcicc", "-Xcompiler", "-Xcudafe",
+    "-D", "-MT", "-O", "-U", "-Werror", "-Xarchive", "-Xcicc", "-Xcompiler", "-Xcudafe",
     "-Xfatbin", "-Xlinker", "-Xnvlink", "-Xptxas", "-arch", "-ccbin", "-code", "-cudadevrt",
     "-cudart", "-default-stream", "-diag-error", "-diag-suppress", "-diag-warn", "-e", "-fmad",
     "-ftz", "-gencode", "-keep-dir", "-l", "-ldir", "-m", "-maxrregcount", "-odir", "-optf",
     "-prec-div", "-prec-sqrt", "-rdc", "-split-compile", "-std", "-t", "-target-dir", "-time", "-x",
     "--Werror", "--archive-options", "--compiler-bindir", "--compiler-options", "--cudadevrt",
-    "--cudart", "--default-stream", "--define-macro", "--dependency-output",
+    "--cudart", "--default-stream", "--define-macro",
     "--dependency-target-name", "--diag-error", "--diag-suppress", "--diag-warn", "--entries",
     "--fmad", "--ftz", "--generate-code", "--gpu-architecture", "--gpu-code", "--keep-dir",
     "--libdevice-directory", "--library", "--linker-options", "--machine", "--maxrregcount",
@@ -73,6 +76,8 @@ constexpr auto cuda_path_options = std::to_array<PathOption>({
     {"--library-path", Meaning::directory, false},
     {"-include", Meaning::header, false},
     {"--pre-include", Meaning::header, false},
+    {"-MF", Meaning::depfile, false},
+    {"--dependency-output", Meaning::depfile, false},
     {"-o", Meaning::output, false},
     {"--output-file", Meaning::output, false},
 });
@@ -81,14 +86,14 @@ constexpr auto cuda_path_options = std::to_array<PathOption>({
 Argument parse_first(std::span<const std::string> words, const Syntax& syntax) {
   const std::string& word = words.front();
   if (!word.starts_with('-') || word == "-") return {Meaning::input, "", word};
-  const bool has_next = words.size() > 1;
-  if (has_next && among(word, syntax.two_word_options)) {
-    return {Meaning::other, word, words[1], true};
-  }
+  auto with_next = [&](Meaning meaning) {
+    return words.size() > 1 ? Argument{meaning, word, words[1], true}
+                            : Argument{.option = word, .lacks_value = true};
+  };
+  if (among(word, syntax.two_word_options)) return with_next(Meaning::other);
   for (const auto& [name, meaning, joins] : syntax.path_options) {
     if (!word.starts_with(name)) continue;
-    if (word == name)
-      return has_next ? Argument{meaning, word, words[1], true} : Argument{{}, word};
+    if (word == name) return with_next(meaning);
     if (!joins && word[name.size()] != '=') continue;
     const size_t length = name.size() + (joins ? 0 : 1);
     return {meaning, word.substr(0, length), word.substr(length)};
@@ -116,6 +121,11 @@ std::vector<Argument> parse_arguments(std::span<const std::string> words, Family
   return arguments;
 }
 
+bool names_depfile_target(const Argument& argument) {
+  return argument.option.starts_with("-MT") || argument.option.starts_with("-MQ") ||
+         argument.option.starts_with("--dependency-target-name");
+}
+
 bool demands_exact_paths(const Argument& argument, Family family) {
   // Profiles are found and written by path, and compressed sections would hide a path from Kiln.
   constexpr auto fragments = std::to_array<std::string_view>(
@@ -124,6 +134,11 @@ bool demands_exact_paths(const Argument& argument, Family family) {
   constexpr auto device_debugging = std::to_array<std::string_view>(
       {"-G", "--device-debug", "-lineinfo", "--generate-line-info"});
   if (argument.meaning != Meaning::other) return false;
+  // A mapping of the caller's own would not match the stage's paths. One of no directory is moot.
+  if (const size_t at = argument.option.find("-prefix-map="); at != std::string::npos) {
+    const std::string old(split(std::string_view(argument.option).substr(at + 12), "=").front());
+    if (!old.starts_with('/') || access(old.c_str(), F_OK) == 0) return true;
+  }
   if (family == Family::nvcc && among(argument.option, device_debugging)) return true;
   return argument.option.starts_with("-gz") ||
          std::ranges::any_of(fragments, [&](std::string_view fragment) {

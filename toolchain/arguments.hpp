@@ -18,19 +18,23 @@ enum class Meaning {
   directory,  ///< To be searched for headers or libraries.
   header,     ///< Included before the source.
   output,
+  depfile,
 };
 
 struct Argument {
   Meaning meaning = Meaning::other;
   std::string option;  ///< Empty for an input. It keeps any "=" that joins it to its value.
   std::string value{};
-  bool separate = false;  ///< The value is a word of its own.
+  bool separate = false;     ///< The value is a word of its own.
+  bool lacks_value = false;  ///< It needs one, and is the last word.
 
   /// Appends the words that this was parsed from, with `new_value` for the value.
   void write(std::vector<std::string>& words, const std::string& new_value) const;
 };
 
 std::vector<Argument> parse_arguments(std::span<const std::string> words, Family family);
+
+bool names_depfile_target(const Argument& argument);
 
 /// Whether an option puts real paths where they cannot be mapped, or cannot be seen.
 bool demands_exact_paths(const Argument& argument, Family family);

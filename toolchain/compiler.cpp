@@ -4,12 +4,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "toolchain/shims.hpp"
 #include "toolchain/trace/inspector.hpp"
 
 namespace kiln::toolchain {
@@ -28,14 +30,61 @@ bool is_elf(const std::string& path) {
          std::string_view(magic.data(), magic.size()) == "\177ELF";
 }
 
-/// Follows the last component only, which takes fewer system calls than `realpath`.
-std::string final_name(std::string path) {
-  for (int hops = 0; hops < 40; ++hops) {
-    auto target = link_target(path);
-    if (!target) break;
-    path = target->starts_with('/') ? *target : concat(directory_name(path), '/', *target);
+/// Other programs borrow the names. A real one has no prefix but a target's, and its own files.
+bool is_genuine(const std::string& file, Family family) {
+  const auto words = split(base_name(file), "-");
+  const bool has_version = words.back().find_first_not_of("0123456789.") == std::string::npos;
+  if (words.size() - (has_version ? 1 : 0) == 2 || !is_elf(file)) return false;
+  auto has = [&](std::string_view relative) {
+    return access(concat(directory_name(file), '/', relative).c_str(), F_OK) == 0;
+  };
+  if (family == Family::nvcc) return has("nvcc.profile");
+  const std::string_view folder = family == Family::gcc ? "gcc" : "clang";
+  return has(concat("../lib/", folder)) || has(concat("../lib64/", folder));
+}
+
+std::string nesting_so_far(const Environment& environment, std::string_view self) {
+  const std::string_view above = environment.value(nested_variable);
+  return concat(above, above.empty() ? "" : ":", self);
+}
+
+/// Whether running this would lead back to Kiln, or to a wrapper that has already had the call.
+bool leads_back(const std::string& path, std::string_view final_name,
+                const Environment& environment) {
+  if (final_name == "kiln") return true;
+  const Status status = status_of(path);
+  const std::string nesting = nesting_so_far(environment, "/proc/self/exe");
+  return std::ranges::any_of(split(nesting, ":"), [&](std::string_view passed) {
+    return status.is_same_file(status_of(std::string(passed)));
+  });
+}
+
+std::optional<Compiler> identify(const std::string& name, const std::string& path,
+                                 const Environment& environment) {
+  const std::string file = link_chain(path).back();
+  const std::string_view final_name = base_name(file);
+  if (leads_back(path, final_name, environment)) return std::nullopt;
+  const auto family = family_by_name(final_name);
+  const bool known = family && is_genuine(file, *family);
+  const Family guess = contains(base_name(name), "nvcc") ? Family::nvcc : Family::gcc;
+  return Compiler{name, path, known ? *family : guess, !known, status_of(path).stamp};
+}
+
+/// It is named by its path, or it would find the shim when it looks for itself.
+Compiler find_behind(const std::string& shim, const Environment& environment) {
+  std::vector<std::string> candidates;
+  if (auto pinned = pinned_compiler(shim)) {
+    candidates = {*pinned};
+  } else {
+    for (std::string_view directory : split(environment.search_path(), ":")) {
+      candidates.push_back(concat(directory.empty() ? "." : directory, '/', base_name(shim)));
+    }
   }
-  return std::string(base_name(path));
+  for (const std::string& path : candidates) {
+    if (auto compiler = is_runnable(path) ? identify(path, path, environment) : std::nullopt)
+      return *compiler;
+  }
+  fail("cannot find a compiler behind ", shim, ", which only leads back to Kiln");
 }
 
 std::string find_nvrtc(const Environment& environment) {
@@ -85,11 +134,15 @@ Compiler Compiler::find(const std::string& name, const Environment& environment,
     fail("cannot run the compiler ", name,
          access(name.c_str(), F_OK) == 0 ? ": it is not an executable file" : ": no such file");
   }
-  const Stamp stamp = status_of(*path).stamp;
-  if (before && before->path == *path && before->stamp == stamp) return *before;
-  auto family = family_by_name(final_name(*path));
-  if (family && is_elf(*path)) return {name, *path, *family, false, stamp};
-  return {name, *path, contains(base_name(name), "nvcc") ? Family::nvcc : Family::gcc, true, stamp};
+  if (before && before->path == *path && before->stamp == status_of(*path).stamp) return *before;
+  auto compiler = identify(name, *path, environment);
+  return compiler ? *std::move(compiler) : find_behind(*path, environment);
+}
+
+std::string Compiler::nesting(const Environment& environment) const {
+  const std::string programs =
+      nesting_so_far(environment, link_target("/proc/self/exe").value_or("/"));
+  return wrapper ? concat(programs, ':', real_path(path).value_or(path)) : programs;
 }
 
 std::string Compiler::prefix() const { return wrapper ? "" : installation_of(path); }

@@ -14,11 +14,14 @@ namespace kiln::toolchain {
 using schema::Family;
 
 struct Compiler {
-  /// Throws, saying where it looked, if there is none. The name "nvrtc" means that library.
+  /// Throws, saying where it looked, if there is none. The name "nvrtc" means that library,
+  /// and a shim means the compiler behind it.
   /// If the search ends at the very file that `before` did, that file is not examined again.
   static Compiler find(const std::string& name, const Environment& environment,
                        const std::optional<Compiler>& before = std::nullopt);
 
+  /// The value of `nested_variable` to run it with.
+  [[nodiscard]] std::string nesting(const Environment& environment) const;
   /// The installation that it belongs to: what holds its `bin`. Empty for a wrapper.
   [[nodiscard]] std::string prefix() const;
   [[nodiscard]] bool is_cuda() const { return family == Family::nvcc || family == Family::nvrtc; }

@@ -115,6 +115,34 @@ std::string instantiation(std::span<const Text> lines, Text main_source,
   return "";
 }
 
+bool names_mishap(Text line) {
+  return contains_any(line, {"No space left on device",
+                             "Disk quota exceeded",
+                             "File too large",
+                             "File size limit exceeded",
+                             "Input/output error",
+                             "Stale file handle",
+                             "Too many open files",
+                             "Resource temporarily unavailable",
+                             "Interrupted system call",
+                             "Cannot allocate memory",
+                             "out of memory",
+                             "Out of memory",
+                             "memory exhausted",
+                             "std::bad_alloc",
+                             "internal compiler error",
+                             "Killed",
+                             "Terminated",
+                             "Aborted",
+                             "Segmentation fault",
+                             "Bus error",
+                             "signal terminated program",
+                             "terminated with signal",
+                             "due to signal",
+                             "error writing",
+                             "Could not open output file"});
+}
+
 }  // namespace
 
 std::string summarise_errors(std::string_view log, std::string_view main_source,
@@ -145,31 +173,18 @@ std::string summarise_errors(std::string_view log, std::string_view main_source,
 }
 
 bool blames_machine(std::string_view log) {
-  return contains_any(log, {"No space left on device",
-                            "Disk quota exceeded",
-                            "File too large",
-                            "File size limit exceeded",
-                            "Input/output error",
-                            "Stale file handle",
-                            "Too many open files",
-                            "Resource temporarily unavailable",
-                            "Interrupted system call",
-                            "Cannot allocate memory",
-                            "out of memory",
-                            "Out of memory",
-                            "memory exhausted",
-                            "std::bad_alloc",
-                            "internal compiler error",
-                            "Killed",
-                            "Terminated",
-                            "Aborted",
-                            "Segmentation fault",
-                            "Bus error",
-                            "signal terminated program",
-                            "terminated with signal",
-                            "due to signal",
-                            "error writing",
-                            "Could not open output file"});
+  const std::string plain = without_colours(log);
+  const auto lines = split(plain, "\n");
+  for (size_t i = 0; i < lines.size(); ++i) {
+    // The caller's own words come in quoted source, above a caret, and in messages about a line.
+    const Text line = lines[i];
+    const bool is_source = line.starts_with(' ') ||
+                           (i + 1 < lines.size() && trim(lines[i + 1]).find_first_of("^~") == 0);
+    const bool is_about_source =
+        location_of(line) && !contains_any(line, {"fatal error", "internal compiler error"});
+    if (!is_source && !is_about_source && names_mishap(line)) return true;
+  }
+  return false;
 }
 
 }  // namespace kiln::toolchain

@@ -1,5 +1,6 @@
 #include "toolchain/environment.hpp"
 
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,7 +13,7 @@
 namespace kiln::toolchain {
 namespace {
 
-// docs/caching.md lists both tables. An entry without "=" is a prefix.
+// docs/caching.md lists these tables. An entry without "=" is a prefix.
 constexpr auto known_variables = std::to_array<std::string_view>({
     // Searches.
     "CPATH=",
@@ -60,6 +61,9 @@ constexpr auto known_variables = std::to_array<std::string_view>({
     "CUDA_PATH=",
 });
 
+constexpr auto terminal_variables = std::to_array<std::string_view>(
+    {"TERM=", "TERMINFO", "TERM_URLS=", "COLUMNS=", "COLORTERM=", "NO_COLOR=", "VTE_VERSION="});
+
 /// What a wrapper gets but is not keyed by: these differ from one call to the next.
 constexpr auto unkeyed_variables = std::to_array<std::string_view>({
     "KILN_",
@@ -104,6 +108,18 @@ std::string_view Environment::value(std::string_view name) const {
   return at == std::string::npos ? "" : all_.c_str() + at + label.size();
 }
 
+void Environment::note_terminal() {
+  winsize size{};
+  if (isatty(STDERR_FILENO) == 0 || ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return;
+  columns_ = size.ws_col;
+  for (std::string_view variable : each_variable(all_)) {
+    if (listed(variable, terminal_variables)) terminal_variables_.emplace_back(variable);
+  }
+  input_columns_ = ioctl(STDIN_FILENO, TIOCGWINSZ, &size) == 0 ? size.ws_col : 0;
+  std::ranges::sort(terminal_variables_);
+  terminal_ = concat(columns_, ' ', input_columns_, ' ', join(terminal_variables_, " "));
+}
+
 std::vector<std::string> Environment::for_key(bool wrapper) const {
   if (!wrapper) return known_;
   auto variables = each_variable(all_);
@@ -121,6 +137,7 @@ std::vector<std::string> Environment::for_run(bool wrapper) const {
     return {variables.begin(), variables.end()};
   }
   std::vector<std::string> variables = known_;
+  variables.insert(variables.end(), terminal_variables_.begin(), terminal_variables_.end());
   variables.push_back("PATH=" + search_path_);
   return variables;
 }

@@ -22,6 +22,15 @@ class Environment {
   /// The variables that are known to affect compilers, sorted.
   [[nodiscard]] const std::vector<std::string>& known() const { return known_; }
 
+  /// Lets the compiler see that standard error is a terminal, if it is. That is not in the key: a
+  /// run that prints nothing serves any caller, and the trace of one that prints says where to.
+  void note_terminal();
+  /// All that diagnostics can depend on; empty for anything but a terminal.
+  [[nodiscard]] const std::string& terminal() const { return terminal_; }
+  [[nodiscard]] unsigned columns() const { return columns_; }
+  /// Of standard input, which is where GCC asks.
+  [[nodiscard]] unsigned input_columns() const { return input_columns_; }
+
   [[nodiscard]] std::vector<std::string> for_key(bool wrapper) const;
   [[nodiscard]] std::vector<std::string> for_run(bool wrapper) const;
 
@@ -29,6 +38,10 @@ class Environment {
   std::string all_;  ///< Each NAME=VALUE between NULs, because one copy is cheaper than many.
   std::vector<std::string> known_;
   std::string search_path_;
+  std::vector<std::string> terminal_variables_;
+  std::string terminal_;
+  unsigned columns_ = 0;
+  unsigned input_columns_ = 0;
 };
 
 }  // namespace kiln::toolchain

@@ -1,5 +1,6 @@
 #include "toolchain/places.hpp"
 
+#include <bitset>
 #include <charconv>
 
 #include "base/error.hpp"
@@ -35,10 +36,13 @@ std::string expand(std::string_view pattern, std::span<const std::string> paths)
 }
 
 std::string abstract(std::string_view text, std::span<const Spelling> spellings) {
+  std::bitset<256> initials;
+  for (const Spelling& spelling : spellings)
+    initials.set(static_cast<unsigned char>(spelling.path.at(0)));
   std::string pattern;
   while (!text.empty()) {
     const Spelling* longest = nullptr;
-    if (text.front() == '/') {
+    if (initials.test(static_cast<unsigned char>(text.front()))) {
       for (const Spelling& spelling : spellings) {
         if (!text.starts_with(spelling.path)) continue;
         if (longest == nullptr || spelling.path.size() > longest->path.size()) longest = &spelling;

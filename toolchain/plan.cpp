@@ -8,6 +8,7 @@
 #include "toolchain/places.hpp"
 #include "toolchain/response_files.hpp"
 #include "toolchain/run/stage.hpp"
+#include "toolchain/shims.hpp"
 #include "toolchain/target.hpp"
 
 namespace kiln::toolchain {
@@ -55,9 +56,13 @@ class Planner {
  public:
   Planner(const Command& command, bool portable, Inspector& inspector)
       : command_(command), inspector_(inspector), arguments_(parse(command)) {
-    portable_ = portable && std::ranges::none_of(arguments_, [&](const Argument& argument) {
-                  return demands_exact_paths(argument, command.compiler.family);
-                });
+    const Compiler& compiler = command.compiler;
+    portable_ =
+        portable && std::ranges::none_of(arguments_, [&](const Argument& argument) {
+          // Only GCC's and Clang's depfiles can be written again for other paths.
+          return demands_exact_paths(argument, compiler.family) ||
+                 (argument.meaning == Meaning::depfile && (compiler.wrapper || compiler.is_cuda()));
+        });
   }
 
   Plan finish() && {
@@ -65,6 +70,7 @@ class Planner {
     schema::RequestT& request = plan_.request;
     request.signature = command_.signature;
     request.compiler = compiler.path;
+    request.stands_in = command_.stands_in;
     request.environment = command_.environment->for_key(compiler.wrapper);
     if (!portable_) request.directory = shown_working_directory();
     if (compiler.wrapper || mentions_native()) request.target = native_processor();
@@ -77,6 +83,7 @@ class Planner {
         argument.write(request.arguments, pattern_for(argument));
       }
     }
+    if (!portable_) name_depfile_target();
     return std::move(plan_);
   }
 
@@ -93,19 +100,39 @@ class Planner {
         return add_place(Role::output, path,
                          portable_ ? concat(portable_output_name, extension(path))
                                    : std::string(base_name(path)));
+      case Meaning::depfile:
+        return command_.stands_in ? add_place(Role::depfile, path, "kiln_depfile") : path;
       case Meaning::other: break;
     }
     return path;
   }
 
   std::string input_pattern(const std::string& path) {
-    if (command_.source && path == command_.source->name) {
-      return add_input(add_place(Role::text, path, path), Digest::of(command_.source->text));
+    if (const auto& source = command_.source;
+        source && path == source->name && (portable_ || !source->is_file)) {
+      if (source->is_file) {
+        add_place(Role::stem, std::string(without_extension(base_name(path))),
+                  std::string(anonymous_stem));
+      }
+      const std::string name = source->is_file ? concat(anonymous_stem, extension(path)) : path;
+      return add_input(add_place(Role::text, path, name), Digest::of(source->text));
     }
     // What is not a file is a mistake for the compiler to report, or an unknown option's value.
     auto content = inspector_.content(path, status_of(path));
     if (!content) return path;
     return add_input(portable_ ? file_pattern(path) : path, content->digest);
+  }
+
+  /// Or it would be the output's path on the stage.
+  void name_depfile_target() {
+    const auto output = std::ranges::find(arguments_, Meaning::output, &Argument::meaning);
+    if (!command_.stands_in || output == arguments_.end() ||
+        std::ranges::find(arguments_, Meaning::depfile, &Argument::meaning) == arguments_.end() ||
+        std::ranges::any_of(arguments_, names_depfile_target)) {
+      return;
+    }
+    plan_.request.arguments.insert(plan_.request.arguments.end(),
+                                   {command_.compiler.is_cuda() ? "-MT" : "-MQ", output->value});
   }
 
   bool is_movable(const std::string& path) {
@@ -201,7 +228,16 @@ schema::JobT make_job(const Command& command, const Plan& plan) {
   job.wrapper = command.compiler.wrapper;
   job.paths = plan.paths;
   if (command.source) job.text = command.source->text;
-  job.environment = command.environment->for_run(command.compiler.wrapper);
+  const Environment& environment = *command.environment;
+  job.environment = environment.for_run(command.compiler.wrapper);
+  set_variable(job.environment, nested_variable, command.compiler.nesting(environment));
+  job.terminal = environment.terminal();
+  job.columns = environment.columns();
+  // GCC would ask its standard input, which is not the caller's.
+  if (job.family != Family::clang && !job.wrapper && environment.input_columns() != 0 &&
+      environment.value("COLUMNS").empty()) {
+    set_variable(job.environment, "COLUMNS", concat(environment.input_columns()));
+  }
   job.anchors = find_anchors(command, parse(command));
   return job;
 }

@@ -13,10 +13,11 @@
 
 namespace kiln::toolchain {
 
-/// Source that is in no file. The command names it as if it were.
+/// Source that the command names as a file, but whose place and name do not matter.
 struct SourceText {
   std::string name;
   std::string_view text;
+  bool is_file = false;  ///< It is that file's text, and with exact paths the file is used.
 };
 
 struct Command {
@@ -25,7 +26,8 @@ struct Command {
   std::vector<std::string> words;  ///< After argv[0]. They name the output with -o.
   std::optional<SourceText> source{};
   std::shared_ptr<const Environment> environment{};
-  bool portable = false;  ///< Whether to try portable paths first.
+  bool portable = false;   ///< Whether to try portable paths first.
+  bool stands_in = false;  ///< As in schema::Request.
 };
 
 struct Plan {

@@ -11,6 +11,8 @@ namespace kiln::toolchain {
 namespace {
 
 constexpr int max_files = 2000;
+/// More might not fit on a command line.
+constexpr off_t max_bytes = 120 << 10;
 
 struct Reference {
   std::string path;
@@ -34,7 +36,8 @@ std::optional<Reference> reference_at(const std::vector<std::string>& words, siz
 /// A pipe is left alone: reading it would take its words from the compiler.
 std::optional<std::string> read_regular_file(const std::string& path) {
   struct stat status{};
-  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_size > max_bytes)
+    return std::nullopt;
   return try_read_file(path);
 }
 

@@ -140,6 +140,7 @@ TEST_CASE("no two requests or scopes share a key, wherever their fields are cut"
       [](auto& request) { request.compiler = "ab"; },
       [](auto& request) { request.target = "ab"; },
       [](auto& request) { request.directory = "ab"; },
+      [](auto& request) { request.stands_in = true; },
       [](auto& request) { request.environment = {"ab"}; },
       [](auto& request) { request.arguments = {"ab"}; },
       [](auto& request) { request.arguments = {"a", "b"}; },

@@ -138,10 +138,30 @@ TEST_CASE("with no daemon to be had, the client compiles locally and says why") 
 TEST_CASE("with Kiln's other programs missing, the command still compiles") {
   const Lab lab;
   write("k.cpp", kernel("4"));
-  must("mkdir -p a/b/bin && cp " KILN_BUILD_DIR "/bin/kiln a/b/bin");
+  must("mkdir -p a/b/bin && cp " KILN_BUILD_DIR "/libexec/kiln/kiln-command a/b/bin/kiln");
   const Ran ran = run("a/b/bin/kiln compile k.cpp -o k.so");
   CHECK_THAT(ran.err, Contains("cannot find Kiln's program kilnd"));
   CHECK(value_of(std::string("k.so")) == 4);
+}
+
+TEST_CASE("odd surroundings that the bare compiler takes in its stride fail no build") {
+  const Lab lab;
+  write("k.cpp", kernel("4"));
+  write("big", "-DPADDING=" + std::string(200'000, 'x'));
+  const std::string compile = "kiln compile " + lab.path("k.cpp") + " -o " + lab.path("k.so");
+  must("ulimit -f 2000; " + compile);
+  must("mkdir gone && cd gone && rmdir ../gone && " + compile + " && " + compile +
+       " --paths exact");
+  must("umask 0177 && " + compile + " -- -DA");
+  must(compile + " --compiler clang++ -- @big");
+  CHECK(value_of(std::string("k.so")) == 4);
+}
+
+TEST_CASE("the client that starts the daemon does not pass its time limit on") {
+  const Lab lab;
+  write("k.cpp", kernel("4"));
+  CHECK_THAT(run("kiln compile k.cpp -o k.so --time-limit 1ms").err, Contains("time limit"));
+  must("kiln compile k.cpp -o k.so");
 }
 
 TEST_CASE("a C program uses the C interface") {

@@ -63,6 +63,14 @@ TEST_CASE("an error inside a template shows the caller's line too") {
   CHECK_THAT(result.error(), StartsWith("./twice.h:1:") && Contains("required from kernel.cpp:2"));
 }
 
+TEST_CASE("an error is not taken for a crash because of what the source says") {
+  const std::string compiler = GENERATE("g++", "clang++");
+  const Lab lab;
+  const Result result = Client().compile(
+      {.source = "int x = oops(\"out of memory\");\n#error Aborted\n", .compiler = compiler});
+  CHECK_THAT(result.error(), StartsWith("kernel.cpp:"));
+}
+
 TEST_CASE("users' text cannot command the terminal") {
   const Lab lab;
   const Result result =
@@ -85,6 +93,8 @@ TEST_CASE("bad input to the command names its cause, and the daemon and its stor
       {"kiln compile k.cpp -o x -- -fno-such-thing", "unrecognized command-line option"},
       {"kiln compile k.cpp -o x -- -lnothing", "cannot find -lnothing"},
       {"kiln compile k.cpp -o x -- -o y", "must not name an output"},
+      {"kiln compile k.cpp -o x -- --coverage", "--coverage needs files beside the output"},
+      {"kiln compile k.cpp -o x -O3", "go after --"},
       {"kiln compile k.cpp -o x --format ptx", "need CUDA source"},
       {"kiln compile k.cpp -o x --compiler true", "true succeeded but wrote no output"},
       {"kiln compile k.cpp -o x --compiler false", "false exited with status 1"},

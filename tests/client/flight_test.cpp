@@ -235,6 +235,27 @@ TEST_CASE("case 7: a signal or a full disk is not remembered as a compile error"
   CHECK(lab.stat("entries") == 0);
 }
 
+TEST_CASE("case 7: a failure under a resource limit is not served to others") {
+  const Lab lab;
+  write("k.cpp", kernel("1"));
+  write("bad.cpp", "?");
+  must("kiln stats");
+  for (int i = 0; i < 3; ++i) {
+    CHECK(run("ulimit -v 150000; kiln compile k.cpp -o k.so --compiler clang++").status == 1);
+    CHECK(run("ulimit -t 1000; kiln compile bad.cpp -o k.so").status == 1);
+  }
+  CHECK(lab.stat("entries") == 0);
+  must("kiln compile k.cpp -o k.so --compiler clang++");
+}
+
+TEST_CASE("a wrapper that itself asks Kiln does not wait for its own slot") {
+  const Lab lab({{"jobs", "1"}});
+  write("k.cpp", kernel("1"));
+  write("wrapper",
+        "#!/bin/sh\nkiln compile k.cpp -o $TMPDIR/k.so 2> /dev/null && exec g++ \"$@\"\n");
+  CHECK(value_of(Client().compile({.source = kernel("2"), .compiler = "./wrapper"})) == 2);
+}
+
 TEST_CASE("waiters that a finished build does not fit build in parallel") {
   const Lab lab({{"jobs", "4"}});
   const Gate first("first", "grep -q 0 v.h && exec g++ \"$@\"; exec ../second \"$@\"");

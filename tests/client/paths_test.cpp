@@ -80,6 +80,49 @@ TEST_CASE("an include directory that is another's twin in one tree only is not s
   CHECK(lab.tally() == "compiles=2");
 }
 
+TEST_CASE("an include directory that is also the working directory is told from a copy") {
+  const Lab lab;
+  const Variable search("CPLUS_INCLUDE_PATH", ":");
+  for (const std::string tree : {"x", "y"}) {
+    write(tree + "/k.cpp", "#include <v.h>\n" + kernel("V"));
+    for (const char* name : {"/v.h", "/o/v.h"}) write(tree + name, "#define V 3\n");
+    write(tree + "/b/v.h", "#define V 2\n");
+  }
+  must("cd x && kiln compile k.cpp -o k.so -- -Io -Ib");
+  must(
+      "cd y && kiln compile k.cpp -o k.so -- -I$PWD -Ib && g++ -shared k.cpp -I$PWD -Ib -o "
+      "bare.so");
+  CHECK(value_of(std::string("x/k.so")) == 3);
+  CHECK(value_of(std::string("y/k.so")) == value_of(std::string("y/bare.so")));
+}
+
+TEST_CASE("a source that includes itself by __FILE__ builds") {
+  const Lab lab;
+  const std::string source =
+      "#ifndef V\n#define V 5\n#include __FILE__\n#else\n" + kernel("V") + "#endif\n";
+  write("tree/k.cpp", source);
+  CHECK(build_in("tree", "") == 5);
+  CHECK(value_of(Client().compile({.source = source})) == 5);
+}
+
+TEST_CASE("a wrapper that uses its working directory sees the real one") {
+  const std::string script = GENERATE("exec g++ -DV=$(basename $(pwd -P)) \"$@\"",
+                                      "here=$PWD; cd /usr; exec g++ -include $here/inc/v.h \"$@\"");
+  const Lab lab;
+  write("wrapper", "#!/bin/sh\n" + script + "\n");
+  for (const int value : {1, 2}) {
+    write_tree(std::to_string(value), value);
+    write(std::to_string(value) + "/k.cpp", kernel("V"));
+    CHECK(build_in(std::to_string(value), "--compiler " + lab.path("wrapper")) == value);
+  }
+}
+
+TEST_CASE("the caller's own path mapping is honoured") {
+  const Lab lab;
+  write("tree/k.cpp", kernel("sizeof __FILE__"));
+  CHECK(build_in("tree", "-- -fmacro-prefix-map=$PWD=.") == sizeof "./k.cpp");
+}
+
 TEST_CASE("diagnostics name the caller's own paths, on a hit too") {
   const std::string compiler = GENERATE("g++", "clang++");
   const Lab lab;

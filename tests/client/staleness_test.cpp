@@ -1,5 +1,7 @@
 // Whatever a result depends on, changing it gives what the bare compiler gives.
 
+#include <unistd.h>
+
 #include <catch2/catch.hpp>
 
 #include "tests/support/lab.hpp"
@@ -198,6 +200,22 @@ TEST_CASE("a wrapper is keyed by the whole environment, whose values are not sto
   CHECK(run("grep -r hunter2 " + lab.dir() + "/store").status == 1);
 }
 
+TEST_CASE("a program that borrows a compiler's name is a wrapper") {
+  const std::string name = GENERATE("my-g++", "g++");
+  const Lab lab;
+  write_kernel("");
+  write("wrapper.c", R"(#include <stdlib.h>
+    #include <unistd.h>
+    int main(int count, char** words) {
+      setenv("CCC_OVERRIDE_OPTIONS", getenv("FAST") ? "#+-DV=2" : "#+-DV=1", 1);
+      execvp(words[0] = "clang++", words);
+    })");
+  must("gcc wrapper.c -o " + name);
+  CHECK(build("", "./" + name) == 1);
+  const Variable fast("FAST", "1");
+  CHECK(build("", "./" + name) == 2);
+}
+
 TEST_CASE("PATH counts by the programs that it leads to") {
   const Lab lab;
   write("k.cpp", "extern \"C\" char mark[] __attribute__((weak));\n" + kernel("mark != nullptr"));
@@ -257,12 +275,15 @@ TEST_CASE("what no trace can pin down runs uncached, with a counted reason") {
       {"auto t = __TIME__;", "", "reads the clock"},
       {"#include \"dated.h\"", "", "reads the clock"},
       {"#define JOIN(a, b) a##b\nauto t = JOIN(__TI, ME__);", "", "reads the clock"},
+      {"#include \"/proc/" + std::to_string(getpid()) + "/cwd/plain.h\"", "",
+       "reads a special file"},
       {"", "date > /dev/null", "reads the clock"},
       {"", "echo ran >> log", "writes other files"},
       {"", "read -r line", "reads standard input"},
       {"", "cat /proc/uptime > /dev/null", "reads a special file"},
   }));
   const Lab lab;
+  write("plain.h", "");
   write("dated.h", "auto d = __DATE__;\n");
   write("wrapper", "#!/bin/sh\n" + script + "\nexec g++ \"$@\"\n");
   for (int i = 0; i < 2; ++i) {
@@ -285,7 +306,8 @@ TEST_CASE(
   must("kiln stats");
   // Kiln's own tracer is the other listener.
   write("nested",
-        "#!/bin/sh\nkiln compile k.cpp -o inner.so --compiler g++ -- -I. && exec g++ \"$@\"\n");
+        "#!/bin/sh\nenv -u KILN_NESTED kiln compile k.cpp -o inner.so --compiler g++ -- -I. && "
+        "exec g++ \"$@\"\n");
   const Variable jobs("KILN_JOBS", "2");
   lab.stop_daemon();
   must("kiln compile k.cpp -o k.so --compiler ./nested -- -I.");

@@ -145,6 +145,16 @@ TEST_CASE("case 31: every entry is evictable whatever its key holds, and orphans
   CHECK(must("find " + lab.dir() + "/store/blobs -type f | wc -l") == "4\n");
 }
 
+TEST_CASE("a store that is removed under its daemon starts afresh") {
+  const Lab lab;
+  const pid_t daemon = lab.daemon();
+  must("rm -r " + lab.dir() + "/store");
+  CHECK(value_of(Client().compile(small_kernel(1))) == 1);
+  wait_until("the daemon has left", [&] { return !is_running(daemon); });
+  REQUIRE(Client().compile(small_kernel(1)).ok());
+  CHECK(Client().compile(small_kernel(1)).origin() == Origin::hit);
+}
+
 TEST_CASE("a result larger than the store is still served") {
   const Lab lab({{"max_size", "8K"}});
   CHECK(value_of(Client().compile(small_kernel(3))) == 3);

@@ -12,6 +12,7 @@
 #include "base/files.hpp"
 #include "base/memory.hpp"
 #include "base/process.hpp"
+#include "base/settings.hpp"
 #include "base/socket.hpp"
 
 namespace kiln::test {
@@ -33,8 +34,8 @@ std::int64_t counter_in(const std::string& json, const std::string& name) {
 Lab::Lab(std::initializer_list<Setting> settings)
     : root_("/tmp/kiln-test-XXXXXX"), previous_directory_(working_directory()) {
   if (mkdtemp(root_.data()) == nullptr) fail_errno("cannot create ", root_);
-  make_private_directories(path(""));
-  make_private_directories(temporary());
+  make_directories(path(""));
+  make_directories(temporary());
   enter(path(""));
   for (const std::string& variable : current_environment()) {
     if (!variable.starts_with("KILN_")) continue;
@@ -45,11 +46,7 @@ Lab::Lab(std::initializer_list<Setting> settings)
   variables_.emplace_back("TMPDIR", temporary());
   variables_.emplace_back("LC_ALL", "C");
   variables_.emplace_back("PATH", concat(KILN_BUILD_DIR "/bin:", environment_value("PATH")));
-  for (const auto& [name, value] : settings) {
-    std::string variable = "KILN_" + name;
-    for (char& letter : variable) letter = static_cast<char>(std::toupper(letter));
-    variables_.emplace_back(variable, value);
-  }
+  for (const auto& [name, value] : settings) variables_.emplace_back(setting_variable(name), value);
 }
 
 Lab::~Lab() {

@@ -11,6 +11,7 @@
 #include "toolchain/diagnostics.hpp"
 #include "toolchain/places.hpp"
 #include "toolchain/response_files.hpp"
+#include "toolchain/time_macros.hpp"
 
 namespace kiln::toolchain {
 namespace {
@@ -77,6 +78,20 @@ TEST_CASE("any seeded text comes back from its pattern") {
   }
   CHECK(abstract("/a/10/x", spellings) == mark(2) + "/x");
   CHECK_THROWS(expand(mark(3), paths));
+}
+
+TEST_CASE("a time macro counts in code, but not in comments or literals") {
+  for (const char* source :
+       {"a = __TIME__;", "/* x */ __DATE__", "f(\"\\\"\", __TIMESTAMP__)", "c = '\"'; __TIME__ \"",
+        "n = 1'000 + __TIME__[0] + 1'000;", "# don't\n__DATE__", "R\"(\")\" __DATE__ \"\""}) {
+    INFO(source);
+    CHECK(uses_time_macro(source));
+  }
+  for (const char* source :
+       {"// __TIME__", "/*\n__DATE__ */", "s = \"__TIME__\";", "R\"x(\n)\" __DATE__)x\""}) {
+    INFO(source);
+    CHECK_FALSE(uses_time_macro(source));
+  }
 }
 
 TEST_CASE("the first real error is picked out of a log") {

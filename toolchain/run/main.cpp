@@ -4,6 +4,7 @@
 // answers with an Outcome. When that socket closes, it ends the compiler and cleans up.
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -33,11 +34,12 @@ std::optional<Finished> run(const schema::JobT& job, Memo& memo, int cancel) {
   Recorder recorder(stage, territory, memo, input);
   const auto execution = supervise(
       stage.launch(), {job.tracer, [&](const Access& access) { recorder.observe(access); },
-                       Duration(job.time_limit), input.get(), cancel});
+                       Duration(job.time_limit), input.get(), cancel,
+                       job.terminal.empty() ? std::nullopt : std::optional(job.columns)});
   if (!execution) return std::nullopt;
 
   Recording recording = std::move(recorder).finish();
-  Finished finished = conclude(stage, territory, *execution, recording.needs_exact);
+  Finished finished = conclude(stage, territory, *execution, recording.redirection);
   schema::OutcomeT& outcome = finished.outcome;
   if (!execution->traced) {
     mark_uncacheable(outcome, "cannot be traced", "seccomp and ptrace are both refused");
@@ -45,12 +47,14 @@ std::optional<Finished> run(const schema::JobT& job, Memo& memo, int cancel) {
     mark_uncacheable(outcome, recording.objection->reason, recording.objection->detail);
   }
   if (outcome.reuse == schema::Reuse::cacheable) {
-    outcome.trace = assemble_trace(recording.sightings, job.paths, search_path_of(job));
+    outcome.trace = assemble_trace(recording.sightings, job.paths, search_path_of(job),
+                                   finished.printed ? job.terminal.c_str() : nullptr);
   }
   return finished;
 }
 
 void serve() {
+  umask(umask(0) & 0077);  // The stage must be usable. The caller gives outputs their modes.
   Channel caller{Fd(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3))};
   auto frame = caller.receive();
   if (!frame) return;

@@ -1,11 +1,20 @@
 #include "toolchain/run/outcome.hpp"
 
+#include <poll.h>
+#include <sys/resource.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
+#include <array>
+#include <csignal>
 #include <cstring>
 
+#include <climits>
+
 #include "base/digest.hpp"
+#include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/memory.hpp"
 #include "base/text.hpp"
@@ -23,6 +32,15 @@ bool is_nearly_full(const std::string& directory) {
   if (statvfs(directory.c_str(), &space) != 0) return true;
   return (space.f_blocks != 0 && space.f_bavail * space.f_frsize < (uint64_t{16} << 20)) ||
          (space.f_files != 0 && space.f_favail < 64);
+}
+
+/// A compiler that runs into one can say anything, and the next caller may have none.
+bool has_resource_limit() {
+  return std::ranges::any_of(
+      std::array{RLIMIT_AS, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE}, [](auto resource) {
+        rlimit limit{};
+        return getrlimit(resource, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
+      });
 }
 
 /// Temporary files have random names, which a linker's messages repeat.
@@ -48,10 +66,12 @@ void judge(const Stage& stage, const Execution& execution, schema::OutcomeT& out
     outcome.reason = "the compiler was ended by a signal";
     outcome.detail = strsignal(WTERMSIG(execution.status));
   } else if (execution.status != 0 &&
-             (WEXITSTATUS(execution.status) > 128 || blames_machine(execution.err) ||
+             (WEXITSTATUS(execution.status) >= 126 || blames_machine(execution.err) ||
               is_nearly_full(stage.scratch()))) {
     outcome.reuse = Reuse::interrupted;
     outcome.reason = "the compiler crashed or ran out of a resource";
+  } else if (execution.status != 0 && has_resource_limit()) {
+    mark_uncacheable(outcome, "fails under a resource limit");
   } else if (execution.truncated) {
     mark_uncacheable(outcome, "prints too much");
   }
@@ -61,6 +81,43 @@ void judge(const Stage& stage, const Execution& execution, schema::OutcomeT& out
 bool refuses_mapping(const Execution& execution) {
   return execution.status != 0 && (contains(execution.err, "-prefix-map") ||
                                    contains(execution.err, "canonical-system-headers"));
+}
+
+bool leaks(const Stage& stage, const Territory& territory, std::string_view bytes) {
+  return stage.is_portable() && (stage.shows_in(bytes) || territory.shows_in(bytes));
+}
+
+/// Of a failed run, only the depfile and the fact that an output was removed are kept.
+std::vector<Fd> gather_outputs(const Stage& stage, const Territory& territory,
+                               schema::ReportT& report, Redirection& redirection) {
+  using schema::Role;
+  const schema::RequestT& request = *stage.job().request;
+  std::vector<Fd> files;
+  for (size_t place = 0; place < request.places.size(); ++place) {
+    const Role role = request.places[place]->role;
+    if (role != Role::output && role != Role::depfile) continue;
+    const auto fate = stage.fate_of(place);
+    const bool made = fate && fate != schema::Fate::removed;
+    if (request.stands_in && report.status == 0 && !made) {
+      redirection.to_bare("is a kind of call that Kiln does not know");
+    }
+    if (!fate || (made && report.status != 0 && role == Role::output)) continue;
+
+    const std::string& path = stage.paths()[place];
+    std::string bytes = made ? read_file(path) : "";
+    if (role == Role::depfile && stage.is_portable()) bytes = stage.pattern_of_message(bytes);
+    if (leaks(stage, territory, bytes)) {
+      redirection.to_exact();
+    } else if (request.stands_in && contains(bytes, directory_name(path))) {
+      redirection.to_bare("puts its output's path in the output");
+    }
+    auto& output = report.outputs.emplace_back(std::make_unique<schema::OutputT>());
+    output->place = place;
+    output->executable = status_of(path).kind == Kind::executable;
+    output->fate = *fate;
+    files.push_back(make_sealed_file(bytes));
+  }
+  return files;
 }
 
 }  // namespace
@@ -73,7 +130,7 @@ void mark_uncacheable(schema::OutcomeT& outcome, std::string reason, std::string
 }
 
 Finished conclude(const Stage& stage, const Territory& territory, const Execution& execution,
-                  bool needs_exact) {
+                  Redirection redirection) {
   Finished finished;
   schema::OutcomeT& outcome = finished.outcome;
   outcome.milliseconds = execution.duration.count();
@@ -81,53 +138,54 @@ Finished conclude(const Stage& stage, const Territory& territory, const Executio
   judge(stage, execution, outcome);
 
   schema::ReportT report;
-  report.status = WIFSIGNALED(execution.status) ? 128 + WTERMSIG(execution.status)
-                                                : WEXITSTATUS(execution.status);
+  report.signal = WIFSIGNALED(execution.status) ? WTERMSIG(execution.status) : 0;
+  report.status = report.signal != 0 ? 128 + report.signal : WEXITSTATUS(execution.status);
   report.out = stage.pattern_of_message(execution.out);
   report.err = stage.pattern_of_message(execution.err);
-  auto leaks = [&](std::string_view bytes) {
-    return stage.is_portable() && (stage.shows_in(bytes) || territory.shows_in(bytes));
-  };
-  needs_exact = needs_exact || leaks(report.out) || leaks(report.err) ||
-                (stage.is_portable() && refuses_mapping(execution));
-
-  const auto& places = stage.job().request->places;
-  for (size_t place = 0; report.status == 0 && place < places.size(); ++place) {
-    if (places[place]->role != schema::Role::output) continue;
-    const std::string& path = stage.paths()[place];
-    const auto bytes = try_read_file(path);
-    if (!bytes) continue;
-    needs_exact = needs_exact || leaks(*bytes);
-    auto& output = report.outputs.emplace_back(std::make_unique<schema::OutputT>());
-    output->place = place;
-    output->executable = status_of(path).kind == Kind::executable;
-    finished.outputs.push_back(make_sealed_file(*bytes));
+  if (leaks(stage, territory, report.out) || leaks(stage, territory, report.err) ||
+      (stage.is_portable() && refuses_mapping(execution))) {
+    redirection.to_exact();
+  }
+  finished.outputs = gather_outputs(stage, territory, report, redirection);
+  if (stage.job().request->stands_in) {
+    if (stage.has_stray_outputs()) redirection.to_bare("writes other files");
+    if (execution.truncated) redirection.to_bare("prints too much");
+  } else if (stage.has_stray_outputs()) {
+    mark_uncacheable(outcome, "writes other files", "those beside the output are dropped");
   }
 
-  if (needs_exact && !execution.timed_out) {
+  finished.redirects = redirection.verdict != schema::Verdict::finished && report.signal == 0;
+  if (finished.redirects) {
     report = {};
-    report.verdict = schema::Verdict::needs_exact;
+    report.verdict = redirection.verdict;
+    report.reason = redirection.reason;
     finished.outputs.clear();
-    finished.redirects = true;
   }
   if (report.status != 0) outcome.failure = schema::hash_cast(fingerprint(report));
+  finished.printed = !report.out.empty() || !report.err.empty();
   outcome.report = schema::encode(report);
   return finished;
 }
 
-Finished run_directly(const schema::JobT& job) {
+Finished run_directly(const schema::JobT& job, std::string cause) {
   const Stage stage(job);
   const Fd out = make_memory_file("out");
   const Fd err = make_memory_file("err");
   Launch launch = stage.launch();
   launch.descriptors = {-1, out.get(), err.get()};
   Execution execution;
+  Child compiler(launch);
+  const Fd process(static_cast<int>(syscall(SYS_pidfd_open, compiler.pid(), 0)));
+  pollfd ended{process.get(), POLLIN, 0};
+  const int limit = std::min<uint64_t>(job.time_limit, INT_MAX);
+  execution.timed_out = process && uninterrupted([&] { return poll(&ended, 1, limit); }) == 0;
+  if (execution.timed_out) kill(-compiler.pid(), SIGKILL);
   // If the host reaps children itself there is no status, and the output has to speak for it.
-  execution.status = std::max(Child(launch).wait(), 0);
+  execution.status = std::max(compiler.wait(), 0);
   execution.out = read_all(out.reopen());
   execution.err = read_all(err.reopen());
-  Finished finished = conclude(stage, Territory(stage), execution, false);
-  mark_uncacheable(finished.outcome, "cannot be traced", "kiln-run cannot be started");
+  Finished finished = conclude(stage, Territory(stage), execution, {});
+  mark_uncacheable(finished.outcome, "cannot be traced", std::move(cause));
   return finished;
 }
 

@@ -1,6 +1,7 @@
 // What came of running a compiler on a stage.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -22,21 +23,31 @@ struct Execution {
   uint64_t peak_memory = 0;
 };
 
+/// How a request must be asked instead, if it must.
+struct Redirection {
+  schema::Verdict verdict = schema::Verdict::finished;
+  std::string reason{};
+
+  void to_exact() { verdict = std::max(verdict, schema::Verdict::needs_exact); }
+  void to_bare(std::string why) { *this = {schema::Verdict::needs_bare, std::move(why)}; }
+};
+
 struct Finished {
   schema::OutcomeT outcome;
   std::vector<Fd> outputs;  ///< Sealed, in the order of the report's.
   bool redirects = false;   ///< The report only says to ask in another way.
+  bool printed = false;
 };
 
 /// Judges a run and gathers its outputs. The outcome has no trace yet, and is `cacheable` unless
-/// the run itself says otherwise. `needs_exact` is what the recorder found.
+/// the run itself says otherwise. `redirection` is what the recorder found.
 Finished conclude(const Stage& stage, const Territory& territory, const Execution& execution,
-                  bool needs_exact);
+                  Redirection redirection);
 
 /// Marks an outcome, unless it already has a reason not to be cached.
 void mark_uncacheable(schema::OutcomeT& outcome, std::string reason, std::string detail = "");
 
-/// The last resort, when kiln-run is missing: no trace and no time limit, but a result.
-Finished run_directly(const schema::JobT& job);
+/// The last resort, when kiln-run has failed for `cause`: no trace, and the caller blocks.
+Finished run_directly(const schema::JobT& job, std::string cause);
 
 }  // namespace kiln::toolchain

@@ -1,5 +1,7 @@
 #include "toolchain/run/stage.hpp"
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -7,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "toolchain/trace/inspector.hpp"
 
 namespace kiln::toolchain {
 namespace {
@@ -31,6 +34,15 @@ std::string make_scratch() {
   fail_errno("cannot create a temporary directory in $TMPDIR, /tmp, /var/tmp or /dev/shm");
 }
 
+/// Not empty, since some tools spare an empty file, and as old as can be.
+Fd make_placeholder(const std::string& path) {
+  Fd file = open_file(path, O_WRONLY | O_CREAT | O_EXCL, 0666);
+  write_all(file.get(), "\n");
+  const std::array<timespec, 2> long_ago{};
+  futimens(file.get(), long_ago.data());
+  return file;
+}
+
 }  // namespace
 
 Stage::Stage(const schema::JobT& job) : job_(job), scratch_(make_scratch()) {
@@ -48,13 +60,19 @@ std::string Stage::set_up(size_t place) {
   const std::string& name = job_.request->places.at(place)->name;
   auto folder = [&](std::string_view folder_name) {
     std::string path = concat(scratch_, '/', folder_name);
-    make_private_directories(path);
+    make_directories(path);
     return path;
   };
   switch (job_.request->places[place]->role) {
     case Role::working: return std::string(any_working_directory);
     case Role::temporary: return folder("tmp");
-    case Role::output: return concat(folder("out"), '/', name);
+    case Role::stem: return name;
+    case Role::output:
+    case Role::depfile: {
+      std::string path = concat(folder("out"), '/', name);
+      if (job_.request->stands_in) placeholders_[place] = make_placeholder(path);
+      return path;
+    }
     case Role::text: {
       std::string path = concat(folder("source"), '/', name);
       replace_file(path, job_.text, 0600);
@@ -84,7 +102,9 @@ std::vector<std::string> Stage::mapping_options() const {
   const bool gcc_hosts_nvcc = job_.family == Family::nvcc &&
                               std::ranges::none_of(job_.request->arguments, picks_host) &&
                               std::ranges::none_of(job_.environment, picks_host);
-  if (!job_.wrapper && (job_.family == Family::gcc || gcc_hosts_nvcc)) {
+  // A depfile, though, must list headers as it does without Kiln.
+  if (!job_.wrapper && !has_place(Role::depfile) &&
+      (job_.family == Family::gcc || gcc_hosts_nvcc)) {
     options.emplace_back("-fno-canonical-system-headers");
   }
   if (job_.family == Family::nvcc) return {"-Xcompiler", join(options, ",")};
@@ -132,6 +152,7 @@ std::string Stage::pattern_of_message(std::string_view message) const {
   std::vector<Spelling> spellings{{concat(fixed_root, "/cwd"), working_place}};
   for (size_t place = temporary_place; place < paths_.size(); ++place) {
     spellings.push_back({paths_[place], place});
+    if (!is_within(paths_[place], scratch_)) continue;
     spellings.push_back({concat(fixed_root, paths_[place].substr(scratch_.size())), place});
   }
   if (is_portable()) {
@@ -140,6 +161,37 @@ std::string Stage::pattern_of_message(std::string_view message) const {
     std::erase_if(spellings, [&](const Spelling& each) { return !is_within(each.path, scratch_); });
   }
   return abstract(message, spellings);
+}
+
+bool Stage::has_place(Role role) const {
+  return std::ranges::any_of(job_.request->places,
+                             [&](const auto& place) { return place->role == role; });
+}
+
+std::optional<schema::Fate> Stage::fate_of(size_t place) const {
+  using schema::Fate;
+  const Status now = status_of(paths_[place]);
+  const auto placeholder = placeholders_.find(place);
+  if (placeholder == placeholders_.end())
+    return now.is_file() ? std::optional(Fate::replaced) : std::nullopt;
+  if (!now.is_file()) return Fate::removed;
+  if (!now.is_same_file(status_of(concat("/proc/self/fd/", placeholder->second.get()))))
+    return Fate::replaced;
+  return now.stamp.modified != 0 ? std::optional(Fate::written) : std::nullopt;
+}
+
+bool Stage::has_stray_outputs() const {
+  const std::string folder = scratch_ + "/out";
+  return std::ranges::any_of(
+      list_directory(folder).value_or(std::vector<std::string>{}),
+      [&](const std::string& name) { return is_beside(concat(folder, '/', name), Role::output); });
+}
+
+bool Stage::is_beside(const std::string& path, Role role) const {
+  const std::string folder = scratch_ + (role == Role::text ? "/source/" : "/out/");
+  // GCC looks for a precompiled form of every file, the main one too.
+  return path.starts_with(folder) && !path.ends_with(".gch") &&
+         std::ranges::find(paths_, path) == paths_.end();
 }
 
 bool Stage::shows_in(std::string_view output) const {

@@ -11,11 +11,13 @@
 // absolute #include, which is not.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/descriptor.hpp"
 #include "base/process.hpp"
 #include "schema/job_generated.h"
 #include "toolchain/places.hpp"
@@ -25,6 +27,8 @@ namespace kiln::toolchain {
 /// What an output is called while paths are portable, before its extension. Finding this in the
 /// output shows that the name mattered.
 inline constexpr std::string_view portable_output_name = "kiln_output";
+/// And what a test program's source is called.
+inline constexpr std::string_view anonymous_stem = "kiln_source";
 /// What outputs call the scratch directory.
 inline constexpr std::string_view fixed_root = "/kiln";
 
@@ -52,6 +56,15 @@ class Stage {
   /// Whether an output has a stage path that was meant to stand for one of the caller's.
   [[nodiscard]] bool shows_in(std::string_view output) const;
 
+  [[nodiscard]] bool has_place(schema::Role role) const;
+  /// What the compiler did to an output; nothing if it left it alone. For the launcher's jobs the
+  /// stage puts a file in each output's way, to see.
+  [[nodiscard]] std::optional<schema::Fate> fate_of(size_t place) const;
+  /// Whether the compiler left something beside its outputs.
+  [[nodiscard]] bool has_stray_outputs() const;
+  /// Whether `path` is beside a place of this role, where the caller may have a file of that name.
+  [[nodiscard]] bool is_beside(const std::string& path, schema::Role role) const;
+
  private:
   std::string set_up(size_t place);
   [[nodiscard]] std::vector<std::string> mapping_options() const;
@@ -59,6 +72,7 @@ class Stage {
   const schema::JobT& job_;
   std::string scratch_;
   std::vector<std::string> paths_;
+  std::map<size_t, Fd> placeholders_;
 };
 
 }  // namespace kiln::toolchain

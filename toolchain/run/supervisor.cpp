@@ -1,11 +1,14 @@
 #include "toolchain/run/supervisor.hpp"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -46,6 +49,19 @@ Fd catch_ending_signals() {
   return Fd(signalfd(-1, &signals, SFD_CLOEXEC));
 }
 
+/// Turns a pipe into a terminal that passes every byte as it is.
+void make_terminal(Pipe& pipe, uint16_t columns) {
+  pipe.reader = open_file("/dev/ptmx", O_RDWR);
+  unlockpt(pipe.reader.get());
+  pipe.writer = Fd(ioctl(pipe.reader.get(), TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC));
+  termios modes{};
+  if (tcgetattr(pipe.writer.get(), &modes) != 0) fail_errno("cannot make a terminal");
+  cfmakeraw(&modes);
+  tcsetattr(pipe.writer.get(), TCSANOW, &modes);
+  const winsize size{24, columns, 0, 0};
+  ioctl(pipe.writer.get(), TIOCSWINSZ, &size);
+}
+
 class Supervisor {
  public:
   Supervisor(const Launch& launch, const Supervision& supervision)
@@ -53,6 +69,7 @@ class Supervisor {
 
   std::optional<Execution> run() {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
+    if (supervision_.terminal_columns) make_terminal(err_, *supervision_.terminal_columns);
     const auto start = Clock::now();
     std::unique_ptr<Tracer> tracer = start_compiler();
     out_.writer = Fd();

@@ -12,8 +12,9 @@ struct Supervision {
   schema::Tracer tracer;
   Observer observer;
   Duration time_limit;
-  int input;   ///< The compiler's standard input.
-  int cancel;  ///< The run is abandoned when this can be read.
+  int input;                                 ///< The compiler's standard input.
+  int cancel;                                ///< The run is abandoned when this can be read.
+  std::optional<uint16_t> terminal_columns;  ///< If set, its standard error is such a terminal.
 };
 
 /// Nothing if the run was abandoned, or this process was told to end. It forks, adopts orphans and

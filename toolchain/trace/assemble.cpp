@@ -19,7 +19,7 @@ class Assembler {
   Assembler(const Sightings& sightings, std::span<const std::string> paths)
       : sightings_(sightings), paths_(paths) {}
 
-  std::string finish(std::string_view search_path) && {
+  std::string finish(std::string_view search_path, const char* terminal) && {
     std::unordered_map<Digest, size_t> copies;
     for (const auto& [pattern, sighting] : sightings_) {
       if (sighting.digest) ++copies[*sighting.digest];
@@ -40,7 +40,7 @@ class Assembler {
     const auto likenesses = find_likenesses(peers_);
     const auto path_hash = schema::hash_cast(Digest::of(search_path));
     builder_.Finish(schema::CreateTraceDirect(builder_, &facts_, &absences, &likenesses, &path_hash,
-                                              &programs));
+                                              &programs, terminal));
     return schema::finished_bytes(builder_);
   }
 
@@ -50,10 +50,10 @@ class Assembler {
     const auto path = builder_.CreateString(pattern);
     const auto link = sighting.link ? builder_.CreateString(*sighting.link) : 0;
     const auto hash = schema::hash_cast(sighting.digest.value_or(Digest{}));
-    facts_.push_back(schema::CreateFact(builder_, path, status.kind,
-                                        status.error != 0 ? status.error : sighting.read_error,
-                                        sighting.digest ? &hash : nullptr,
-                                        sighting.opened && status.kind == Kind::directory, link));
+    facts_.push_back(schema::CreateFact(
+        builder_, path, status.kind, status.error != 0 ? status.error : sighting.read_error,
+        sighting.digest ? &hash : nullptr, sighting.opened && status.kind == Kind::directory, link,
+        sighting.dated ? status.stamp.modified_second() : 0));
   }
 
   /// Files the path under the deepest directory that exists. Not so a dangling symlink, whose
@@ -115,8 +115,8 @@ class Assembler {
 }  // namespace
 
 std::string assemble_trace(const Sightings& sightings, std::span<const std::string> paths,
-                           std::string_view search_path) {
-  return Assembler(sightings, paths).finish(search_path);
+                           std::string_view search_path, const char* terminal) {
+  return Assembler(sightings, paths).finish(search_path, terminal);
 }
 
 }  // namespace kiln::toolchain

@@ -10,7 +10,8 @@
 namespace kiln::toolchain {
 
 /// `paths` are the caller's for the request's places, and `search_path` is the run's PATH.
+/// `terminal` is null if it does not matter.
 std::string assemble_trace(const Sightings& sightings, std::span<const std::string> paths,
-                           std::string_view search_path);
+                           std::string_view search_path, const char* terminal);
 
 }  // namespace kiln::toolchain

@@ -38,6 +38,9 @@ std::optional<uint32_t> changed_likeness(const schema::Trace& trace,
 
 std::optional<std::string> Checker::difference(const schema::Trace& trace,
                                                std::span<const std::string> paths) {
+  if (trace.terminal() != nullptr && trace.terminal()->string_view() != terminal_) {
+    return "its diagnostics were for another kind of terminal";
+  }
   std::vector<const Stamp*> stamps;
   stamps.reserve(trace.facts()->size());
   for (const schema::Fact* fact : *trace.facts()) {
@@ -109,6 +112,7 @@ const char* Checker::compare(const schema::Fact& fact, Seen& seen) {
     if (now.kind == Kind::none) return "disappeared";
     return fact.kind() == Kind::none ? "appeared" : "changed its type or mode";
   }
+  if (fact.modified() != 0 && fact.modified() != now.stamp.modified_second()) return "was touched";
   if (!now.is_file() && !fact.listed()) return now.error == fact.error() ? nullptr : "changed";
 
   if (!seen.digest && fact.listed()) {

@@ -16,8 +16,8 @@ namespace kiln::toolchain {
 /// batch needs a new Checker, or look_again().
 class Checker {
  public:
-  Checker(Memo& memo, std::string search_path)
-      : inspector_(memo), search_path_(std::move(search_path)) {}
+  Checker(Memo& memo, std::string search_path, std::string terminal)
+      : inspector_(memo), search_path_(std::move(search_path)), terminal_(std::move(terminal)) {}
 
   /// Nothing if the trace holds, and otherwise the first difference, in words. `paths` are the
   /// caller's for the request's places.
@@ -48,6 +48,7 @@ class Checker {
 
   Inspector inspector_;
   std::string search_path_;
+  std::string terminal_;
   std::pmr::monotonic_buffer_resource memory_{size_t{48} << 10};
   std::pmr::unordered_map<std::pmr::string, Seen> seen_{256, &memory_};
   std::string path_;

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/files.hpp"
+#include "base/text.hpp"
 
 namespace kiln::toolchain {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 constexpr auto ignored_paths = std::to_array<std::string_view>({
     // Sinks, and the seeds of temporary names and hash tables.
     "/dev/null", "/dev/zero", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/stdout",
-    "/dev/stderr",
+    "/dev/stderr", "/dev/pts",
     // A process's view of itself.
     "/proc/self", "/proc/thread-self", "/dev/fd",
     // The machine's size and policies, for allocators and thread pools.
@@ -27,14 +28,19 @@ constexpr auto ignored_paths = std::to_array<std::string_view>({
 });
 // clang-format on
 
-bool is_process_directory(std::string_view path) {
-  return path.starts_with("/proc/") && path.size() > 6 && path[6] >= '0' && path[6] <= '9';
+/// A process's status, but not the files that /proc/PID leads on to.
+bool is_process_status(std::string_view path) {
+  const auto names = split(path, "/");
+  return names.size() > 2 && names[1] == "proc" &&
+         names[2].find_first_not_of("0123456789") == std::string::npos &&
+         (names.size() == 3 || (names[3] != "cwd" && names[3] != "root" && names[3] != "fd"));
 }
 
 }  // namespace
 
 bool is_ignored(std::string_view path) {
-  return is_process_directory(path) ||
+  if (is_within(path, "/proc/self/root")) return false;
+  return is_process_status(path) ||
          std::ranges::any_of(ignored_paths, [&](auto ignored) { return is_within(path, ignored); });
 }
 

@@ -5,13 +5,13 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include <array>
 #include <chrono>
-#include <cstring>
-#include <memory>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "schema/codec.hpp"
+#include "toolchain/time_macros.hpp"
 
 namespace kiln::toolchain {
 namespace {
@@ -52,23 +52,19 @@ Status status_at(int directory, const char* path, int flags) {
 }
 
 std::optional<Answer> hash_file(const Fd& file) {
-  constexpr size_t overlap = 16;  // Enough to see a macro's name across two pieces.
-  constexpr size_t piece_bytes = 64 << 10;
-  auto buffer = std::make_unique_for_overwrite<char[]>(overlap + piece_bytes);
-  std::memset(buffer.get(), ' ', overlap);
+  std::array<char, 64 << 10> buffer;
   Hasher hasher;
+  std::string text;
   bool binary = false;
-  bool clock = false;
   for (bool first = true;; first = false) {
-    char* start = buffer.get() + overlap;
-    const ssize_t count = uninterrupted([&] { return read(file.get(), start, piece_bytes); });
+    const ssize_t count =
+        uninterrupted([&] { return read(file.get(), buffer.data(), buffer.size()); });
     if (count < 0) return std::nullopt;
-    if (count == 0) return Answer{hasher.finish(), clock};
-    const std::string_view piece(start, count);
+    if (count == 0) return Answer{hasher.finish(), uses_time_macro(text)};
+    const std::string_view piece(buffer.data(), count);
     hasher.add(piece);
     if (first) binary = is_binary(piece);
-    if (!binary && !clock) clock = mentions_clock({buffer.get(), overlap + count});
-    std::memmove(buffer.get(), buffer.get() + count, overlap);
+    if (!binary) text += piece;
   }
 }
 
@@ -85,11 +81,6 @@ int64_t age_of(const Stamp& stamp) {
 
 bool is_binary(std::string_view bytes) {
   return bytes.substr(0, 4096).find('\0') != std::string_view::npos;
-}
-
-bool mentions_clock(std::string_view text) {
-  return contains(text, "__DATE__") || contains(text, "__TIME__") ||
-         contains(text, "__TIMESTAMP__");
 }
 
 std::optional<Content> Inspector::content(const std::string& path, const Status& status) {

@@ -38,12 +38,10 @@ int64_t age_of(const Stamp& stamp);
 
 /// Judged by the first few thousand bytes.
 bool is_binary(std::string_view bytes);
-/// Whether `text` has __DATE__, __TIME__ or __TIMESTAMP__.
-bool mentions_clock(std::string_view text);
 
 struct Content {
   Digest digest;
-  bool mentions_clock = false;
+  bool uses_clock = false;
 };
 
 /// Each member takes the path's Status, and gives nothing, with errno set, if it cannot read.

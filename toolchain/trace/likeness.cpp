@@ -28,8 +28,7 @@ std::vector<schema::Likeness> find_likenesses(std::span<const Peer> peers) {
   const auto same_file =
       first_alike(peers, [](const Peer& peer) { return Key(peer.stamp.device, peer.stamp.inode); });
   const auto same_age = first_alike(peers, [](const Peer& peer) {
-    // GCC compares whole seconds.
-    return Key(peer.content, peer.content == 0 ? peer.fact : peer.stamp.modified / 1'000'000'000);
+    return Key(peer.content, peer.content == 0 ? peer.fact : peer.stamp.modified_second());
   });
   std::vector<schema::Likeness> likenesses;
   likenesses.reserve(peers.size());

@@ -25,6 +25,9 @@ struct Stamp {
   int64_t modified = 0;  ///< Nanoseconds.
   int64_t changed = 0;
 
+  /// Compilers compare whole seconds.
+  [[nodiscard]] uint32_t modified_second() const { return modified / 1'000'000'000; }
+
   bool operator==(const Stamp&) const = default;
 };
 

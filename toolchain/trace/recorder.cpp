@@ -14,6 +14,7 @@
 #include "schema/codec.hpp"
 #include "toolchain/compiler.hpp"
 #include "toolchain/places.hpp"
+#include "toolchain/time_macros.hpp"
 #include "toolchain/trace/ignored.hpp"
 
 namespace kiln::toolchain {
@@ -44,12 +45,31 @@ std::string interpreter_of(const std::string& program) {
   return "";
 }
 
+std::string program_of(const Access& access) {
+  return link_target(concat("/proc/", access.process, "/exe")).value_or("");
+}
+
+bool is_clang(const std::string& program) { return family_by_name(program) == Family::clang; }
+
 /// A preprocessor loads the time zone only to expand a time macro, even a pasted-together one.
 bool is_expanding_time_macro(const Access& access) {
   if (access.effect != Effect::open) return false;
   if (access.path != "/etc/localtime" && !contains(access.path, "/zoneinfo/")) return false;
-  const std::string program = link_target(concat("/proc/", access.process, "/exe")).value_or("");
-  return base_name(program).starts_with("cc1") || family_by_name(program) == Family::clang;
+  const std::string program = program_of(access);
+  return base_name(program).starts_with("cc1") || is_clang(program);
+}
+
+/// `#include __FILE__` opens a path by its fixed name. And a wrapper, unlike a compiler's own
+/// tools, may do anything with its working directory.
+bool sees_through_stage(const Access& access, bool wrapper) {
+  if (is_within(access.path, fixed_root)) return access.effect == Effect::open;
+  if (!wrapper || access.effect != Effect::locate) return wrapper && access.effect == Effect::enter;
+  constexpr auto tools = std::to_array<std::string_view>(
+      {"as", "cc1", "cc1plus", "cicc", "collect2", "cudafe++", "fatbinary", "ld", "lld", "lto1",
+       "mold", "nvlink", "ptxas", "wrapper"});
+  const std::string program = program_of(access);
+  const std::string_view name = split(without_extension(base_name(program)), "-").back();
+  return !family_by_name(program) && !among(name, tools);
 }
 
 /// Lets the kernel's coarse clock tick, so that any further change to the file shows in its stamp.
@@ -65,6 +85,11 @@ bool is_unchanged(const Status& before, const Status& now) {
   return before.is_file() ? before.stamp == now.stamp : before.is_same_file(now);
 }
 
+bool is_input(const schema::JobT& job, const std::string& pattern) {
+  return std::ranges::any_of(job.request->inputs,
+                             [&](const auto& input) { return tidy_path(input->path) == pattern; });
+}
+
 }  // namespace
 
 Recorder::Recorder(const Stage& stage, Territory& territory, Memo& memo, const Fd& input)
@@ -73,23 +98,47 @@ Recorder::Recorder(const Stage& stage, Territory& territory, Memo& memo, const F
       inspector_(memo),
       input_(status_of(concat("/proc/self/fd/", input.get()))) {
   const schema::JobT& job = stage.job();
-  if (mentions_clock(job.text)) object(reads_clock, "the source has a time macro");
-  if (std::ranges::any_of(job.request->arguments, mentions_clock)) {
+  if (uses_time_macro(job.text)) object(reads_clock, "the source has a time macro");
+  if (std::ranges::any_of(job.request->arguments, mentions_time_macro)) {
     object(reads_clock, "an option has a time macro");
   }
 }
 
 void Recorder::observe(const Access& access) {
-  if (is_special(access)) return;
+  if (stage_.is_portable() && sees_through_stage(access, stage_.job().wrapper))
+    recording_.redirection.to_exact();
+  if (access.effect == Effect::locate || is_special(access)) return;
   const auto pattern = stage_.pattern_of(access.path, access.effect == Effect::look_at_link);
-  if (!pattern) return;
-  if (access.effect == Effect::write) {
-    // It would be left with portable names in it. A wrapper, though, must not run twice.
-    recording_.needs_exact |= stage_.is_portable() && !stage_.job().wrapper;
-    return object("writes other files", expand(*pattern, stage_.job().paths));
-  }
+  if (!pattern) return note_own(access);
+  if (access.effect == Effect::write) return note_write(*pattern);
   note(access, *pattern);
   if (access.effect == Effect::run) note_program(access);
+}
+
+// The stage has nothing beside a source or an output, but the caller's own directories might.
+void Recorder::note_own(const Access& access) {
+  if (!stage_.job().request->stands_in || access.effect != Effect::open ||
+      status_of(access.path).error == 0)
+    return;
+  if (stage_.is_beside(access.path, schema::Role::text)) recording_.redirection.to_exact();
+  if (stage_.is_beside(access.path, schema::Role::output)) {
+    recording_.redirection.to_bare("reads a file beside its output");
+  }
+}
+
+// The file may have the stage's names in it, so it is made again. But a wrapper's is likely a log.
+void Recorder::note_write(const std::string& pattern) {
+  constexpr const char* reason = "writes other files";
+  object(reason, expand(pattern, stage_.job().paths));
+  if (stage_.job().wrapper) return;
+  if (stage_.is_portable()) recording_.redirection.to_exact();
+  if (stage_.job().request->stands_in) recording_.redirection.to_bare(reason);
+}
+
+void Recorder::note_input() {
+  constexpr const char* reason = "reads standard input";
+  object(reason);
+  if (stage_.job().request->stands_in) recording_.redirection.to_bare(reason);
 }
 
 bool Recorder::is_special(const Access& access) {
@@ -99,9 +148,9 @@ bool Recorder::is_special(const Access& access) {
   } else if (access.effect == Effect::connect) {
     if (!is_ignored(path)) object("talks to a server", path);
   } else if (access.effect == Effect::read_input) {
-    if (status_of(path).is_same_file(input_)) object("reads standard input");
+    if (status_of(path).is_same_file(input_)) note_input();
   } else if (path == "/dev/stdin" || path == "/dev/fd/0" || path == "/proc/self/fd/0") {
-    if (access.effect == Effect::open) object("reads standard input");
+    if (access.effect == Effect::open) note_input();
   } else if (is_expanding_time_macro(access)) {
     object(reads_clock, "a time macro was expanded");
   } else if (is_within(path, "/proc") || is_within(path, "/sys")) {
@@ -127,7 +176,7 @@ void Recorder::note(const Access& access, const std::string& pattern) {
     const auto content = inspector_.content(path, sighting.status);
     sighting.read_error = content ? 0 : errno;
     if (content) sighting.digest = content->digest;
-    if (content && content->mentions_clock) {
+    if (content && content->uses_clock) {
       object(reads_clock, expand(pattern, stage_.job().paths) + " has a time macro");
     }
   }
@@ -137,6 +186,9 @@ void Recorder::note(const Access& access, const std::string& pattern) {
     sighting.link = link_target(path).value_or("");
   }
   if (access.effect != Effect::open || std::exchange(sighting.opened, true)) return;
+  uses_clang_pch_ |= sighting.status.is_file() &&
+                     (contains(path, ".pch") || contains(path, ".gch")) &&
+                     is_clang(program_of(access));
   if (sighting.status.kind == Kind::special) object("reads a special file", path);
   if (sighting.status.kind == Kind::directory) {
     sighting.digest = inspector_.listing(path, sighting.status);
@@ -167,12 +219,12 @@ void Recorder::make_portable() {
   Sightings restated;
   for (auto& [path, sighting] : recording_.sightings) {
     const bool only_passed = sighting.status.kind == Kind::directory && !sighting.opened;
-    if (only_passed && (path == "." || (sighting.resolved && territory_.leads_to_place(path)))) {
+    if (only_passed && sighting.resolved && territory_.leads_to_place(path)) {
       continue;
     }
     std::string pattern = path;
     if (sighting.resolved && path.starts_with('/') && !territory_.is_anchored(path)) {
-      recording_.needs_exact |= sighting.opened && !recording_.objection;
+      if (sighting.opened && !recording_.objection) recording_.redirection.to_exact();
       pattern = territory_.pattern_of(path);
     }
     auto [place, is_new] = restated.try_emplace(pattern, sighting);
@@ -211,6 +263,11 @@ void Recorder::look_again() {
 Recording Recorder::finish() && {
   if (stage_.is_portable()) make_portable();
   look_again();
+  // Clang refuses a precompiled header if one of its inputs has another mtime.
+  for (auto& [pattern, sighting] : recording_.sightings) {
+    sighting.dated =
+        uses_clang_pch_ && sighting.status.kind == Kind::file && !is_input(stage_.job(), pattern);
+  }
   return std::move(recording_);
 }
 

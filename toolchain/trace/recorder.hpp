@@ -9,7 +9,7 @@
 #include <optional>
 #include <string>
 
-#include "toolchain/run/stage.hpp"
+#include "toolchain/run/outcome.hpp"
 #include "toolchain/run/territory.hpp"
 #include "toolchain/trace/inspector.hpp"
 #include "toolchain/trace/system_calls.hpp"
@@ -23,6 +23,7 @@ struct Sighting {
   int read_error = 0;               ///< Why there is no digest.
   std::optional<std::string> link;  ///< If asked: the symlink's target, or empty.
   bool opened = false;
+  bool dated = false;     ///< Its mtime matters.
   bool resolved = false;  ///< The compiler may have come here by resolving symlinks.
 };
 using Sightings = std::map<std::string, Sighting>;  ///< By pattern.
@@ -35,7 +36,7 @@ struct Objection {
 struct Recording {
   Sightings sightings;
   std::optional<Objection> objection;  ///< Why the result cannot be cached.
-  bool needs_exact = false;            ///< The compiler got round the portable names.
+  Redirection redirection;
 };
 
 class Recorder {
@@ -50,6 +51,9 @@ class Recorder {
   void note(const Access& access, const std::string& pattern);
   void note_program(const Access& access);
   bool is_special(const Access& access);
+  void note_own(const Access& access);
+  void note_write(const std::string& pattern);
+  void note_input();
   void make_portable();
   void look_again();
   void object(std::string reason, std::string detail = "");
@@ -59,6 +63,7 @@ class Recorder {
   Inspector inspector_;
   Status input_;
   Recording recording_;
+  bool uses_clang_pch_ = false;
 };
 
 }  // namespace kiln::toolchain

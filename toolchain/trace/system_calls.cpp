@@ -25,7 +25,8 @@ constexpr auto calls = std::to_array<WatchedCall>({
     {SYS_statx, Effect::look, 0, 1, 2},
     {SYS_faccessat, Effect::look, 0, 1},
     {SYS_faccessat2, Effect::look, 0, 1, 3},
-    {SYS_chdir, Effect::look, -1, 0},
+    {SYS_chdir, Effect::enter, -1, 0},
+    {SYS_getcwd, Effect::locate},
     {SYS_execve, Effect::run, -1, 0},
     {SYS_execveat, Effect::run, 0, 1},
     {SYS_mkdirat, Effect::write, 0, 1},
@@ -107,7 +108,7 @@ Effect effect_of(const WatchedCall& row, const SystemCall& call) {
 }
 
 void decode_path(const WatchedCall& row, const SystemCall& call, const Observer& observer) {
-  static const std::string starting_directory = real_path(".").value_or("");
+  static const std::string starting_directory = working_directory();
   auto path = read_string(call.process, call.arguments[row.path]);
   if (!path) {  // A bad pointer fails the call too, and a dead process does nothing more.
     if (errno != EFAULT && errno != ESRCH) observer({Effect::unknown, call.process});
@@ -161,8 +162,8 @@ void decode(const SystemCall& call, const Observer& observer) {
       decode_path(row, call, observer);
     } else if (row.effect == Effect::connect) {
       decode_connect(call, observer);
-    } else if (row.effect == Effect::unknown) {
-      observer({Effect::unknown, call.process});
+    } else if (row.effect != Effect::read_input) {
+      observer({row.effect, call.process});
     } else if (call.arguments[0] == 0) {
       observer({Effect::read_input, call.process, concat("/proc/", call.process, "/fd/0")});
     }

@@ -16,6 +16,8 @@ enum class Effect {
   look_at_link,  ///< lstat, readlink.
   open,
   run,
+  enter,   ///< chdir.
+  locate,  ///< getcwd.
   write,
   connect,     ///< The path is a Unix socket's, or empty.
   read_input,  ///< Of descriptor 0. The path is what that is now.

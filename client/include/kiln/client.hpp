@@ -1,9 +1,8 @@
 // Compile a kernel, or fetch it if anyone has compiled it before, and load it.
 //
 //   kiln::Client client;
-//   auto module = client.compile({.signature = "axpy<f32>", .source = text, .flags =
-//   {"-O3"}}).load(); auto* axpy = module.function<void(long, float, const float*,
-//   float*)>("axpy");
+//   auto module = client.compile({.source = text, .flags = {"-O3"}}).load();
+//   auto* axpy = module.function<void(long, float, const float*, float*)>("axpy");
 #pragma once
 
 #include <cstddef>

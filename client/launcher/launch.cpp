@@ -1,0 +1,133 @@
+#include "client/launcher/launch.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/process.hpp"
+#include "client/batch.hpp"
+#include "client/launcher/deliver.hpp"
+#include "client/tally.hpp"
+#include "toolchain/invocation.hpp"
+#include "toolchain/shims.hpp"
+
+namespace kiln::launcher {
+namespace {
+
+using client::Completion;
+using toolchain::Command;
+using toolchain::Invocation;
+
+void hide_shims() {
+  const std::string_view before = environment_value("PATH");
+  const std::string after = toolchain::without_shim_directories(before);
+  if (after != before) setenv("PATH", after.c_str(), 1);
+}
+
+/// Otherwise a socket could take a stream's number, and get the diagnostics.
+bool has_standard_streams() { return fcntl(1, F_GETFD) >= 0 && fcntl(2, F_GETFD) >= 0; }
+
+std::optional<Settings> load_settings() try {
+  return Settings::load();
+} catch (const std::runtime_error& error) {
+  std::fprintf(stderr, "kiln: not caching: %s\n", printable(error.what()).c_str());
+  return std::nullopt;
+}
+
+/// Small source with no header beside it can be compiled under any name.
+std::optional<std::string> read_standalone(const std::string& path) {
+  constexpr size_t max_bytes = 64 << 10;
+  auto text =
+      toolchain::status_of(path).stamp.size <= max_bytes ? try_read_file(path) : std::nullopt;
+  return text && !contains(*text, "include \"") ? text : std::nullopt;
+}
+
+void count_bypass(client::Pool& pool, const std::string& reason) try {
+  client::add_to_tally(Origin::uncached, {});
+  schema::BypassedT message;
+  message.reason = reason;
+  const auto connection = pool.borrow();
+  connection->link().queue({schema::encode_message(message)});
+  connection->link().flush();
+} catch (const std::runtime_error&) {
+  return;  // There is no daemon to count it.
+}
+
+Completion complete(client::Pool& pool, Command command, Invocation& invocation) {
+  const PathMode mode = pool.settings().paths;
+  command.portable = mode == PathMode::automatic ? invocation.one_step : mode == PathMode::portable;
+  command.words = std::move(invocation.words);
+  const auto text =
+      invocation.anonymous_source ? read_standalone(*invocation.anonymous_source) : std::nullopt;
+  if (text) command.source = {*invocation.anonymous_source, *text, true};
+  Completion result;
+  client::run_batch(pool, {&command, 1},
+                    [&](size_t, Completion given) { result = std::move(given); });
+  return result;
+}
+
+/// Nothing if the compiler must run by itself.
+std::optional<int> serve(const Command& command) try {
+  Invocation invocation = toolchain::understand(command.compiler, command.words);
+  if (invocation.bypass == "") return std::nullopt;
+  auto settings = load_settings();
+  if (!settings) return std::nullopt;
+  client::Pool pool(*std::move(settings));
+
+  const Completion completion = invocation.bypass
+                                    ? Completion{.reason = *invocation.bypass, .needs_bare = true}
+                                    : complete(pool, command, invocation);
+  if (completion.needs_bare) {
+    count_bypass(pool, completion.reason);
+    return std::nullopt;
+  }
+  client::add_to_tally(completion.origin, completion.saved);
+  // A crash or a shortage may have been the stage's doing, and its report names files that are
+  // gone.
+  if (completion.reuse == schema::Reuse::interrupted && completion.signal == 0) return std::nullopt;
+
+  deliver(completion, invocation.assembles && command.compiler.family != toolchain::Family::clang);
+  if (completion.reuse == schema::Reuse::timed_out) {
+    std::fprintf(stderr, "kiln: %s\n", completion.reason.c_str());
+    return 1;
+  }
+  if (completion.signal != 0) std::raise(completion.signal);
+  return completion.status;
+} catch (const std::exception&) {
+  return std::nullopt;  // Kiln's own trouble. If it is the caller's too, the compiler will say so.
+}
+
+[[noreturn]] void become(const Command& command) {
+  std::vector<std::string> arguments = command.words;
+  arguments.insert(arguments.begin(), command.compiler.name);
+  setenv(toolchain::nested_variable, command.compiler.nesting(*command.environment).c_str(), 1);
+  execvp(command.compiler.path.c_str(), exec_list(arguments).data());
+  fail_errno("cannot run ", command.compiler.path);
+}
+
+}  // namespace
+
+int launch(const std::string& compiler_name, const std::vector<std::string>& words) {
+  hide_shims();
+  auto environment = std::make_shared<toolchain::Environment>();
+  environment->note_terminal();
+  const Command command{.signature = "",
+                        .compiler = toolchain::Compiler::find(compiler_name, *environment),
+                        .words = words,
+                        .environment = environment,
+                        .stands_in = true};
+  if (command.compiler.family == toolchain::Family::nvrtc) {
+    fail("NVRTC is a library, and has no command line: use kiln compile --compiler nvrtc");
+  }
+  if (environment->value(toolchain::nested_variable).empty() && has_standard_streams()) {
+    if (const auto status = serve(command)) return *status;
+  }
+  become(command);
+}
+
+}  // namespace kiln::launcher

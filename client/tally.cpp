@@ -1,0 +1,41 @@
+#include "client/tally.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <charconv>
+
+#include "base/descriptor.hpp"
+#include "base/process.hpp"
+#include "base/text.hpp"
+
+namespace kiln::client {
+
+void add_to_tally(Origin origin, Duration saved) {
+  const std::string path(environment_value(tally_variable));
+  const Fd file = path.empty() ? Fd() : try_open(path, O_WRONLY | O_APPEND);
+  if (!file) return;
+  const char kind = origin == Origin::compiled ? 'c' : origin == Origin::uncached ? 'u' : 'h';
+  const std::string line = concat(kind, saved.count(), '\n');
+  std::ignore = write(file.get(), line.data(), line.size());
+}
+
+std::string summarise_tally(std::string_view lines) {
+  size_t hits = 0;
+  size_t compiles = 0;
+  size_t uncached = 0;
+  Duration saved{};
+  for (std::string_view line : split(lines, "\n")) {
+    if (line.empty()) continue;
+    ++(line[0] == 'h' ? hits : line[0] == 'c' ? compiles : uncached);
+    int64_t milliseconds = 0;
+    std::from_chars(line.begin() + 1, line.end(), milliseconds);
+    saved += Duration(milliseconds);
+  }
+  return concat(hits, hits == 1 ? " hit, " : " hits, ", compiles,
+                compiles == 1 ? " compile, " : " compiles, ",
+                uncached == 0 ? "" : concat(uncached, " uncached, "), format_duration(saved),
+                " saved");
+}
+
+}  // namespace kiln::client

@@ -1,0 +1,245 @@
+#include "toolchain/invocation.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/files.hpp"
+#include "base/process.hpp"
+#include "base/text.hpp"
+#include "toolchain/arguments.hpp"
+#include "toolchain/response_files.hpp"
+#include "toolchain/trace/inspector.hpp"
+
+namespace kiln::toolchain {
+namespace {
+
+using Text = std::string_view;
+
+// In these tables options are separated by spaces, and a final * matches anything.
+
+struct Obstacle {
+  Text reason;
+  Text options;
+  bool only_with_source = false;
+};
+
+constexpr Text informational =
+    "--version -V --help* -h -help --target-help -dump* -print-* --print-* -### --dryrun -dryrun "
+    "--list-gpu-* -arch-ls -code-ls";
+
+constexpr Text depfile_options =
+    "-MD -MMD --generate-dependencies-with-compile --generate-nonsystem-dependencies-with-compile";
+
+constexpr Text writes_files = "writes other files";
+constexpr Text uses_profile = "uses a profile";
+constexpr Text unknown_call = "is a kind of call that Kiln does not know";
+
+constexpr auto obstacles = std::to_array<Obstacle>({
+    {"only preprocesses",
+     "-E -M -MM --preprocess --dependencies --user-dependencies "
+     "--generate-dependencies --generate-nonsystem-dependencies"},
+    {"reports on its own run",
+     "-v --verbose -time* --time* -Q -ftime-* -fmem-report* -fproc-stat-*"},
+    {writes_files,
+     "-save-temps* --save-temps* -keep --keep -MJ* -aux-info* --serialize-diagnostics"},
+    {writes_files,
+     "--coverage -coverage -ftest-coverage -gsplit-dwarf* -fstack-usage -fcallgraph-info* -fdump-* "
+     "-fsave-optimization-record* -fmodules*",
+     true},
+    {uses_profile,
+     "-fprofile-arcs -fprofile-generate* -fprofile-use* -fbranch-probabilities -fauto-profile*",
+     true},
+    {unknown_call,
+     "-- -fsyntax-only -flto=jobserver -emit-* --precompile --analyze -cc1* -dumpbase* -dumpdir "
+     "--assemble --write-* -lib --lib -run --run -cuda --cuda -optix-ir --optix-ir -ltoir --ltoir "
+     "-odir* --output-directory* -optf* --options-file*"},
+});
+
+struct Step {
+  Text options;
+  Text extension;
+  bool one_step;
+};
+
+// The earliest step that a command names is where the compiler stops.
+constexpr auto gnu_steps =
+    std::to_array<Step>({{"-S", ".s", false}, {"-c --compile", ".o", false}});
+constexpr auto nvcc_steps = std::to_array<Step>({
+    {"-ptx --ptx", ".ptx", true},
+    {"-cubin --cubin", ".cubin", true},
+    {"-fatbin --fatbin", ".fatbin", true},
+    {"-c --compile -dc --device-c -dw --device-w", ".o", false},
+});
+
+constexpr Text source_extensions =
+    ".c .i .cc .cp .cxx .cpp .CPP .c++ .C .ii .m .mm .s .S .sx .cu .ptx";
+constexpr Text header_extensions = ".h .hh .H .hp .hxx .hpp .HPP .h++ .tcc";
+
+bool matches(Text word, Text patterns) {
+  for (size_t end = 0; end != Text::npos; patterns.remove_prefix(end + 1)) {
+    const Text pattern = patterns.substr(0, end = patterns.find(' '));
+    if (pattern.ends_with('*') ? word.starts_with(pattern.substr(0, pattern.size() - 1))
+                               : word == pattern) {
+      return true;
+    }
+  }
+  return false;
+}
+
+/// Such as mkstemp makes.
+bool looks_random(const std::string& path) {
+  const Text stem = without_extension(base_name(path));
+  if (stem.size() < 6) return false;
+  const std::string whole = absolute_path(path);
+  const Text temporary = environment_value("TMPDIR");
+  return stem.find_first_of("0123456789") != Text::npos || is_within(whole, "/tmp") ||
+         (!temporary.empty() && is_within(whole, tidy_path(temporary)));
+}
+
+/// Anywhere else, only the compiler knows what it would do and say.
+bool is_ordinary_output(const std::string& path) {
+  if (path == "/dev/null") return true;
+  if (path.empty() || path == "-" || is_within(path, "/proc") || directory_name(path) == "/dev") {
+    return false;
+  }
+  const Status status = status_of(path);
+  return (status.is_file() || status.error == ENOENT) &&
+         access(tidy_path(directory_name(path)).c_str(), W_OK) == 0;
+}
+
+class Reader {
+ public:
+  Reader(const Compiler& compiler, std::vector<std::string> words)
+      : is_nvcc_(compiler.family == Family::nvcc),
+        words_(expand_response_files(std::move(words), compiler.family)),
+        arguments_(parse_arguments(words_, compiler.family)) {
+    Text language = "none";
+    for (const Argument& argument : arguments_) {
+      if (argument.option.starts_with("-x")) {
+        language = argument.separate ? argument.value : Text(argument.option).substr(2);
+      }
+      if (argument.meaning == Meaning::output) outputs_.push_back(argument.value);
+      if (argument.meaning == Meaning::depfile) depfiles_.push_back(argument.value);
+      if (argument.meaning != Meaning::input) continue;
+      const Text suffix = extension(argument.value);
+      inputs_.push_back(argument.value);
+      if (language != "none" || matches(suffix, source_extensions))
+        sources_.push_back(argument.value);
+      makes_header_ |=
+          language == "none" ? matches(suffix, header_extensions) : contains(language, "header");
+    }
+    for (const Step& step : is_nvcc_ ? std::span<const Step>(nvcc_steps) : gnu_steps) {
+      if (step_ == nullptr && has(step.options)) step_ = &step;
+    }
+    wants_depfile_ = has(depfile_options);
+  }
+
+  Invocation finish() && {
+    if (inputs_.empty() || (has(informational) && !has("-dumpbase* -dumpdir"))) return {""};
+    if (auto reason = find_obstacle()) return {std::string(*reason)};
+    name_outputs();
+    for (const auto* paths : {&outputs_, &depfiles_}) {
+      for (const std::string& path : *paths) {
+        if (!is_ordinary_output(path) || is_input(path)) return {"has an unusual output"};
+      }
+    }
+    const bool links_program = step_ == nullptr && !has("-shared --shared -r -dlink --device-link");
+    const bool is_test =
+        links_program && sources_.size() == 1 && !wants_depfile_ && looks_random(sources_[0]);
+    return {.words = std::move(words_),
+            .one_step = step_ != nullptr ? step_->one_step : !sources_.empty(),
+            .assembles = step_ != nullptr && step_->extension == ".o",
+            .anonymous_source = is_test ? std::optional(sources_[0]) : std::nullopt};
+  }
+
+ private:
+  [[nodiscard]] bool has(Text options) const {
+    return std::ranges::any_of(arguments_, [&](const Argument& argument) {
+      return !argument.option.empty() && matches(argument.option, options);
+    });
+  }
+
+  [[nodiscard]] bool is_input(const std::string& path) const {
+    const Status status = status_of(path);
+    return status.is_file() && std::ranges::any_of(inputs_, [&](const std::string& input) {
+             return status.is_same_file(status_of(input));
+           });
+  }
+
+  [[nodiscard]] std::optional<Text> find_obstacle() const {
+    for (const std::string& word : words_) {
+      if (word == "-" && std::ranges::find(inputs_, word) != inputs_.end())
+        return "reads standard input";
+      if (contains(word, "/dev/stdin")) return "reads standard input";
+      if (contains(word, "/dev/fd/") || contains(word, "/proc/self/fd/"))
+        return "reads a special file";
+    }
+    for (const auto& [reason, options, only_with_source] : obstacles) {
+      if ((!only_with_source || !sources_.empty()) && has(options)) return reason;
+    }
+    if (makes_header_) return "makes a precompiled header";
+    if (!std::ranges::all_of(inputs_, [](auto& input) { return status_of(input).is_file(); })) {
+      return "has an input that is not a file";
+    }
+    const bool needs_one_source = step_ != nullptr || wants_depfile_;
+    if (outputs_.size() > 1 || depfiles_.size() > 1 || (needs_one_source && sources_.size() > 1)) {
+      return "has several outputs";
+    }
+    // Compilers differ over these, or only complain.
+    const bool names_nothing = outputs_.empty() && depfiles_.empty();
+    if (arguments_.back().lacks_value || (step_ != nullptr && sources_.empty()) ||
+        (wants_depfile_ && !sources_.empty() && step_ == nullptr && names_nothing) ||
+        (!depfiles_.empty() && (!wants_depfile_ || sources_.empty())) ||
+        (is_nvcc_ && outputs_.empty() && has("-dlink --device-link"))) {
+      return unknown_call;
+    }
+    return std::nullopt;
+  }
+
+  void name_outputs() {
+    const std::string stem(without_extension(base_name(sources_.empty() ? "" : sources_[0])));
+    const bool was_named = !outputs_.empty();
+    if (!was_named) {
+      outputs_ = {step_ != nullptr ? concat(stem, step_->extension) : "a.out"};
+      words_.insert(words_.end(), {"-o", outputs_[0]});
+    }
+    if (!wants_depfile_ || sources_.empty()) return;
+    if (depfiles_.empty()) {
+      depfiles_ = {concat(without_extension(outputs_[0]), ".d")};
+      words_.insert(words_.end(), {"-MF", depfiles_[0]});
+    }
+    if (!was_named && std::ranges::none_of(arguments_, names_depfile_target)) {
+      words_.insert(words_.end(), {is_nvcc_ ? "-MT" : "-MQ", stem + ".o"});
+    }
+  }
+
+  bool is_nvcc_;
+  std::vector<std::string> words_;
+  std::vector<Argument> arguments_;
+  std::vector<std::string> inputs_;
+  std::vector<std::string> sources_;
+  std::vector<std::string> outputs_;
+  std::vector<std::string> depfiles_;
+  const Step* step_ = nullptr;  ///< Null when it links.
+  bool makes_header_ = false;
+  bool wants_depfile_ = false;
+};
+
+}  // namespace
+
+bool names_files_after_output(std::string_view option) {
+  return option.starts_with('-') &&
+         (matches(option, depfile_options) ||
+          std::ranges::any_of(obstacles, [&](const Obstacle& obstacle) {
+            return (obstacle.reason == writes_files || obstacle.reason == uses_profile) &&
+                   matches(option, obstacle.options);
+          }));
+}
+
+Invocation understand(const Compiler& compiler, std::vector<std::string> words) {
+  return Reader(compiler, std::move(words)).finish();
+}
+
+}  // namespace kiln::toolchain

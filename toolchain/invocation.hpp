@@ -1,0 +1,32 @@
+// What a compiler's own command line asks for, and whether a cache can stand in for it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "toolchain/compiler.hpp"
+
+namespace kiln::toolchain {
+
+struct Invocation {
+  /// Set if the compiler must run by itself: why. Empty for a call that only asks for information.
+  std::optional<std::string> bypass{};
+
+  /// The same command, with its output and its depfile named even where the compiler would choose.
+  std::vector<std::string> words{};
+  /// From source to something loadable, as programs do at run time in a fresh directory.
+  bool one_step = false;
+  /// The assembler writes the output.
+  bool assembles = false;
+  /// The source of a test program, whose name is chance.
+  std::optional<std::string> anonymous_source{};
+};
+
+/// Whether an option has the compiler write or read files that are named after its output.
+bool names_files_after_output(std::string_view option);
+
+/// `words` follow argv[0].
+Invocation understand(const Compiler& compiler, std::vector<std::string> words);
+
+}  // namespace kiln::toolchain

@@ -1,0 +1,13 @@
+// Finds __DATE__, __TIME__ and __TIMESTAMP__, whose expansion reads no file.
+#pragma once
+
+#include <string_view>
+
+namespace kiln::toolchain {
+
+/// Anywhere in `text`.
+bool mentions_time_macro(std::string_view text);
+/// Outside the comments and literals of C or C++ source.
+bool uses_time_macro(std::string_view source);
+
+}  // namespace kiln::toolchain
