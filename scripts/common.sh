@@ -33,3 +33,13 @@ build() {
   cmake -S . -B build --log-level=WARNING "${options[@]}" >/dev/null
   cmake --build build --parallel "$(nproc)" --target "$@"
 }
+
+# python_environment NAME REQUIREMENT...: makes build/NAME a virtual environment that has them.
+python_environment() {
+  install_packages python3-dev python3-venv
+  [[ -x build/$1/bin/pip ]] || /usr/bin/python3 -m venv "build/$1"
+  "build/$1/bin/pip" install --quiet "${@:2}"
+}
+
+# counter KILN NAME: one of the daemon's counters.
+counter() { "$1" stats --json | sed -n "s/^  \"$2\": \([0-9]*\).*/\1/p"; }

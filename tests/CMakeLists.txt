@@ -10,13 +10,14 @@ target_compile_definitions(kiln_test_support PUBLIC
 target_compile_options(kiln_test_support PUBLIC -O0)  # Tests wait for compilers, not themselves.
 add_dependencies(kiln_test_support kiln-launcher)
 
+set(test_properties TIMEOUT 300 SKIP_REGULAR_EXPRESSION "SKIPPED")
+
 # kiln_test(NAME SOURCES... USES LIBRARIES...): build/tests/NAME_test, with each of its test cases
 # as a CTest test and so a process of its own.
 function(kiln_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" USES)
   kiln_program(${name}_test tests ${test_UNPARSED_ARGUMENTS} USES kiln_test_support ${test_USES})
-  catch_discover_tests(${name}_test TEST_PREFIX "${name}: "
-    PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION "SKIPPED")
+  catch_discover_tests(${name}_test TEST_PREFIX "${name}: " PROPERTIES ${test_properties})
 endfunction()
 
 kiln_test(base base/settings_test.cpp USES kiln_base)
@@ -27,4 +28,9 @@ kiln_test(daemon daemon/protocol_test.cpp daemon/scheduling_test.cpp daemon/stor
 kiln_test(client
   client/api_test.cpp client/cuda_test.cpp client/errors_test.cpp client/flight_test.cpp
   client/loading_test.cpp client/paths_test.cpp client/staleness_test.cpp)
+catch_discover_tests(client_test TEST_SPEC [either] TEST_PREFIX "launcher: "
+  PROPERTIES ${test_properties} ENVIRONMENT THROUGH_LAUNCHER=1)
+kiln_test(launcher
+  client/launcher/fidelity_test.cpp client/launcher/launcher_test.cpp
+  client/launcher/property_test.cpp)
 add_subdirectory(engine)

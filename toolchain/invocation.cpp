@@ -113,6 +113,7 @@ class Reader {
  public:
   Reader(const Compiler& compiler, std::vector<std::string> words)
       : is_nvcc_(compiler.family == Family::nvcc),
+        is_clang_(compiler.family == Family::clang),
         words_(expand_response_files(std::move(words), compiler.family)),
         arguments_(parse_arguments(words_, compiler.family)) {
     Text language = "none";
@@ -149,8 +150,10 @@ class Reader {
     const bool is_test =
         links_program && sources_.size() == 1 && !wants_depfile_ && looks_random(sources_[0]);
     return {.words = std::move(words_),
+            .subject =
+                is_test ? "" : std::string(base_name(sources_.empty() ? outputs_[0] : sources_[0])),
             .one_step = step_ != nullptr ? step_->one_step : !sources_.empty(),
-            .assembles = step_ != nullptr && step_->extension == ".o",
+            .spares_empty_file = step_ == nullptr ? !has("-fuse-ld=lld -fuse-ld=mold") : !is_clang_,
             .anonymous_source = is_test ? std::optional(sources_[0]) : std::nullopt};
   }
 
@@ -216,6 +219,7 @@ class Reader {
   }
 
   bool is_nvcc_;
+  bool is_clang_;
   std::vector<std::string> words_;
   std::vector<Argument> arguments_;
   std::vector<std::string> inputs_;

@@ -15,10 +15,12 @@ struct Invocation {
 
   /// The same command, with its output and its depfile named even where the compiler would choose.
   std::vector<std::string> words{};
+  /// The first source, or else the output, for the ledger. Empty for a test program.
+  std::string subject{};
   /// From source to something loadable, as programs do at run time in a fresh directory.
   bool one_step = false;
-  /// The assembler writes the output.
-  bool assembles = false;
+  /// GNU binutils write the output. They replace a file only if it has something in it.
+  bool spares_empty_file = false;
   /// The source of a test program, whose name is chance.
   std::optional<std::string> anonymous_source{};
 };

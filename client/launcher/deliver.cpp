@@ -51,13 +51,12 @@ void print(int stream, std::string_view text) {
 
 }  // namespace
 
-void deliver(const client::Completion& completion, bool assembled) {
+void deliver(const client::Completion& completion, bool spares_empty_file) {
   {
     const BlockedSignals whole_files;  // Half an object with a fresh mtime would fool make.
     for (const bool depfiles : {true, false}) {
       for (const client::OutputFile& output : completion.outputs) {
-        // The GNU assembler removes only a file that has something in it.
-        if (output.is_depfile == depfiles) deliver_file(output, assembled && !depfiles);
+        if (output.is_depfile == depfiles) deliver_file(output, spares_empty_file && !depfiles);
       }
     }
   }

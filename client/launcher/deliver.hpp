@@ -5,8 +5,7 @@
 
 namespace kiln::launcher {
 
-/// Throws, having printed nothing, if a file cannot be written. `assembled` says that the main
-/// output is an object file.
-void deliver(const client::Completion& completion, bool assembled);
+/// Throws, having printed nothing, if a file cannot be written. See Invocation for the flag.
+void deliver(const client::Completion& completion, bool spares_empty_file);
 
 }  // namespace kiln::launcher

@@ -61,6 +61,7 @@ void count_bypass(client::Pool& pool, const std::string& reason) try {
 Completion complete(client::Pool& pool, Command command, Invocation& invocation) {
   const PathMode mode = pool.settings().paths;
   command.portable = mode == PathMode::automatic ? invocation.one_step : mode == PathMode::portable;
+  command.signature = invocation.subject;
   command.words = std::move(invocation.words);
   const auto text =
       invocation.anonymous_source ? read_standalone(*invocation.anonymous_source) : std::nullopt;
@@ -91,7 +92,7 @@ std::optional<int> serve(const Command& command) try {
   // gone.
   if (completion.reuse == schema::Reuse::interrupted && completion.signal == 0) return std::nullopt;
 
-  deliver(completion, invocation.assembles && command.compiler.family != toolchain::Family::clang);
+  deliver(completion, invocation.spares_empty_file);
   if (completion.reuse == schema::Reuse::timed_out) {
     std::fprintf(stderr, "kiln: %s\n", completion.reason.c_str());
     return 1;

@@ -141,7 +141,7 @@ TEST_CASE("with Kiln's other programs missing, the command still compiles") {
   must("mkdir -p a/b/bin && cp " KILN_BUILD_DIR "/libexec/kiln/kiln-command a/b/bin/kiln");
   const Ran ran = run("a/b/bin/kiln compile k.cpp -o k.so");
   CHECK_THAT(ran.err, Contains("cannot find Kiln's program kilnd"));
-  CHECK(value_of(std::string("k.so")) == 4);
+  CHECK(value_of("k.so") == 4);
 }
 
 TEST_CASE("odd surroundings that the bare compiler takes in its stride fail no build") {
@@ -154,7 +154,7 @@ TEST_CASE("odd surroundings that the bare compiler takes in its stride fail no b
        " --paths exact");
   must("umask 0177 && " + compile + " -- -DA");
   must(compile + " --compiler clang++ -- @big");
-  CHECK(value_of(std::string("k.so")) == 4);
+  CHECK(value_of("k.so") == 4);
 }
 
 TEST_CASE("the client that starts the daemon does not pass its time limit on") {

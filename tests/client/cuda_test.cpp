@@ -22,8 +22,9 @@ TEST_CASE("case 16: sm_80 and then sm_90 each get the bare compiler's cubin") {
   for (const std::string arch : {"sm_80", "sm_90", "sm_80"}) {
     must("kiln compile k.cu -o k.cubin --arch " + arch);
     must("nvcc -cubin -arch=" + arch + " k.cu -o bare.cubin && cmp k.cubin bare.cubin");
+    must("rm k.cubin && kiln nvcc -cubin -arch=" + arch + " k.cu && cmp k.cubin bare.cubin");
   }
-  CHECK(lab.tally() == "compiles=2 hits=1");
+  CHECK(lab.tally() == "compiles=4 hits=2");
 }
 
 TEST_CASE("nvcc makes PTX, fatbins and modules, and another tree hits") {
@@ -41,7 +42,8 @@ TEST_CASE("nvcc makes PTX, fatbins and modules, and another tree hits") {
   CHECK(lab.tally() == "compiles=3 hits=3");
 }
 
-TEST_CASE("case 17: a header changes that only the host pass, or only one target, includes") {
+TEST_CASE("case 17: a header changes that only the host pass, or only one target, includes",
+          "[either]") {
   if (skip_without("nvcc")) return;
   const Lab lab;
   write("k.cu",
@@ -50,17 +52,16 @@ TEST_CASE("case 17: a header changes that only the host pass, or only one target
             kernel("V"));
   write("host.h", "#define V 1\n");
   write("sm90.h", "#define V 1\n");
-  const Request request{
-      .file = "k.cu",
-      .flags = {"-gencode", "arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=sm_90"},
-      .format = Format::module};
-  const Client client;
-  CHECK(value_of(client.compile(request)) == 1);
+  const std::string command =
+      module_command("nvcc", "k.cu", "k.so",
+                     "-gencode arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90");
+  must(command);
+  CHECK(value_of("k.so") == 1);
   write("host.h", "#define V 2\n");
-  CHECK(value_of(client.compile(request)) == 2);
-  CHECK(client.compile(request).origin() == Origin::hit);
+  must(command + " && " + command);
+  CHECK(value_of("k.so") == 2);
   write("sm90.h", "#error only for sm_90\n");
-  CHECK_THAT(client.compile(request).error(), Contains("only for sm_90"));
+  CHECK_THAT(run(command).err, Contains("only for sm_90"));
   CHECK(lab.tally() == "compiles=3 hits=1");
 }
 

@@ -20,16 +20,15 @@ std::vector<Process> start_gated(int count, int first = 0) {
   std::vector<Process> clients;
   clients.reserve(count);
   for (int i = first; i < first + count; ++i) {
-    clients.emplace_back("exec kiln compile k.cpp --compiler ./gated -o " + std::to_string(i) +
-                         ".so");
+    clients.emplace_back("exec " + module_command("./gated", "k.cpp", std::to_string(i) + ".so"));
   }
   return clients;
 }
 
-TEST_CASE("case 1: 32 directories with the same source cause one compile") {
+TEST_CASE("case 1: 32 directories with the same source cause one compile", "[either]") {
   const Lab lab;
   for (int i = 0; i < 32; ++i) write(std::to_string(i) + "/k.cpp", kernel("7"));
-  must_all(32, "cd $I && kiln compile $PWD/k.cpp -o k.so -- -g");
+  must_all(32, "cd $I && " + module_command("g++", "$PWD/k.cpp", "k.so", "-g"));
   for (int i = 0; i < 32; ++i) CHECK(value_of(std::to_string(i) + "/k.so") == 7);
   CHECK(lab.stat("compiles") == 1);
   CHECK(lab.stat("hits") + lab.stat("joined") == 31);
@@ -58,7 +57,7 @@ TEST_CASE("case 2: four builds overlap in four slots, and a hit returns meanwhil
   CHECK(lab.tally() == "compiles=6 hits=1");
 }
 
-TEST_CASE("case 3: when the builder is killed, the others finish and nothing is left") {
+TEST_CASE("case 3: when the builder is killed, the others finish and nothing is left", "[either]") {
   const Lab lab;
   const Gate gate;
   write("k.cpp", kernel("3"));
@@ -72,14 +71,15 @@ TEST_CASE("case 3: when the builder is killed, the others finish and nothing is 
   lab.wait_for("waiting", 1);
   gate.open();
   for (Process& other : others) CHECK(other.wait() == Ran{0, "", ""});
-  CHECK(value_of(std::string("1.so")) == 3);
-  CHECK(value_of(std::string("2.so")) == 3);
+  CHECK(value_of("1.so") == 3);
+  CHECK(value_of("2.so") == 3);
   CHECK(lab.tally() == "compiles=1 joined=1");
   CHECK(lab.stat("abandoned") == 1);
   CHECK(must("ls -A " + lab.temporary()).empty());
 }
 
-TEST_CASE("a builder that is stopped loses its lease, and still finishes when it goes on") {
+TEST_CASE("a builder that is stopped loses its lease, and still finishes when it goes on",
+          "[either]") {
   const Lab lab({{"stall_timeout", "2s"}, {"jobs", "1"}});
   const Gate gate;
   write("k.cpp", kernel("3"));
@@ -94,7 +94,7 @@ TEST_CASE("a builder that is stopped loses its lease, and still finishes when it
   CHECK(lab.stat("abandoned") == 1);
   kill(first[0].pid(), SIGCONT);
   CHECK(first[0].wait() == Ran{0, "", ""});
-  CHECK(value_of(std::string("0.so")) == 3);
+  CHECK(value_of("0.so") == 3);
   CHECK(lab.tally() == "compiles=2");
   CHECK(lab.stat("entries") == 1);
 }
@@ -153,7 +153,7 @@ TEST_CASE("children forked while other threads are inside the client do not hang
   }
 }
 
-TEST_CASE("case 5: 64 clients start one daemon, and outlive it") {
+TEST_CASE("case 5: 64 clients start one daemon, and outlive it", "[either]") {
   const Lab lab;
   const Gate gate;
   write("k.cpp", kernel("5"));
@@ -172,7 +172,8 @@ TEST_CASE("case 5: 64 clients start one daemon, and outlive it") {
   CHECK(lab.stat("entries") == 1);
 }
 
-TEST_CASE("case 6: all who wait see a failure, and its half-written output is not stored") {
+TEST_CASE("case 6: all who wait see a failure, and its half-written output is not stored",
+          "[either]") {
   const Lab lab;
   const Gate gate("gated",
                   "while [ \"$1\" != -o ]; do shift; done\n"

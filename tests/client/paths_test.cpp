@@ -14,23 +14,25 @@ void write_tree(const std::string& tree, int value) {
   write(tree + "/inc/v.h", "#define V " + std::to_string(value) + "\n");
 }
 
-int build_in(const std::string& tree, const std::string& words) {
-  must("cd '" + tree + "' && kiln compile \"$PWD/k.cpp\" -o k.so " + words);
+int build_in(const std::string& tree, const std::string& flags,
+             const std::string& compiler = "g++") {
+  must("cd '" + tree + "' && " + module_command(compiler, "\"$PWD/k.cpp\"", "k.so", flags));
   return value_of(tree + "/k.so");
 }
 
-TEST_CASE("case 20: trees that differ in a header get their own values, and an equal one hits") {
+TEST_CASE("case 20: trees that differ in a header get their own values, and an equal one hits",
+          "[either]") {
   const auto [compiler, option] = GENERATE(table<std::string, std::string>(
       {{"g++", "-I"}, {"g++", "-isystem "}, {"clang++", "-I"}, {"clang++", "-isystem "}}));
   const Lab lab;
-  const std::string words = "--compiler " + compiler + " -- -g " + option + "\"$PWD/inc\"";
+  const std::string words = "-g " + option + "\"$PWD/inc\"";
   write_tree("one", 1);
   write_tree("two", 2);
   write_tree("a third, odd=name", 1);
-  CHECK(build_in("one", words) == 1);
-  CHECK(build_in("two", words) == 2);
+  CHECK(build_in("one", words, compiler) == 1);
+  CHECK(build_in("two", words, compiler) == 2);
   must("mv one/k.so first.so && rm -r one");
-  CHECK(build_in("a third, odd=name", words) == 1);
+  CHECK(build_in("a third, odd=name", words, compiler) == 1);
   CHECK(lab.tally() == "compiles=2 hits=1");
   CHECK(read("first.so").find(lab.path("")) == std::string::npos);
 }
@@ -40,43 +42,45 @@ TEST_CASE("a wrapper's compiler, which may resolve symlinks, still gives each tr
   write("wrapper", "#!/bin/sh\nexec g++ \"$@\"\n");
   for (const int value : {1, 2}) write_tree(std::to_string(value), value);
   for (const int value : {1, 2, 1}) {
-    CHECK(build_in(std::to_string(value), "--compiler ../wrapper -- -isystem $PWD/inc") == value);
+    CHECK(build_in(std::to_string(value), "-isystem $PWD/inc", "../wrapper") == value);
   }
   CHECK(lab.tally() == "compiles=2 hits=1");
 }
 
-TEST_CASE("a header named by its absolute path is not mistaken for the caller's own copy") {
+TEST_CASE("a header named by its absolute path is not mistaken for the caller's own copy",
+          "[either]") {
   const Lab lab;
   for (const char* tree : {"one", "two"}) {
     write_tree(tree, 1);
     write(std::string(tree) + "/k.cpp",
           "#include \"" + lab.path("one/inc/v.h") + "\"\n" + kernel("V"));
   }
-  CHECK(build_in("one", "-- -I$PWD/inc") == 1);
+  CHECK(build_in("one", "-I$PWD/inc") == 1);
   write("one/inc/v.h", "#define V 2\n");
-  CHECK(build_in("two", "-- -I$PWD/inc") == 2);
+  CHECK(build_in("two", "-I$PWD/inc") == 2);
 }
 
-TEST_CASE("a header above an include directory is looked for above the caller's own") {
+TEST_CASE("a header above an include directory is looked for above the caller's own", "[either]") {
   const Lab lab;
   for (const int value : {1, 2}) {
     const std::string tree = std::to_string(value);
     write_tree(tree, 0);
     write(tree + "/inc/v.h", "#include \"../up.h\"\n");
     write(tree + "/up.h", "#define V " + tree + "\n");
-    CHECK(build_in(tree, "-- -isystem $PWD/inc") == value);
+    CHECK(build_in(tree, "-isystem $PWD/inc") == value);
   }
 }
 
-TEST_CASE("an include directory that is another's twin in one tree only is not shared") {
+TEST_CASE("an include directory that is another's twin in one tree only is not shared",
+          "[either]") {
   const Lab lab;
   for (const std::string tree : {"twins", "copies"}) {
     write(tree + "/k.cpp", "enum { count = 0\n#include <v.h>\n};\n" + kernel("count"));
     write(tree + "/a/v.h", "+ 1\n#if __has_include_next(<v.h>)\n#include_next <v.h>\n#endif\n");
   }
   must("ln -s a twins/b && cp -r copies/a copies/b");
-  CHECK(build_in("twins", "-- -Ia -Ib") == bare_value("twins/k.cpp -Itwins/a -Itwins/b"));
-  CHECK(build_in("copies", "-- -Ia -Ib") == 2);
+  CHECK(build_in("twins", "-Ia -Ib") == bare_value("twins/k.cpp -Itwins/a -Itwins/b"));
+  CHECK(build_in("copies", "-Ia -Ib") == 2);
   CHECK(lab.tally() == "compiles=2");
 }
 
@@ -92,8 +96,8 @@ TEST_CASE("an include directory that is also the working directory is told from 
   must(
       "cd y && kiln compile k.cpp -o k.so -- -I$PWD -Ib && g++ -shared k.cpp -I$PWD -Ib -o "
       "bare.so");
-  CHECK(value_of(std::string("x/k.so")) == 3);
-  CHECK(value_of(std::string("y/k.so")) == value_of(std::string("y/bare.so")));
+  CHECK(value_of("x/k.so") == 3);
+  CHECK(value_of("y/k.so") == value_of("y/bare.so"));
 }
 
 TEST_CASE("a source that includes itself by __FILE__ builds") {
@@ -113,14 +117,14 @@ TEST_CASE("a wrapper that uses its working directory sees the real one") {
   for (const int value : {1, 2}) {
     write_tree(std::to_string(value), value);
     write(std::to_string(value) + "/k.cpp", kernel("V"));
-    CHECK(build_in(std::to_string(value), "--compiler " + lab.path("wrapper")) == value);
+    CHECK(build_in(std::to_string(value), "", lab.path("wrapper")) == value);
   }
 }
 
 TEST_CASE("the caller's own path mapping is honoured") {
   const Lab lab;
   write("tree/k.cpp", kernel("sizeof __FILE__"));
-  CHECK(build_in("tree", "-- -fmacro-prefix-map=$PWD=.") == sizeof "./k.cpp");
+  CHECK(build_in("tree", "-fmacro-prefix-map=$PWD=.") == sizeof "./k.cpp");
 }
 
 TEST_CASE("diagnostics name the caller's own paths, on a hit too") {
@@ -139,25 +143,25 @@ TEST_CASE("diagnostics name the caller's own paths, on a hit too") {
   CHECK(lab.tally() == "compiles=1 hits=1");
 }
 
-TEST_CASE("case 37: a library with no soname makes the build exact") {
+TEST_CASE("case 37: a library with no soname makes the build exact", "[either]") {
   const Lab lab;
   for (const std::string tree : {"one", "two"}) {
     write(tree + "/k.cpp", "extern int dep;\n" + kernel("dep"));
     write(tree + "/dep.c", "int dep = 1;\n");
     must("cd " + tree + " && gcc -shared -fPIC dep.c -o libdep.so");
-    CHECK(build_in(tree, "-- $PWD/libdep.so") == 1);
+    CHECK(build_in(tree, "$PWD/libdep.so") == 1);
     CHECK_THAT(must("readelf -d " + tree + "/k.so"), Contains(lab.path(tree) + "/libdep.so"));
   }
-  CHECK(build_in("two", "-- $PWD/libdep.so") == 1);
+  CHECK(build_in("two", "$PWD/libdep.so") == 1);
   CHECK(lab.tally() == "compiles=2 hits=1");
   CHECK(lab.stat("redirects") == 1);
 }
 
-TEST_CASE("a path that changes behaviour stays in the key") {
+TEST_CASE("a path that changes behaviour stays in the key", "[either]") {
   const Lab lab;
   for (const std::string tree : {"one", "two", "one"}) {
     write_tree(tree, 1);
-    CHECK(build_in(tree, "-- -I$PWD/inc -Wl,-rpath,$PWD/inc") == 1);
+    CHECK(build_in(tree, "-I$PWD/inc -Wl,-rpath,$PWD/inc") == 1);
     CHECK_THAT(must("readelf -d " + tree + "/k.so"), Contains(lab.path(tree) + "/inc"));
   }
   CHECK(lab.tally() == "compiles=2 hits=1");
@@ -167,7 +171,7 @@ TEST_CASE("with exact paths the output is the bare compiler's, byte for byte") {
   const Lab lab({{"paths", "exact"}});
   for (const std::string tree : {"one", "two"}) {
     write_tree(tree, 1);
-    build_in(tree, "--compiler g++ -- -g -I$PWD/inc");
+    build_in(tree, "-g -I$PWD/inc");
     must("cd " + tree +
          " && g++ -shared -fPIC $PWD/k.cpp -g -I$PWD/inc -o bare.so && cmp k.so bare.so");
   }

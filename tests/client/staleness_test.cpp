@@ -13,11 +13,11 @@ using Catch::Contains;
 
 /// Builds k.cpp through Kiln, twice, and expects the bare compiler's value and then a hit.
 int build(const std::string& flags, const std::string& compiler = "g++") {
-  const std::string command = "kiln compile k.cpp -o k.so --compiler " + compiler + " -- " + flags;
+  const std::string command = module_command(compiler, "k.cpp", "k.so", flags);
   const int expected = bare_value("k.cpp " + flags, compiler);
   for (int i = 0; i < 2; ++i) {
     CHECK(run(command) == Ran{0, "", ""});
-    CHECK(value_of(std::string("k.so")) == expected);
+    CHECK(value_of("k.so") == expected);
   }
   return expected;
 }
@@ -26,7 +26,7 @@ void write_kernel(const std::string& include = "#include <v.h>\n") {
   write("k.cpp", include + kernel("V"));
 }
 
-TEST_CASE("case 11: a header appears earlier on the search path") {
+TEST_CASE("case 11: a header appears earlier on the search path", "[either]") {
   const auto [compiler, tracer, paths] =
       GENERATE(table<std::string, std::string, std::string>({{"g++", "seccomp", "portable"},
                                                              {"clang++", "seccomp", "portable"},
@@ -44,7 +44,7 @@ TEST_CASE("case 11: a header appears earlier on the search path") {
   CHECK(lab.tally() == "compiles=2 hits=4");
 }
 
-TEST_CASE("a missing directory appears on the search path") {
+TEST_CASE("a missing directory appears on the search path", "[either]") {
   const Lab lab;
   write_kernel("#include <deep/v.h>\n");
   write("b/deep/v.h", "#define V 1\n");
@@ -58,7 +58,7 @@ TEST_CASE("a missing directory appears on the search path") {
   CHECK(lab.tally() == "compiles=3 hits=5");
 }
 
-TEST_CASE("case 12: a header changes at equal size, and its mtime is put back") {
+TEST_CASE("case 12: a header changes at equal size, and its mtime is put back", "[either]") {
   const bool settled = GENERATE(false, true);
   const Lab lab;
   write_kernel();
@@ -93,7 +93,7 @@ TEST_CASE("a client that has hit many times still sees the next change") {
   CHECK(lab.tally() == "compiles=2 hits=8");
 }
 
-TEST_CASE("case 13: an input is edited during the compile and then restored") {
+TEST_CASE("case 13: an input is edited during the compile and then restored", "[either]") {
   const std::string edited = GENERATE("k.cpp", "v.h");
   const Lab lab;
   const Gate before("before", "g++ \"$@\" && exec ./after");
@@ -101,11 +101,9 @@ TEST_CASE("case 13: an input is edited during the compile and then restored") {
   write_kernel("#include \"v.h\"\n");
   write("v.h", "#define V 1\n");
   const std::string original = read(edited);
-  const Request request{.file = "k.cpp", .compiler = "./before"};
-  const Client client;
-  Pending builder = client.compile_async(request);
+  Process builder(module_command("./before", "k.cpp", "builder.so"));
   before.wait_for_waiters(1);
-  Pending waiter = client.compile_async(request);
+  Process waiter(module_command("./before", "k.cpp", "waiter.so"));
   lab.wait_for("waiting", 1);
 
   write(edited, edited == "v.h" ? "#define V 2\n" : kernel("2"));
@@ -114,14 +112,17 @@ TEST_CASE("case 13: an input is edited during the compile and then restored") {
   write(edited, original);
   after.open();
 
-  CHECK(value_of(builder.get()) == 2);  // As the bare compiler would have.
-  CHECK_THAT(builder.get().reason(), Contains("an input changed during the build"));
-  CHECK(value_of(waiter.get()) == 1);
-  CHECK(value_of(client.compile(request)) == 1);
+  CHECK(builder.wait().status == 0);
+  CHECK(waiter.wait().status == 0);
+  must(module_command("./before", "k.cpp", "later.so"));
+  CHECK(value_of("builder.so") == 2);  // As the bare compiler would have.
+  CHECK(value_of("waiter.so") == 1);
+  CHECK(value_of("later.so") == 1);
+  CHECK(lab.stat("an input changed during the build") == 1);
   CHECK(lab.tally() == "compiles=1 hits=1 uncached=1");
 }
 
-TEST_CASE("case 14: a static library is replaced") {
+TEST_CASE("case 14: a static library is replaced", "[either]") {
   const Lab lab;
   write("k.cpp", "extern int dep;\n" + kernel("dep"));
   for (const int value : {1, 2}) {
@@ -132,7 +133,8 @@ TEST_CASE("case 14: a static library is replaced") {
   CHECK(lab.tally() == "compiles=2 hits=2");
 }
 
-TEST_CASE("case 15: a flag changes in a response file, or a search path in the environment") {
+TEST_CASE("case 15: a flag changes in a response file, or a search path in the environment",
+          "[either]") {
   const Lab lab;
   write_kernel("#ifndef V\n#include <v.h>\n#endif\n");
   for (const int value : {1, 2}) {
@@ -146,16 +148,17 @@ TEST_CASE("case 15: a flag changes in a response file, or a search path in the e
   CHECK(lab.tally() == "compiles=4 hits=4");
 }
 
-TEST_CASE("case 16: native means another processor") {
+TEST_CASE("case 16: native means another processor", "[either]") {
   if (skip_without("valgrind")) return;
   const Lab lab;
   write("k.cpp", kernel("1"));
   // Valgrind answers CPUID as a processor of its own. Both runs get the variables that it sets.
-  const std::string valgrind = "valgrind -q --tool=none ";
+  const std::string valgrind =
+      "valgrind -q --tool=none --trace-children=yes --trace-children-skip=*/kilnd,*/kiln-run ";
   for (const std::string& machine : {"env $(" + valgrind + "env | grep ^LD_) ", valgrind}) {
     must(machine + "kiln compile k.cpp -o k.so --arch native");
-    must(machine + "kiln compile k.cpp -o k.so -- -march=native");
-    must(machine + "kiln compile k.cpp -o k.so");
+    must(machine + module_command("g++", "k.cpp", "k.so", "-march=native"));
+    must(machine + module_command("g++", "k.cpp", "k.so"));
   }
   CHECK(lab.tally() == "compiles=5 hits=1");
 }
@@ -176,7 +179,7 @@ TEST_CASE("the signature, the source, the flags and the compiler are each in the
   CHECK(value_of(Client().compile(requests[2])) == 2);
 }
 
-TEST_CASE("case 19: the compiler is upgraded behind an unchanged wrapper") {
+TEST_CASE("case 19: the compiler is upgraded behind an unchanged wrapper", "[either]") {
   const Lab lab;
   write("k.cpp", "#ifdef __clang__\n" + kernel("2") + "#else\n" + kernel("1") + "#endif\n");
   write("wrapper", "#!/bin/sh\nexec " + lab.path("current") + " \"$@\"\n");
@@ -216,7 +219,7 @@ TEST_CASE("a program that borrows a compiler's name is a wrapper") {
   CHECK(build("", "./" + name) == 2);
 }
 
-TEST_CASE("PATH counts by the programs that it leads to") {
+TEST_CASE("PATH counts by the programs that it leads to", "[either]") {
   const Lab lab;
   write("k.cpp", "extern \"C\" char mark[] __attribute__((weak));\n" + kernel("mark != nullptr"));
   CHECK(build("") == 0);
@@ -228,7 +231,7 @@ TEST_CASE("PATH counts by the programs that it leads to") {
   CHECK(build("") == 1);
 }
 
-TEST_CASE("case 35: the target of a dangling symlink appears") {
+TEST_CASE("case 35: the target of a dangling symlink appears", "[either]") {
   const Lab lab;
   write_kernel();
   write("b/v.h", "#define V 1\n");
@@ -240,7 +243,8 @@ TEST_CASE("case 35: the target of a dangling symlink appears") {
   CHECK(lab.tally() == "compiles=2 hits=2");
 }
 
-TEST_CASE("case 36: identical headers with #pragma once are one file only at equal mtimes") {
+TEST_CASE("case 36: identical headers with #pragma once are one file only at equal mtimes",
+          "[either]") {
   const Lab lab;
   write("k.cpp", "enum { count = 0\n#include \"a.h\"\n#include \"b.h\"\n};\n" + kernel("count"));
   for (const char* name : {"a.h", "b.h"}) write(name, "#pragma once\n+ 1\n");
@@ -254,7 +258,7 @@ TEST_CASE("case 36: identical headers with #pragma once are one file only at equ
   CHECK(lab.tally() == "compiles=4 hits=4");
 }
 
-TEST_CASE("what depfiles miss is traced: __has_include and .incbin") {
+TEST_CASE("what depfiles miss is traced: __has_include and .incbin", "[either]") {
   const Lab lab;
   write("k.cpp",
         "asm(\".section .rodata; data: .incbin \\\"data\\\"; .text\");\n"
@@ -310,7 +314,7 @@ TEST_CASE(
         "exec g++ \"$@\"\n");
   const Variable jobs("KILN_JOBS", "2");
   lab.stop_daemon();
-  must("kiln compile k.cpp -o k.so --compiler ./nested -- -I.");
+  must("kiln compile k.cpp -o k.so --compiler ./nested --paths exact -- -I.");
   CHECK(lab.tally() == "compiles=1 uncached=1");
   CHECK(build("-I.") == 4);
   CHECK(lab.tally() == "compiles=1 hits=2 uncached=1");
@@ -318,7 +322,7 @@ TEST_CASE(
   const Ran blind =
       run("strace -f -o /dev/null kiln compile k.cpp -o k.so --tracer ptrace -- -I. -g");
   CHECK_THAT(blind.err, Contains("not cached: cannot be traced"));
-  CHECK(value_of(std::string("k.so")) == 4);
+  CHECK(value_of("k.so") == 4);
 }
 
 }  // namespace

@@ -100,7 +100,16 @@ int value_of(const std::string& path) {
 
 int bare_value(const std::string& words, const std::string& compiler) {
   must(concat(compiler, " -shared -fPIC ", words, " -o bare.so"));
-  return value_of(std::string("bare.so"));
+  return value_of("bare.so");
+}
+
+std::string module_command(const std::string& compiler, const std::string& source,
+                           const std::string& output, const std::string& flags) {
+  if (environment_value("THROUGH_LAUNCHER").empty()) {
+    return concat("kiln compile ", source, " -o ", output, " --compiler ", compiler, " -- ", flags);
+  }
+  return concat("kiln ", compiler, compiler == "nvcc" ? " -Xcompiler" : "", " -fPIC -shared ",
+                source, ' ', flags, " -o ", output);
 }
 
 void let_files_settle() { std::this_thread::sleep_for(std::chrono::milliseconds(2100)); }

@@ -53,6 +53,11 @@ int value_of(const std::string& path);
 /// What `f` returns when the bare compiler builds it with these words.
 int bare_value(const std::string& words, const std::string& compiler = "g++");
 
+/// A command that builds a module: with `kiln compile`, or through the launcher when CTest runs a
+/// test that is tagged [either] for the second time.
+std::string module_command(const std::string& compiler, const std::string& source,
+                           const std::string& output, const std::string& flags = "");
+
 /// Waits until the files written so far are old enough for Kiln to trust their timestamps.
 void let_files_settle();
 
