@@ -12,6 +12,8 @@
 namespace kiln {
 namespace {
 
+constexpr size_t large_frame = 64 << 10;
+
 struct Header {
   uint32_t bytes;
   uint32_t descriptors;
@@ -118,17 +120,23 @@ std::optional<Frame> Channel::take() {
   const size_t bytes = le32toh(header.bytes);
   const size_t descriptors = le32toh(header.descriptors);
   check_limits(bytes, descriptors);
-  if (unread.size() < sizeof header + bytes) return std::nullopt;
+  if (unread.size() < sizeof header + bytes) {
+    incoming_.reserve(std::min(taken_ + sizeof header + bytes, large_frame * 16));
+    return std::nullopt;
+  }
   if (received_.size() < descriptors) fail("malformed message: its descriptors are missing");
 
-  Frame frame{std::string(unread.substr(sizeof header, bytes))};
+  Frame frame;
   for (; frame.descriptors.size() < descriptors; received_.pop_front()) {
     frame.descriptors.push_back(std::move(received_.front()));
   }
-  taken_ += sizeof header + bytes;
-  if (taken_ == incoming_.size() && incoming_.capacity() > (64 << 10)) {
-    std::string().swap(incoming_);  // An idle connection keeps no large buffer.
-    taken_ = 0;
+  if (unread.size() == sizeof header + bytes && incoming_.capacity() > large_frame) {
+    // It takes the buffer with it, so an idle connection keeps no large one.
+    frame.payload.swap(incoming_);
+    frame.payload.erase(0, std::exchange(taken_, 0) + sizeof header);
+  } else {
+    frame.payload = unread.substr(sizeof header, bytes);
+    taken_ += sizeof header + bytes;
   }
   return frame;
 }

@@ -22,6 +22,12 @@ std::string concat(const Parts&... parts) {
   return text;
 }
 
+template <class Plain>
+  requires std::has_unique_object_representations_v<Plain>
+std::string_view bytes_of(const Plain& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
 bool contains(std::string_view text, std::string_view part);
 
 /// Whether `word` is in `words`.

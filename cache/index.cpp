@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/memory.hpp"
+#include "base/text.hpp"
 
 namespace kiln::cache {
 namespace {
@@ -14,12 +15,6 @@ using lmdb::Access;
 using lmdb::Transaction;
 
 constexpr std::string_view totals_key = "totals";
-
-template <class Plain>
-std::string_view bytes_of(const Plain& value) {
-  static_assert(std::has_unique_object_representations_v<Plain>);
-  return {reinterpret_cast<const char*>(&value), sizeof value};
-}
 
 std::string pack(std::initializer_list<uint64_t> numbers) {
   std::string bytes;

@@ -224,7 +224,8 @@ class Batch {
       Task& task = asked(offer->ticket());
       if (!judge || offer->waited() || judge->is_old())
         judge.emplace(connection_->memo(), environment());
-      if (auto difference = judge->difference(record(offer->trace()), task.plan.paths)) {
+      if (auto difference = judge->difference(record(offer->trace()), task.plan.paths,
+                                              !task.plan.request.stands_in)) {
         auto& rejection = decision.rejected.emplace_back(std::make_unique<schema::RejectionT>());
         rejection->ticket = task.ticket;
         rejection->reason = *std::move(difference);

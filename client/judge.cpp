@@ -7,11 +7,11 @@
 namespace kiln::client {
 
 std::optional<std::string> Judge::difference(std::string_view trace,
-                                             std::span<const std::string> paths) {
+                                             std::span<const std::string> paths, bool may_recur) {
   if (std::ranges::find(holding_, trace) != holding_.end()) return std::nullopt;
   ++checks_;
   auto difference = checker_.difference(schema::view<schema::Trace>(trace, "trace"), paths);
-  if (!checker_.used_places() && !difference) holding_.emplace_back(trace);
+  if (!checker_.used_places() && !difference && may_recur) holding_.emplace_back(trace);
   last_used_ = Clock::now();
   return difference;
 }

@@ -15,8 +15,9 @@ class Judge {
   Judge(toolchain::Memo& memo, const toolchain::Environment& environment)
       : checker_(memo, environment.search_path(), environment.terminal()) {}
 
-  /// Nothing if the encoded trace holds, and otherwise why not.
-  std::optional<std::string> difference(std::string_view trace, std::span<const std::string> paths);
+  /// Nothing if the encoded trace holds, and otherwise why not. Unless `may_recur`, it is not kept.
+  std::optional<std::string> difference(std::string_view trace, std::span<const std::string> paths,
+                                        bool may_recur = true);
 
   /// After a pause, what it has seen of the file system is no longer the present.
   [[nodiscard]] bool is_old() const;

@@ -93,6 +93,29 @@ TEST_CASE("a client that has hit many times still sees the next change") {
   CHECK(lab.tally() == "compiles=2 hits=8");
 }
 
+TEST_CASE("a long trace, which is checked in sheaves, sees each kind of change", "[either]") {
+  const Lab lab;
+  std::string includes;
+  for (int i = 0; i < 200; ++i) {
+    const std::string name = std::to_string(i) + ".h";
+    write("b/" + name, "+ 0 // " + name + "\n");
+    includes += "#include <" + name + ">\n";
+  }
+  write("k.cpp", kernel("0\n" + includes));
+  write("one.h", "+ 1\n");
+  must("mkdir a");
+  const Variable search("CPATH", lab.path("a") + ':' + lab.path("b"));
+  int value = 0;
+  for (const char* change :
+       {"true", "cp -p b/7.h old && printf '+ 1' 1<> b/7.h && touch -r old b/7.h",
+        "cp one.h a/150.h", "ln -sf ../one.h b/99.h"}) {
+    must(change);
+    let_files_settle();
+    CHECK(build("") == value++);
+  }
+  CHECK(lab.tally() == "compiles=4 hits=4");
+}
+
 TEST_CASE("case 13: an input is edited during the compile and then restored", "[either]") {
   const std::string edited = GENERATE("k.cpp", "v.h");
   const Lab lab;
@@ -155,8 +178,10 @@ TEST_CASE("case 16: native means another processor", "[either]") {
   // Valgrind answers CPUID as a processor of its own. Both runs get the variables that it sets.
   const std::string valgrind =
       "valgrind -q --tool=none --trace-children=yes --trace-children-skip=*/kilnd,*/kiln-run ";
-  for (const std::string& machine : {"env $(" + valgrind + "env | grep ^LD_) ", valgrind}) {
-    must(machine + "kiln compile k.cpp -o k.so --arch native");
+  const std::string exec =
+      std::getenv("THROUGH_LAUNCHER") != nullptr ? "" : "env ";  // As kiln does.
+  for (const std::string& machine : {"env $(" + valgrind + exec + "env | grep ^LD_) ", valgrind}) {
+    must(machine + module_command("g++", "k.cpp", "k.so", "-mtune=native"));
     must(machine + module_command("g++", "k.cpp", "k.so", "-march=native"));
     must(machine + module_command("g++", "k.cpp", "k.so"));
   }

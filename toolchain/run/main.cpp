@@ -15,6 +15,7 @@
 #include "toolchain/run/cuda.hpp"
 #include "toolchain/run/supervisor.hpp"
 #include "toolchain/trace/assemble.hpp"
+#include "toolchain/trace/checker.hpp"
 #include "toolchain/trace/recorder.hpp"
 
 namespace kiln::toolchain {
@@ -49,6 +50,11 @@ std::optional<Finished> run(const schema::JobT& job, Memo& memo, int cancel) {
   if (outcome.reuse == schema::Reuse::cacheable) {
     outcome.trace = assemble_trace(recording.sightings, job.paths, search_path_of(job),
                                    finished.printed ? job.terminal.c_str() : nullptr);
+    // Twice, for the memo to learn first each part and then each sheaf, before the first hit.
+    for (int pass = 0; pass < 2; ++pass) {
+      Checker(memo, std::string(search_path_of(job)), job.terminal)
+          .difference(schema::view<schema::Trace>(outcome.trace, "trace"), job.paths);
+    }
   }
   return finished;
 }

@@ -1,5 +1,6 @@
 #include "toolchain/trace/checker.hpp"
 
+#include <cstring>
 #include <vector>
 
 #include "base/files.hpp"
@@ -14,24 +15,35 @@ namespace {
 
 using schema::hash_cast;
 
-/// The first fact that is not as like the others as it was.
-std::optional<uint32_t> changed_likeness(const schema::Trace& trace,
-                                         std::span<const Stamp* const> stamps) {
-  std::vector<Peer> peers;
-  peers.reserve(trace.likenesses()->size());
-  for (const schema::Likeness* likeness : *trace.likenesses()) {
-    if (likeness->fact() >= stamps.size()) schema::reject("trace");
-    const schema::Fact& fact = *trace.facts()->Get(likeness->fact());
-    const bool has_content = fact.hash() != nullptr && !fact.listed();
-    peers.push_back({likeness->fact(), *stamps[likeness->fact()],
-                     has_content ? hash_cast<Digest>(*fact.hash()).prefix() : 0});
+/// Shorter traces are checked path by path, which a later batch can repeat more cheaply still.
+constexpr size_t long_trace = 160;
+
+bool has_content(const schema::Fact& fact) { return fact.hash() != nullptr && !fact.listed(); }
+
+bool is_absolute(const flatbuffers::String* path) { return path->string_view().starts_with('/'); }
+
+/// Whether a survey can take it.
+bool is_plain(const schema::Fact& fact) {
+  return has_content(fact) && is_absolute(fact.path()) && fact.modified() == 0 &&
+         schema::text(fact.link()).empty();
+}
+
+std::vector<Claim> claims_of(const schema::Trace& trace) {
+  std::vector<Claim> claims;
+  claims.reserve(trace.facts()->size() + trace.absences()->size());
+  for (uint32_t index = 0; index < trace.facts()->size(); ++index) {
+    const schema::Fact& fact = *trace.facts()->Get(index);
+    if (!is_plain(fact)) continue;
+    claims.push_back({fact.path()->c_str(), fact.hash(), index, fact.kind(),
+                      fact.link() != nullptr ? Links::stop : Links::follow});
   }
-  uint32_t index = 0;
-  for (const schema::Likeness& now : find_likenesses(peers)) {
-    const schema::Likeness& then = *trace.likenesses()->Get(index++);
-    if (now.same_file() != then.same_file() || now.same_age() != then.same_age()) return now.fact();
+  for (uint32_t index = 0; index < trace.absences()->size(); ++index) {
+    const schema::Absences& absences = *trace.absences()->Get(index);
+    if (!is_absolute(absences.directory())) continue;
+    claims.push_back(
+        {absences.directory()->c_str(), absences.hash(), index, Kind::directory, Links::follow});
   }
-  return std::nullopt;
+  return claims;
 }
 
 }  // namespace
@@ -41,29 +53,90 @@ std::optional<std::string> Checker::difference(const schema::Trace& trace,
   if (trace.terminal() != nullptr && trace.terminal()->string_view() != terminal_) {
     return "its diagnostics were for another kind of terminal";
   }
-  std::vector<const Stamp*> stamps;
-  stamps.reserve(trace.facts()->size());
+  // Later traces go path by path, so that what they share is looked at once.
+  const bool surveys = !std::exchange(has_checked_, true) && trace.facts()->size() >= long_trace;
+  const std::vector<Claim> claims = surveys ? claims_of(trace) : std::vector<Claim>();
+  Survey survey(claims, memo_);
   for (const schema::Fact* fact : *trace.facts()) {
-    Seen& seen = visit(fact->path()->string_view(), paths);
-    if (const char* change = compare(*fact, seen)) return concat(path_, ' ', change);
-    stamps.push_back(&status(seen, Links::follow).stamp);
+    if (surveys && is_plain(*fact)) continue;
+    if (auto change = check(*fact, paths)) return change;
   }
   for (const schema::Absences* absences : *trace.absences()) {
-    if (!are_absent(*absences, visit(absences->directory()->string_view(), paths))) {
-      return path_ + " appeared";
-    }
+    if (surveys && is_absolute(absences->directory())) continue;
+    if (auto change = check(*absences, paths)) return change;
   }
-  if (auto fact = changed_likeness(trace, stamps)) {
-    return expand(trace.facts()->Get(*fact)->path()->string_view(), paths) +
+  if (auto change = check_likenesses(trace, paths)) return change;
+  if (auto change = check_programs(trace)) return change;
+  for (const std::span<const Claim> sheaf : survey.finish()) {
+    if (auto change = check(sheaf, trace)) return change;
+  }
+  looked_beyond_stamps_ |= surveys;
+  return std::nullopt;
+}
+
+Checker::Change Checker::check(const schema::Fact& fact, Paths paths) {
+  const char* change = compare(fact, visit(fact.path()->string_view(), paths));
+  return change != nullptr ? Change(concat(path_, ' ', change)) : std::nullopt;
+}
+
+Checker::Change Checker::check(const schema::Absences& absences, Paths paths) {
+  const Status& directory =
+      status(visit(absences.directory()->string_view(), paths), Links::follow);
+  if (inspector_.lacks_all(path_, directory, absences)) return std::nullopt;
+  looked_beyond_stamps_ = true;
+  const size_t length = path_.append("/").size();
+  for (const flatbuffers::String* path : *absences.paths()) {
+    path_.replace(length, std::string::npos, path->string_view());
+    if (status_of(path_, Links::stop).error != ENOENT) return path_ + " appeared";
+  }
+  return std::nullopt;
+}
+
+Checker::Change Checker::check(std::span<const Claim> sheaf, const schema::Trace& trace) {
+  looked_beyond_stamps_ = false;
+  std::ignore = inspector_.has_examined();
+  for (const Claim& claim : sheaf) {
+    Seen& seen = visit(claim.path, {});
+    seen.digest.reset();  // So that it shows whether the memo has it.
+    auto change = claim.kind == Kind::directory ? check(*trace.absences()->Get(claim.index), {})
+                                                : check(*trace.facts()->Get(claim.index), {});
+    if (change) return change;
+  }
+  if (!looked_beyond_stamps_ && !inspector_.has_examined()) {
+    Survey::vouch(
+        sheaf, [&](const Claim& claim) { return status(visit(claim.path, {}), claim.links); },
+        memo_);
+  }
+  return std::nullopt;
+}
+
+Checker::Change Checker::check_likenesses(const schema::Trace& trace, Paths paths) {
+  std::vector<Peer> peers;
+  peers.reserve(trace.likenesses()->size());
+  for (const schema::Likeness* likeness : *trace.likenesses()) {
+    if (likeness->fact() >= trace.facts()->size()) schema::reject("trace");
+    const schema::Fact& fact = *trace.facts()->Get(likeness->fact());
+    peers.push_back({likeness->fact(),
+                     status(visit(fact.path()->string_view(), paths), Links::follow).stamp,
+                     has_content(fact) ? hash_cast<Digest>(*fact.hash()).prefix() : 0});
+  }
+  uint32_t index = 0;
+  for (const schema::Likeness& now : find_likenesses(peers)) {
+    const schema::Likeness& then = *trace.likenesses()->Get(index++);
+    if (now.same_file() == then.same_file() && now.same_age() == then.same_age()) continue;
+    return expand(trace.facts()->Get(now.fact())->path()->string_view(), paths) +
            " became, or ceased to be, the twin of another path";
   }
-  if (hash_cast<Digest>(*trace.search_path()) != Digest::of(search_path_)) {
-    looked_beyond_stamps_ = true;
-    for (const schema::Program* program : *trace.programs()) {
-      const auto found = find_program(program->name()->string_view(), search_path_);
-      if ((found ? tidy_path(*found) : "") != program->path()->string_view()) {
-        return concat("PATH leads to another ", program->name()->string_view());
-      }
+  return std::nullopt;
+}
+
+Checker::Change Checker::check_programs(const schema::Trace& trace) {
+  if (hash_cast<Digest>(*trace.search_path()) == Digest::of(search_path_)) return std::nullopt;
+  looked_beyond_stamps_ = true;
+  for (const schema::Program* program : *trace.programs()) {
+    const auto found = find_program(program->name()->string_view(), search_path_);
+    if ((found ? tidy_path(*found) : "") != program->path()->string_view()) {
+      return concat("PATH leads to another ", program->name()->string_view());
     }
   }
   return std::nullopt;
@@ -72,11 +145,13 @@ std::optional<std::string> Checker::difference(const schema::Trace& trace,
 bool Checker::look_again() {
   bool same = !std::exchange(looked_beyond_stamps_, false);
   same &= !inspector_.has_examined();
+  has_checked_ = false;
   auto update = [&](auto& known, auto now) { same &= std::exchange(*known, now) == now; };
-  for (auto& [path, seen] : seen_) {
-    if (seen.itself) update(seen.itself, status_of(path.c_str(), Links::stop));
-    if (seen.followed) update(seen.followed, status_of(path.c_str(), Links::follow));
-    if (seen.link) update(seen.link, link_target(std::string(path)).value_or(""));
+  for (auto& [name, seen] : seen_) {
+    const char* path = name.begin();
+    if (seen.itself) update(seen.itself, status_of(path, Links::stop));
+    if (seen.followed) update(seen.followed, status_of(path, Links::follow));
+    if (seen.link) update(seen.link, link_target(path).value_or(""));
     seen.digest.reset();
   }
   return same;
@@ -89,7 +164,10 @@ Checker::Seen& Checker::visit(std::string_view pattern, std::span<const std::str
   } else {
     path_.assign(pattern);
   }
-  return seen_[std::pmr::string(path_, &memory_)];
+  if (const auto found = seen_.find(path_); found != seen_.end()) return found->second;
+  char* kept = static_cast<char*>(memory_.allocate(path_.size() + 1, 1));
+  std::memcpy(kept, path_.c_str(), path_.size() + 1);
+  return seen_[{kept, path_.size()}];
 }
 
 const Status& Checker::status(Seen& seen, Links links) {
@@ -123,17 +201,6 @@ const char* Checker::compare(const schema::Fact& fact, Seen& seen) {
   if (!seen.digest) return errno == fact.error() ? nullptr : "cannot be read";
   const bool same = fact.hash() != nullptr && *seen.digest == hash_cast<Digest>(*fact.hash());
   return same ? nullptr : "changed";
-}
-
-bool Checker::are_absent(const schema::Absences& absences, Seen& directory) {
-  if (inspector_.lacks_all(path_, status(directory, Links::follow), absences)) return true;
-  looked_beyond_stamps_ = true;
-  const size_t length = path_.append("/").size();
-  for (const flatbuffers::String* path : *absences.paths()) {
-    path_.replace(length, std::string::npos, path->string_view());
-    if (status_of(path_, Links::stop).error != ENOENT) return false;
-  }
-  return true;
 }
 
 }  // namespace kiln::toolchain

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "toolchain/trace/inspector.hpp"
+#include "toolchain/trace/survey.hpp"
 
 namespace kiln::toolchain {
 
@@ -17,7 +17,10 @@ namespace kiln::toolchain {
 class Checker {
  public:
   Checker(Memo& memo, std::string search_path, std::string terminal)
-      : inspector_(memo), search_path_(std::move(search_path)), terminal_(std::move(terminal)) {}
+      : memo_(memo),
+        inspector_(memo),
+        search_path_(std::move(search_path)),
+        terminal_(std::move(terminal)) {}
 
   /// Nothing if the trace holds, and otherwise the first difference, in words. `paths` are the
   /// caller's for the request's places.
@@ -33,6 +36,9 @@ class Checker {
   bool look_again();
 
  private:
+  using Change = std::optional<std::string>;
+  using Paths = std::span<const std::string>;
+
   struct Seen {
     std::optional<Status> itself;
     std::optional<Status> followed;
@@ -44,14 +50,21 @@ class Checker {
   Seen& visit(std::string_view pattern, std::span<const std::string> paths);
   const Status& status(Seen& seen, Links links);
   const char* compare(const schema::Fact& fact, Seen& seen);
-  bool are_absent(const schema::Absences& absences, Seen& directory);
 
+  Change check(const schema::Fact& fact, Paths paths);
+  Change check(const schema::Absences& absences, Paths paths);
+  Change check(std::span<const Claim> sheaf, const schema::Trace& trace);
+  Change check_likenesses(const schema::Trace& trace, Paths paths);
+  Change check_programs(const schema::Trace& trace);
+
+  Memo& memo_;
   Inspector inspector_;
   std::string search_path_;
   std::string terminal_;
   std::pmr::monotonic_buffer_resource memory_{size_t{48} << 10};
-  std::pmr::unordered_map<std::pmr::string, Seen> seen_{256, &memory_};
+  std::pmr::unordered_map<std::string_view, Seen> seen_{256, &memory_};  ///< Keys end in NUL.
   std::string path_;
+  bool has_checked_ = false;
   bool used_places_ = false;
   bool looked_beyond_stamps_ = false;
 };

@@ -37,7 +37,7 @@ uint64_t mix(uint64_t state, std::initializer_list<uint64_t> words) {
 uint64_t current_view() {
   const auto boot = try_read_file("/proc/sys/kernel/random/boot_id");
   Hasher hasher;
-  hasher.field('b', boot.value_or(concat(arc4random(), arc4random())));
+  hasher.field('b', boot ? *boot : concat(arc4random(), arc4random()));
   hasher.field('m', link_target("/proc/self/ns/mnt").value_or(""));
   std::vector<gid_t> groups(std::max(getgroups(0, nullptr), 0));
   groups.resize(std::max(getgroups(groups.size(), groups.data()), 0));
@@ -125,6 +125,15 @@ void Memo::remember(const Stamp& stamp, uint64_t question, const Answer& answer)
   Slot* row = bucket(stamp, question);
   for (size_t way = ways - 1; way > 0; --way) row[way].store(row[way - 1].load());
   row[0].store(slot);
+}
+
+bool Memo::has_passed(const Digest& summary) const {
+  const auto answer = recall(Stamp{.inode = summary.prefix()}, 0);
+  return answer && answer->digest == summary;
+}
+
+void Memo::note_passed(const Digest& summary) {
+  remember(Stamp{.inode = summary.prefix()}, 0, {summary});
 }
 
 }  // namespace kiln::toolchain

@@ -48,6 +48,10 @@ class Memo {
   [[nodiscard]] std::optional<Answer> recall(const Stamp& stamp, uint64_t question) const;
   void remember(const Stamp& stamp, uint64_t question, const Answer& answer);
 
+  /// The same for a digest of many stamps and questions, all answered as expected.
+  [[nodiscard]] bool has_passed(const Digest& summary) const;
+  void note_passed(const Digest& summary);
+
  private:
   struct Slot;
   [[nodiscard]] Slot* bucket(const Stamp& stamp, uint64_t question) const;

@@ -1,0 +1,67 @@
+#include "toolchain/trace/survey.hpp"
+
+#include <algorithm>
+
+#include "base/machine.hpp"
+#include "base/process.hpp"
+#include "base/text.hpp"
+
+namespace kiln::toolchain {
+namespace {
+
+constexpr size_t sheaf_size = 32;
+
+/// Paths are left out: it is the files that the stamps name that have passed.
+template <class Look>
+Digest summarise(std::span<const Claim> sheaf, const Look& look) {
+  Hasher hasher;
+  for (const Claim& claim : sheaf) {
+    const Status status = look(claim);
+    const std::array<int, 3> kinds{static_cast<int>(claim.kind), static_cast<int>(status.kind),
+                                   status.error};
+    hasher.add(bytes_of(kinds)).add(bytes_of(*claim.hash)).add(bytes_of(status.stamp));
+  }
+  return hasher.finish();
+}
+
+}  // namespace
+
+Survey::Survey(std::span<const Claim> claims, Memo& memo)
+    : claims_(claims), memo_(memo), known_((claims.size() + sheaf_size - 1) / sheaf_size) {
+  if (claims.empty() || available_processors() < 2) return;
+  try {
+    const BlockedSignals inherited;
+    helper_ = std::jthread([this] { work(); });
+  } catch (const std::system_error&) {
+    return;  // This thread will do it all.
+  }
+}
+
+std::span<const Claim> Survey::sheaf(size_t index) const {
+  const auto rest = claims_.subspan(index * sheaf_size);
+  return rest.first(std::min(rest.size(), sheaf_size));
+}
+
+void Survey::work() {
+  auto look = [](const Claim& claim) { return status_of(claim.path, claim.links); };
+  for (size_t index = 0; (index = next_++) < known_.size();) {
+    known_[index] = memo_.has_passed(summarise(sheaf(index), look)) ? 1 : 0;
+  }
+}
+
+std::vector<std::span<const Claim>> Survey::finish() {
+  work();
+  if (helper_.joinable()) helper_.join();
+  std::vector<std::span<const Claim>> unknown;
+  for (size_t index = 0; index < known_.size(); ++index) {
+    if (known_[index] == 0) unknown.push_back(sheaf(index));
+  }
+  return unknown;
+}
+
+void Survey::vouch(std::span<const Claim> sheaf,
+                   const std::function<Status(const Claim&)>& status_of, Memo& memo) {
+  memo.note_passed(summarise(sheaf, status_of));
+}
+
+}  // namespace kiln::toolchain
