@@ -72,12 +72,12 @@ Completion complete(client::Pool& pool, Command command, Invocation& invocation)
   return result;
 }
 
-/// Nothing if the compiler must run by itself.
-std::optional<int> serve(const Command& command) try {
+/// Ends the process as the compiler would have. Returns if the compiler must run by itself.
+void serve(const Command& command) try {
   Invocation invocation = toolchain::understand(command.compiler, command.words);
-  if (invocation.bypass == "") return std::nullopt;
+  if (invocation.bypass == "") return;
   auto settings = load_settings();
-  if (!settings) return std::nullopt;
+  if (!settings) return;
   client::Pool pool(*std::move(settings));
 
   const Completion completion = invocation.bypass
@@ -85,22 +85,22 @@ std::optional<int> serve(const Command& command) try {
                                     : complete(pool, command, invocation);
   if (completion.needs_bare) {
     count_bypass(pool, completion.reason);
-    return std::nullopt;
+    return;
   }
   client::add_to_tally(completion.origin, completion.saved);
   // A crash or a shortage may have been the stage's doing, and its report names files that are
   // gone.
-  if (completion.reuse == schema::Reuse::interrupted && completion.signal == 0) return std::nullopt;
+  if (completion.reuse == schema::Reuse::interrupted && completion.signal == 0) return;
 
   deliver(completion, invocation.spares_empty_file);
   if (completion.reuse == schema::Reuse::timed_out) {
     std::fprintf(stderr, "kiln: %s\n", completion.reason.c_str());
-    return 1;
+    _exit(1);
   }
   if (completion.signal != 0) std::raise(completion.signal);
-  return completion.status;
+  _exit(completion.status);  // The kernel is quicker at taking all this down.
 } catch (const std::exception&) {
-  return std::nullopt;  // Kiln's own trouble. If it is the caller's too, the compiler will say so.
+  return;  // Kiln's own trouble. If it is the caller's too, the compiler will say so.
 }
 
 [[noreturn]] void become(const Command& command) {
@@ -113,7 +113,7 @@ std::optional<int> serve(const Command& command) try {
 
 }  // namespace
 
-int launch(const std::string& compiler_name, const std::vector<std::string>& words) {
+void launch(const std::string& compiler_name, const std::vector<std::string>& words) {
   hide_shims();
   auto environment = std::make_shared<toolchain::Environment>();
   environment->note_terminal();
@@ -126,7 +126,7 @@ int launch(const std::string& compiler_name, const std::vector<std::string>& wor
     fail("NVRTC is a library, and has no command line: use kiln compile --compiler nvrtc");
   }
   if (environment->value(toolchain::nested_variable).empty() && has_standard_streams()) {
-    if (const auto status = serve(command)) return *status;
+    serve(command);
   }
   become(command);
 }

@@ -36,15 +36,15 @@ void prepare_heap() {
   madvise(heap.get(), bytes, MADV_POPULATE_WRITE);
 }
 
-int run(std::vector<std::string> words) {
+[[noreturn]] void run(std::vector<std::string> words) {
   prepare_heap();
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the path that was executed, whatever argv[0] says.
   const std::string path = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
   if (const std::string name(base_name(path)); !name.starts_with("kiln")) {
-    return launch(toolchain::pinned_compiler(path).value_or(name), words);
+    launch(toolchain::pinned_compiler(path).value_or(name), words);
   }
   if (!words.empty() && names_compiler(words.front())) {
-    return launch(words.front(), {words.begin() + 1, words.end()});
+    launch(words.front(), {words.begin() + 1, words.end()});
   }
   words.insert(words.begin(), "kiln");
   const std::string program = find_own_program("libexec/kiln/kiln-command");
@@ -56,7 +56,7 @@ int run(std::vector<std::string> words) {
 }  // namespace kiln::launcher
 
 int main(int argc, char** argv) try {
-  return kiln::launcher::run({argv + std::min(argc, 1), argv + argc});
+  kiln::launcher::run({argv + std::min(argc, 1), argv + argc});
 } catch (const std::exception& error) {
   std::fprintf(stderr, "kiln: %s\n", kiln::printable(error.what()).c_str());
   return 127;

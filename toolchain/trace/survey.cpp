@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/machine.hpp"
-#include "base/process.hpp"
 #include "base/text.hpp"
 
 namespace kiln::toolchain {
@@ -28,13 +26,7 @@ Digest summarise(std::span<const Claim> sheaf, const Look& look) {
 
 Survey::Survey(std::span<const Claim> claims, Memo& memo)
     : claims_(claims), memo_(memo), known_((claims.size() + sheaf_size - 1) / sheaf_size) {
-  if (claims.empty() || available_processors() < 2) return;
-  try {
-    const BlockedSignals inherited;
-    helper_ = std::jthread([this] { work(); });
-  } catch (const std::system_error&) {
-    return;  // This thread will do it all.
-  }
+  if (!claims.empty()) helper_.emplace([this] { work(); });
 }
 
 std::span<const Claim> Survey::sheaf(size_t index) const {
@@ -51,7 +43,7 @@ void Survey::work() {
 
 std::vector<std::span<const Claim>> Survey::finish() {
   work();
-  if (helper_.joinable()) helper_.join();
+  helper_.reset();
   std::vector<std::span<const Claim>> unknown;
   for (size_t index = 0; index < known_.size(); ++index) {
     if (known_[index] == 0) unknown.push_back(sheaf(index));

@@ -9,10 +9,10 @@
 #include <atomic>
 #include <functional>
 #include <span>
-#include <thread>
 #include <vector>
 
 #include "toolchain/trace/inspector.hpp"
+#include "toolchain/trace/side_thread.hpp"
 
 namespace kiln::toolchain {
 
@@ -45,7 +45,7 @@ class Survey {
   const Memo& memo_;
   std::vector<char> known_;
   std::atomic<size_t> next_ = 0;
-  std::jthread helper_;
+  std::optional<SideThread> helper_;
 };
 
 }  // namespace kiln::toolchain

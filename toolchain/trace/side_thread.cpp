@@ -1,0 +1,32 @@
+#include "toolchain/trace/side_thread.hpp"
+
+#include <sched.h>
+
+#include "base/process.hpp"
+
+namespace kiln::toolchain {
+
+SideThread::SideThread(std::function<void()> work) : work_(std::move(work)) {
+  if (sched_getaffinity(0, sizeof allowed_, &allowed_) != 0 || CPU_COUNT(&allowed_) < 2) return;
+  cpu_set_t others = allowed_;
+  CPU_CLR(sched_getcpu(), &others);
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setaffinity_np(&attributes, sizeof others, &others);
+  auto run = [](void* self) -> void* {
+    static_cast<SideThread*>(self)->work_();
+    return nullptr;
+  };
+  const BlockedSignals inherited;
+  if (pthread_t thread{}; pthread_create(&thread, &attributes, run, this) == 0) thread_ = thread;
+  pthread_attr_destroy(&attributes);
+}
+
+SideThread::~SideThread() {
+  if (!thread_ || pthread_tryjoin_np(*thread_, nullptr) == 0) return;
+  // If the other processors are busy, it may have this one.
+  pthread_setaffinity_np(*thread_, sizeof allowed_, &allowed_);
+  pthread_join(*thread_, nullptr);
+}
+
+}  // namespace kiln::toolchain

@@ -1,0 +1,27 @@
+// A helper for a few hundred microseconds of work.
+#pragma once
+
+#include <pthread.h>
+
+#include <functional>
+#include <optional>
+
+namespace kiln::toolchain {
+
+/// Runs `work` on another processor, if there is one, and otherwise not at all. Left to itself the
+/// scheduler would queue so short a thread behind its parent.
+class SideThread {
+ public:
+  explicit SideThread(std::function<void()> work);
+  SideThread(const SideThread&) = delete;
+  SideThread& operator=(const SideThread&) = delete;
+  /// Waits for it.
+  ~SideThread();
+
+ private:
+  std::function<void()> work_;
+  cpu_set_t allowed_{};
+  std::optional<pthread_t> thread_;
+};
+
+}  // namespace kiln::toolchain
