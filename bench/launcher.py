@@ -34,8 +34,9 @@ def row(what: str, ratio: float, target: str, met: bool) -> None:
 
 
 def seconds(command: Sequence[str]) -> float:
+    environment = dict(os.environb)
     start = time.perf_counter()
-    _, status = os.waitpid(os.posix_spawn(command[0], command, os.environ), 0)
+    _, status = os.waitpid(os.posix_spawn(command[0], command, environment), 0)
     if status != 0:
         sys.exit(f"failed: {' '.join(command)}")
     return time.perf_counter() - start

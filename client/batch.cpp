@@ -73,7 +73,10 @@ class Batch {
       // The build above this one holds a slot, perhaps the only one.
       if (!environment().value(toolchain::nested_variable).empty())
         fail("this is inside another build");
-      connection_ = pool_.borrow();
+      // The memo is worth a round trip only if there is much to hash for the key.
+      const bool hurried = reconnections_ == 0 && commands_.front().has_small_inputs;
+      connection_ =
+          pool_.borrow(hurried ? Connection::Handshake::later : Connection::Handshake::now);
       unanswered_pings_ = 0;
       judge_is_current_ = false;
       next_ping_ = Clock::now() + connection_->stall_timeout() / pings_per_timeout;
@@ -175,6 +178,8 @@ class Batch {
   /// Pings show the daemon that this process has not stopped, and pongs show the reverse. They are
   /// counted, not timed, so that time in which this process was stopped is not held against it.
   void keep_alive() {
+    next_ping_ =
+        std::min(next_ping_, Clock::now() + connection_->stall_timeout() / pings_per_timeout);
     if (Clock::now() < next_ping_) return;
     if (++unanswered_pings_ > pings_per_timeout) {
       const std::string cause =
@@ -193,6 +198,7 @@ class Batch {
     unanswered_pings_ = 0;
     while (auto frame = link.take()) {
       const schema::Message& message = read_message(*frame);
+      connection_->welcome(message, frame->descriptors);
       if (message.body_type() == schema::Body::Published && publishing_ != 0) --publishing_;
       if (const schema::Answers* answers = message.body_as_Answers()) {
         consider_offers(*answers, frame->descriptors);

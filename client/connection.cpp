@@ -30,7 +30,7 @@ void start_daemon(const Settings& settings) {
 
 }  // namespace
 
-Connection::Connection(const Settings& settings)
+Connection::Connection(const Settings& settings, Handshake handshake)
     : link_(make_socket), stall_timeout_(settings.stall_timeout), time_limit_(settings.time_limit) {
   const std::string path = settings.socket_path();
   if (!connect_socket(link_.socket(), path)) {
@@ -40,14 +40,18 @@ Connection::Connection(const Settings& settings)
       settings.socket.empty() && owner != geteuid()) {
     fail("the daemon at ", path, " belongs to another user, uid ", owner);
   }
-  shake_hands();
+  schema::HelloT hello;
+  hello.oldest_version = hello.newest_version = schema::protocol_version;
+  link_.queue({schema::encode_message(hello)});
+  if (handshake == Handshake::now) shake_hands();
 }
 
-std::unique_ptr<Connection> Connection::open_or_start(const Settings& settings) {
+std::unique_ptr<Connection> Connection::open_or_start(const Settings& settings,
+                                                      Handshake handshake) {
   // A daemon can die or leave at any moment, the handshake included.
   for (int starts = 0;; ++starts) {
     try {
-      return std::make_unique<Connection>(settings);
+      return std::make_unique<Connection>(settings, handshake);
     } catch (const NoDaemon&) {
       if (!settings.socket.empty() || starts == 3) throw;
     }
@@ -56,20 +60,23 @@ std::unique_ptr<Connection> Connection::open_or_start(const Settings& settings) 
 }
 
 void Connection::shake_hands() {
-  schema::HelloT hello;
-  hello.oldest_version = hello.newest_version = schema::protocol_version;
   std::optional<Frame> frame;
   try {
-    frame = exchange(schema::encode_message(hello));
+    frame = link_.receive(stall_timeout_);
   } catch (const std::system_error& error) {
     if (error.code() != std::errc::broken_pipe) throw;
   }
   if (!frame) throw NoDaemon("the daemon closed the connection");
-  const schema::Welcome* welcome = read_message(*frame).body_as_Welcome();
-  if (welcome == nullptr || frame->descriptors.empty()) schema::reject("answer to Hello");
+  welcome(read_message(*frame), frame->descriptors);
+  if (!memo_file_) schema::reject("answer to Hello");
+}
+
+void Connection::welcome(const schema::Message& message, std::span<Fd> descriptors) {
+  const schema::Welcome* welcome = message.body_as_Welcome();
+  if (welcome == nullptr || descriptors.empty()) return;
   stall_timeout_ = std::min(stall_timeout_, Duration(welcome->stall_timeout()));
   time_limit_ = std::min(time_limit_, Duration(welcome->time_limit()));
-  memo_file_ = std::move(frame->descriptors.front());
+  memo_file_ = std::move(descriptors.front());
   memo_ = toolchain::Memo(memo_file_);
 }
 

@@ -1,4 +1,4 @@
-// A connection to the daemon, past the handshake.
+// A connection to the daemon.
 #pragma once
 
 #include <map>
@@ -22,9 +22,17 @@ using Counters = std::map<std::string, uint64_t>;
 /// For one thread at a time. Members throw, naming the cause, when the daemon fails or refuses.
 class Connection {
  public:
-  explicit Connection(const Settings& settings);
+  /// With `later`, it does not wait for the daemon's Welcome, and a first question can go out with
+  /// the Hello. Until welcome() there is no memo, and the limits are the client's own.
+  enum class Handshake { now, later };
+
+  explicit Connection(const Settings& settings, Handshake handshake = Handshake::now);
   /// Starts the private daemon first if none runs, unless the settings name a socket.
-  static std::unique_ptr<Connection> open_or_start(const Settings& settings);
+  static std::unique_ptr<Connection> open_or_start(const Settings& settings,
+                                                   Handshake handshake = Handshake::now);
+
+  /// If the message is the Welcome, takes it in.
+  void welcome(const schema::Message& message, std::span<Fd> descriptors);
 
   Link& link() { return link_; }
   toolchain::Memo& memo() { return memo_; }

@@ -6,7 +6,7 @@ namespace kiln::client {
 
 // Connections are made and destroyed outside the lock, because their Links take it too.
 
-std::unique_ptr<Connection> Pool::borrow() {
+std::unique_ptr<Connection> Pool::borrow(Connection::Handshake handshake) {
   for (;;) {
     std::unique_ptr<Connection> connection;
     {
@@ -19,7 +19,7 @@ std::unique_ptr<Connection> Pool::borrow() {
     if (connection->link().socket()) return connection;  // Not so after a fork.
   }
   try {
-    return Connection::open_or_start(settings_);
+    return Connection::open_or_start(settings_, handshake);
   } catch (const NoDaemon&) {
     throw;
   } catch (const std::runtime_error& error) {

@@ -18,7 +18,7 @@ class Pool {
   [[nodiscard]] const Settings& settings() const { return settings_; }
 
   /// Throws if no daemon can be had.
-  std::unique_ptr<Connection> borrow();
+  std::unique_ptr<Connection> borrow(Connection::Handshake handshake = Connection::Handshake::now);
   /// It must have no tickets left.
   void give_back(std::unique_ptr<Connection> connection);
   /// One connection has been found dead, so the idle ones will be too.

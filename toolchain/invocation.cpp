@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "base/files.hpp"
 #include "base/process.hpp"
@@ -153,6 +154,9 @@ class Reader {
             .subject =
                 is_test ? "" : std::string(base_name(sources_.empty() ? outputs_[0] : sources_[0])),
             .one_step = step_ != nullptr ? step_->one_step : !sources_.empty(),
+            .input_bytes = std::transform_reduce(
+                inputs_.begin(), inputs_.end(), uint64_t{0}, std::plus(),
+                [](const std::string& input) { return status_of(input).stamp.size; }),
             .spares_empty_file = step_ == nullptr ? !has("-fuse-ld=lld -fuse-ld=mold") : !is_clang_,
             .anonymous_source = is_test ? std::optional(sources_[0]) : std::nullopt};
   }

@@ -19,6 +19,7 @@ struct Invocation {
   std::string subject{};
   /// From source to something loadable, as programs do at run time in a fresh directory.
   bool one_step = false;
+  uint64_t input_bytes = 0;
   /// GNU binutils write the output. They replace a file only if it has something in it.
   bool spares_empty_file = false;
   /// The source of a test program, whose name is chance.

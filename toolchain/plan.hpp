@@ -28,6 +28,7 @@ struct Command {
   std::shared_ptr<const Environment> environment{};
   bool portable = false;   ///< Whether to try portable paths first.
   bool stands_in = false;  ///< As in schema::Request.
+  bool has_small_inputs = false;
 };
 
 struct Plan {

@@ -62,6 +62,7 @@ Completion complete(client::Pool& pool, Command command, Invocation& invocation)
   const PathMode mode = pool.settings().paths;
   command.portable = mode == PathMode::automatic ? invocation.one_step : mode == PathMode::portable;
   command.signature = invocation.subject;
+  command.has_small_inputs = invocation.input_bytes < (128 << 10);
   command.words = std::move(invocation.words);
   const auto text =
       invocation.anonymous_source ? read_standalone(*invocation.anonymous_source) : std::nullopt;
