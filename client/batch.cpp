@@ -31,6 +31,7 @@ struct Task {
   bool portable;
   toolchain::Plan plan{};
   uint32_t ticket = 0;
+  std::shared_ptr<const Command> as_wrapper{};  ///< In place of the caller's command.
 };
 
 struct Run {
@@ -68,6 +69,10 @@ class Batch {
   }
 
  private:
+  [[nodiscard]] const Command& command_of(const Task& task) const {
+    return task.as_wrapper ? *task.as_wrapper : commands_[task.index];
+  }
+
   void connect() {
     try {
       // The build above this one holds a slot, perhaps the only one.
@@ -138,7 +143,7 @@ class Batch {
   bool plan(Task& task, toolchain::Memo& memo) {
     try {
       toolchain::Inspector inspector(memo);
-      task.plan = toolchain::make_plan(commands_[task.index], task.portable, inspector);
+      task.plan = toolchain::make_plan(command_of(task), task.portable, inspector);
       return true;
     } catch (const std::runtime_error& error) {
       give_up(task, error);
@@ -251,7 +256,7 @@ class Batch {
     for (; !unasked_.empty() && runs_.size() < available_processors(); unasked_.pop_front()) {
       Task& task = unasked_.front();
       task.portable = false;
-      if (commands_[task.index].stands_in) {
+      if (command_of(task).stands_in) {
         deliver_(task.index, {.reason = "no daemon", .needs_bare = true});
         continue;
       }
@@ -261,7 +266,7 @@ class Batch {
 
   void start(Task task) {
     const Settings& settings = pool_.settings();
-    schema::JobT job = toolchain::make_job(commands_[task.index], task.plan);
+    schema::JobT job = toolchain::make_job(command_of(task), task.plan);
     job.tracer = connection_ ? tracer_for(settings.tracer) : schema::Tracer::none;
     job.time_limit = (connection_ ? connection_->time_limit() : settings.time_limit).count();
     Run& run = runs_.emplace_back(std::move(task), std::move(job));
@@ -312,7 +317,7 @@ class Batch {
     schema::PublishT message;
     message.ticket = task.ticket;
     message.recipe =
-        std::make_unique<schema::RecipeT>(toolchain::make_recipe(commands_[task.index], task.plan));
+        std::make_unique<schema::RecipeT>(toolchain::make_recipe(command_of(task), task.plan));
     message.outcome = std::make_unique<schema::OutcomeT>(finished.outcome);
     Frame frame{schema::encode_message(message)};
     for (const Fd& output : finished.outputs) frame.descriptors.push_back(output.duplicate());
@@ -325,9 +330,16 @@ class Batch {
     const auto& report = schema::view<schema::Report>(encoded_report, "report");
     if (report.verdict() == schema::Verdict::needs_exact) {
       if (!task.portable) schema::reject("report");
-      return unasked_.push_back({task.index, false});
+      return unasked_.push_back(
+          {.index = task.index, .portable = false, .as_wrapper = task.as_wrapper});
     }
-    completion.read_report(report, outputs, commands_[task.index], task.plan);
+    if (report.verdict() == schema::Verdict::needs_environment) {
+      auto command = std::make_shared<Command>(command_of(task));
+      if (std::exchange(command->compiler.wrapper, true)) schema::reject("report");
+      return unasked_.push_back(
+          {.index = task.index, .portable = task.portable, .as_wrapper = command});
+    }
+    completion.read_report(report, outputs, command_of(task), task.plan);
     deliver_(task.index, std::move(completion));
   }
 

@@ -8,7 +8,7 @@ kiln_part(kiln_toolchain
 
 kiln_program(kiln-run libexec/kiln
   run/cuda_driver.cpp run/main.cpp run/nvrtc.cpp run/supervisor.cpp
-  trace/assemble.cpp trace/ignored.cpp trace/ptrace.cpp trace/recorder.cpp trace/seccomp.cpp
-  trace/system_calls.cpp
+  trace/assemble.cpp trace/ignored.cpp trace/programs.cpp trace/ptrace.cpp trace/recorder.cpp
+  trace/seccomp.cpp trace/system_calls.cpp
   USES kiln_toolchain ${CMAKE_DL_LIBS})
 target_link_options(kiln-run PRIVATE -static-libstdc++ -static-libgcc)

@@ -92,7 +92,7 @@ bool matches(Text word, Text patterns) {
 /// Such as mkstemp makes.
 bool looks_random(const std::string& path) {
   const Text stem = without_extension(base_name(path));
-  if (stem.size() < 6) return false;
+  if (stem.size() < 8) return false;
   const std::string whole = absolute_path(path);
   const Text temporary = environment_value("TMPDIR");
   return stem.find_first_of("0123456789") != Text::npos || is_within(whole, "/tmp") ||
@@ -139,7 +139,10 @@ class Reader {
   }
 
   Invocation finish() && {
-    if (inputs_.empty() || (has(informational) && !has("-dumpbase* -dumpdir"))) return {""};
+    const bool links_libraries = !outputs_.empty() && has("-l* -Wl,* -Xlinker");
+    if ((inputs_.empty() && !links_libraries) ||
+        (has(informational) && !has("-dumpbase* -dumpdir")))
+      return {""};
     if (auto reason = find_obstacle()) return {std::string(*reason)};
     name_outputs();
     for (const auto* paths : {&outputs_, &depfiles_}) {
@@ -148,8 +151,8 @@ class Reader {
       }
     }
     const bool links_program = step_ == nullptr && !has("-shared --shared -r -dlink --device-link");
-    const bool is_test =
-        links_program && sources_.size() == 1 && !wants_depfile_ && looks_random(sources_[0]);
+    const bool is_test = (links_program || !has("-g*")) && sources_.size() == 1 &&
+                         !wants_depfile_ && looks_random(sources_[0]);
     return {.words = std::move(words_),
             .subject =
                 is_test ? "" : std::string(base_name(sources_.empty() ? outputs_[0] : sources_[0])),
@@ -166,6 +169,16 @@ class Reader {
     return std::ranges::any_of(arguments_, [&](const Argument& argument) {
       return !argument.option.empty() && matches(argument.option, options);
     });
+  }
+
+  /// A trace would find these out, but only by a run that had already appended to the file.
+  [[nodiscard]] bool writes_named_file() const {
+    auto reports_to_file = [](const std::string& word) {
+      return word.starts_with("-fopt-info") && contains(word, "=");
+    };
+    return has("-Wp,-MD* -Wp,-MMD* -Wl,-Map*") || std::ranges::any_of(words_, reports_to_file) ||
+           !environment_value("DEPENDENCIES_OUTPUT").empty() ||
+           !environment_value("SUNPRO_DEPENDENCIES").empty();
   }
 
   [[nodiscard]] bool is_input(const std::string& path) const {
@@ -186,6 +199,7 @@ class Reader {
     for (const auto& [reason, options, only_with_source] : obstacles) {
       if ((!only_with_source || !sources_.empty()) && has(options)) return reason;
     }
+    if (writes_named_file()) return writes_files;
     if (makes_header_) return "makes a precompiled header";
     if (!std::ranges::all_of(inputs_, [](auto& input) { return status_of(input).is_file(); })) {
       return "has an input that is not a file";

@@ -50,6 +50,11 @@ bool mentions_time_macro(std::string_view text) {
 }
 
 bool uses_time_macro(std::string_view source) {
+  // This pragma compares mtimes. It is spelt in two parts so that this file does not have it.
+  if (contains(source,
+               "GCC "
+               "dependency"))
+    return true;
   if (!mentions_time_macro(source)) return false;
   for (Text previous; !source.empty(); source.remove_prefix(previous.size())) {
     size_t length = 1;

@@ -7,7 +7,7 @@ namespace kiln::toolchain {
 
 /// Anywhere in `text`.
 bool mentions_time_macro(std::string_view text);
-/// Outside the comments and literals of C or C++ source.
+/// Outside the comments and literals of C or C++ source. GCC's `dependency` pragma counts too.
 bool uses_time_macro(std::string_view source);
 
 }  // namespace kiln::toolchain

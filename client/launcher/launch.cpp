@@ -39,12 +39,15 @@ std::optional<Settings> load_settings() try {
   return std::nullopt;
 }
 
-/// Small source with no header beside it can be compiled under any name.
+/// Small source that has no header beside it, and does not ask its own name, can have any.
 std::optional<std::string> read_standalone(const std::string& path) {
   constexpr size_t max_bytes = 64 << 10;
   auto text =
       toolchain::status_of(path).stamp.size <= max_bytes ? try_read_file(path) : std::nullopt;
-  return text && !contains(*text, "include \"") ? text : std::nullopt;
+  for (const char* sign : {"include \"", "__FILE", "assert", "source_location"}) {
+    if (text && contains(*text, sign)) return std::nullopt;
+  }
+  return text;
 }
 
 void count_bypass(client::Pool& pool, const std::string& reason) try {

@@ -105,7 +105,7 @@ TEST_CASE("a source that includes itself by __FILE__ builds") {
   const std::string source =
       "#ifndef V\n#define V 5\n#include __FILE__\n#else\n" + kernel("V") + "#endif\n";
   write("tree/k.cpp", source);
-  CHECK(build_in("tree", "") == 5);
+  for (const char* compiler : {"g++", "clang++"}) CHECK(build_in("tree", "", compiler) == 5);
   CHECK(value_of(Client().compile({.source = source})) == 5);
 }
 

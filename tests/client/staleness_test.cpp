@@ -244,6 +244,32 @@ TEST_CASE("a program that borrows a compiler's name is a wrapper") {
   CHECK(build("", "./" + name) == 2);
 }
 
+TEST_CASE("a wrapper or a spec behind a known compiler gets the whole environment", "[either]") {
+  const std::string flags = GENERATE("-Btools/", "-specs=own.specs");
+  const Lab lab;
+  write("k.cpp", "extern \"C\" char one[] __attribute__((weak));\n" + kernel("one != nullptr"));
+  if (flags.starts_with("-B"))
+    write("tools/ld", "#!/bin/sh\nexec /usr/bin/ld --defsym=$NAME=f \"$@\"\n");
+  write("own.specs", "*link:\n+ --defsym %:getenv(NAME =f)\n\n");
+  for (const std::string name : {"one", "two"}) {
+    const Variable variable("NAME", name);
+    CHECK(build(flags) == (name == "one" ? 1 : 0));
+  }
+  CHECK(lab.tally() == "compiles=2 hits=2");
+}
+
+TEST_CASE("a wrapper that compares files' ages sees one being touched", "[either]") {
+  const Lab lab;
+  write_kernel("");
+  write("wrapper", "#!/bin/bash\n[ a -nt b ]; exec g++ -DV=$? \"$@\"\n");
+  must("touch -d 2020-01-01 a b");
+  CHECK(build("", "./wrapper") == 1);
+  must("touch a");
+  CHECK(build("", "./wrapper") == 0);
+  CHECK(lab.tally() == "compiles=2 hits=2");
+  CHECK(lab.stat("redirects") == 0);
+}
+
 TEST_CASE("PATH counts by the programs that it leads to", "[either]") {
   const Lab lab;
   write("k.cpp", "extern \"C\" char mark[] __attribute__((weak));\n" + kernel("mark != nullptr"));

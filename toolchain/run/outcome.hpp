@@ -29,6 +29,7 @@ struct Redirection {
   std::string reason{};
 
   void to_exact() { verdict = std::max(verdict, schema::Verdict::needs_exact); }
+  void to_wrapper() { verdict = std::max(verdict, schema::Verdict::needs_environment); }
   void to_bare(std::string why) { *this = {schema::Verdict::needs_bare, std::move(why)}; }
 };
 

@@ -189,6 +189,7 @@ bool Stage::has_stray_outputs() const {
 
 bool Stage::is_beside(const std::string& path, Role role) const {
   const std::string folder = scratch_ + (role == Role::text ? "/source/" : "/out/");
+  if (role == Role::output && directory_name(path) == scratch_) return true;
   // GCC looks for a precompiled form of every file, the main one too.
   return path.starts_with(folder) && !path.ends_with(".gch") &&
          std::ranges::find(paths_, path) == paths_.end();

@@ -53,7 +53,7 @@ class Assembler {
     facts_.push_back(schema::CreateFact(
         builder_, path, status.kind, status.error != 0 ? status.error : sighting.read_error,
         sighting.digest ? &hash : nullptr, sighting.opened && status.kind == Kind::directory, link,
-        sighting.dated ? status.stamp.modified_second() : 0));
+        sighting.dated ? status.stamp.modified_hash() : 0));
   }
 
   /// Files the path under the deepest directory that exists. Not so a dangling symlink, whose

@@ -190,7 +190,7 @@ const char* Checker::compare(const schema::Fact& fact, Seen& seen) {
     if (now.kind == Kind::none) return "disappeared";
     return fact.kind() == Kind::none ? "appeared" : "changed its type or mode";
   }
-  if (fact.modified() != 0 && fact.modified() != now.stamp.modified_second()) return "was touched";
+  if (fact.modified() != 0 && fact.modified() != now.stamp.modified_hash()) return "was touched";
   if (!now.is_file() && !fact.listed()) return now.error == fact.error() ? nullptr : "changed";
 
   if (!seen.digest && fact.listed()) {

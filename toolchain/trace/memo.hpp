@@ -28,6 +28,9 @@ struct Stamp {
   /// Compilers compare whole seconds.
   [[nodiscard]] uint32_t modified_second() const { return modified / 1'000'000'000; }
 
+  /// Never zero.
+  [[nodiscard]] uint32_t modified_hash() const { return modified % 4'294'967'291 | 1; }
+
   bool operator==(const Stamp&) const = default;
 };
 

@@ -1,12 +1,6 @@
 #include "toolchain/trace/recorder.hpp"
 
-#include <elf.h>
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <cstring>
 #include <thread>
 
 #include "base/files.hpp"
@@ -16,60 +10,35 @@
 #include "toolchain/places.hpp"
 #include "toolchain/time_macros.hpp"
 #include "toolchain/trace/ignored.hpp"
+#include "toolchain/trace/programs.hpp"
 
 namespace kiln::toolchain {
 namespace {
 
 constexpr const char* reads_clock = "reads the clock";
+constexpr const char* writes_files = "writes other files";
 constexpr const char* input_changed = "an input changed during the build";
-
-/// The program that the kernel loads on behalf of this one, with no system call to show for it.
-std::string interpreter_of(const std::string& program) {
-  std::array<char, 4096> head{};
-  const Fd file = try_open(program, O_RDONLY | O_NONBLOCK);
-  if (!file || read(file.get(), head.data(), head.size() - 1) <= 0) return "";
-  if (const std::string_view text = head.data(); text.starts_with("#!")) {
-    return std::string(split(trim(text.substr(2)), " \t\n").front());
-  }
-  Elf64_Ehdr header;
-  std::memcpy(&header, head.data(), sizeof header);
-  if (std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) return "";
-  for (size_t i = 0; i < header.e_phnum; ++i) {
-    Elf64_Phdr segment{};
-    const off_t at = header.e_phoff + i * sizeof segment;
-    if (pread(file.get(), &segment, sizeof segment, at) <= 0 || segment.p_type != PT_INTERP)
-      continue;
-    head.fill(0);
-    if (pread(file.get(), head.data(), head.size() - 1, segment.p_offset) > 0) return head.data();
-  }
-  return "";
-}
-
-std::string program_of(const Access& access) {
-  return link_target(concat("/proc/", access.process, "/exe")).value_or("");
-}
-
-bool is_clang(const std::string& program) { return family_by_name(program) == Family::clang; }
 
 /// A preprocessor loads the time zone only to expand a time macro, even a pasted-together one.
 bool is_expanding_time_macro(const Access& access) {
   if (access.effect != Effect::open) return false;
   if (access.path != "/etc/localtime" && !contains(access.path, "/zoneinfo/")) return false;
-  const std::string program = program_of(access);
+  const std::string program = program_of(access.process);
   return base_name(program).starts_with("cc1") || is_clang(program);
 }
 
 /// `#include __FILE__` opens a path by its fixed name. And a wrapper, unlike a compiler's own
 /// tools, may do anything with its working directory.
 bool sees_through_stage(const Access& access, bool wrapper) {
-  if (is_within(access.path, fixed_root)) return access.effect == Effect::open;
-  if (!wrapper || access.effect != Effect::locate) return wrapper && access.effect == Effect::enter;
-  constexpr auto tools = std::to_array<std::string_view>(
-      {"as", "cc1", "cc1plus", "cicc", "collect2", "cudafe++", "fatbinary", "ld", "lld", "lto1",
-       "mold", "nvlink", "ptxas", "wrapper"});
-  const std::string program = program_of(access);
-  const std::string_view name = split(without_extension(base_name(program)), "-").back();
-  return !family_by_name(program) && !among(name, tools);
+  if (is_within(access.path, fixed_root)) return access.effect != Effect::look_at_link;
+  return wrapper && (access.effect == Effect::enter ||
+                     (access.effect == Effect::locate && !is_tool(program_of(access.process))));
+}
+
+/// A spec can take a value from any variable.
+bool reads_variables(const std::string& path) {
+  return contains(base_name(path), "spec") &&
+         contains(try_read_file(path).value_or(""), "%:getenv");
 }
 
 /// Lets the kernel's coarse clock tick, so that any further change to the file shows in its stamp.
@@ -117,22 +86,33 @@ void Recorder::observe(const Access& access) {
 
 // The stage has nothing beside a source or an output, but the caller's own directories might.
 void Recorder::note_own(const Access& access) {
-  if (!stage_.job().request->stands_in || access.effect != Effect::open ||
-      status_of(access.path).error == 0)
+  if (!stage_.job().request->stands_in ||
+      (access.effect != Effect::open && access.effect != Effect::look) ||
+      status_of(access.path).error == 0) {
     return;
+  }
   if (stage_.is_beside(access.path, schema::Role::text)) recording_.redirection.to_exact();
-  if (stage_.is_beside(access.path, schema::Role::output)) {
+  // Tools look before they make a temporary file there.
+  if (stage_.is_beside(access.path, schema::Role::output) &&
+      (access.effect == Effect::open || !is_tool(program_of(access.process)))) {
     recording_.redirection.to_bare("reads a file beside its output");
   }
 }
 
-// The file may have the stage's names in it, so it is made again. But a wrapper's is likely a log.
 void Recorder::note_write(const std::string& pattern) {
-  constexpr const char* reason = "writes other files";
-  object(reason, expand(pattern, stage_.job().paths));
-  if (stage_.job().wrapper) return;
-  if (stage_.is_portable()) recording_.redirection.to_exact();
-  if (stage_.job().request->stands_in) recording_.redirection.to_bare(reason);
+  const std::string path = expand(pattern, stage_.job().paths);
+  object(writes_files, path);
+  written_.insert(path);
+}
+
+// A file with the stage's names in it must be made again. A wrapper's log, say, need not be.
+void Recorder::review_written_files() {
+  const bool spoilt = std::ranges::any_of(written_, [&](const std::string& path) {
+    return !stage_.job().wrapper || (status_of(path).is_file() &&
+                                     contains(try_read_file(path).value_or(""), stage_.scratch()));
+  });
+  if (spoilt && stage_.is_portable()) recording_.redirection.to_exact();
+  if (spoilt && stage_.job().request->stands_in) recording_.redirection.to_bare(writes_files);
 }
 
 void Recorder::note_input() {
@@ -182,13 +162,18 @@ void Recorder::note(const Access& access, const std::string& pattern) {
   }
 
   sighting.resolved |= access.resolved || access.effect == Effect::look_at_link;
+  // A script may be comparing ages.
+  sighting.dated |= stage_.job().wrapper && access.effect == Effect::look &&
+                    sighting.status.kind == Kind::file && !is_tool(program_of(access.process));
   if (access.effect == Effect::look_at_link && !sighting.link) {
     sighting.link = link_target(path).value_or("");
   }
   if (access.effect != Effect::open || std::exchange(sighting.opened, true)) return;
   uses_clang_pch_ |= sighting.status.is_file() &&
                      (contains(path, ".pch") || contains(path, ".gch")) &&
-                     is_clang(program_of(access));
+                     is_clang(program_of(access.process));
+  if (!stage_.job().wrapper && sighting.status.is_file() && reads_variables(path))
+    recording_.redirection.to_wrapper();
   if (sighting.status.kind == Kind::special) object("reads a special file", path);
   if (sighting.status.kind == Kind::directory) {
     sighting.digest = inspector_.listing(path, sighting.status);
@@ -199,6 +184,7 @@ void Recorder::note(const Access& access, const std::string& pattern) {
 void Recorder::note_program(const Access& access) {
   if (status_of(access.path).kind != Kind::executable) return;
   if (base_name(access.path) == "date") object(reads_clock, "it runs date");
+  if (!stage_.job().wrapper && !is_tool_or_shell(access.path)) recording_.redirection.to_wrapper();
   std::string program = access.path;
   for (int depth = 0; depth < 5; ++depth) {
     std::string interpreter = interpreter_of(program);
@@ -262,11 +248,12 @@ void Recorder::look_again() {
 
 Recording Recorder::finish() && {
   if (stage_.is_portable()) make_portable();
+  review_written_files();
   look_again();
   // Clang refuses a precompiled header if one of its inputs has another mtime.
   for (auto& [pattern, sighting] : recording_.sightings) {
-    sighting.dated =
-        uses_clang_pch_ && sighting.status.kind == Kind::file && !is_input(stage_.job(), pattern);
+    sighting.dated = (sighting.dated || uses_clang_pch_) && sighting.status.kind == Kind::file &&
+                     !is_input(stage_.job(), pattern);
   }
   return std::move(recording_);
 }

@@ -7,6 +7,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "toolchain/run/outcome.hpp"
@@ -54,6 +55,7 @@ class Recorder {
   void note_own(const Access& access);
   void note_write(const std::string& pattern);
   void note_input();
+  void review_written_files();
   void make_portable();
   void look_again();
   void object(std::string reason, std::string detail = "");
@@ -63,6 +65,7 @@ class Recorder {
   Inspector inspector_;
   Status input_;
   Recording recording_;
+  std::set<std::string> written_;
   bool uses_clang_pch_ = false;
 };
 

@@ -54,6 +54,7 @@ TEST_CASE("each kind of command is cached, and equals the bare compiler byte for
       "-g -shared -fPIC src/k.c -Iinc -o out/k.so",
       "main.c",
       "main.o -o out/linked -lm",
+      "-Wl,main.o -o out/linked",
       "main.c src/k.c -Iinc -o out/both",
       "-c src/k.c -Iinc -MD",
       "-S src/k.c -Iinc -MMD -MP",
@@ -63,7 +64,7 @@ TEST_CASE("each kind of command is cached, and equals the bare compiler byte for
       "-c src/k.c -Iinc -o /dev/null",
   };
   for (const std::string& words : commands) compare("umask 027; $K " + compiler + ' ' + words);
-  CHECK(lab.tally() == "compiles=15 hits=15");
+  CHECK(lab.tally() == "compiles=16 hits=16");
 }
 
 TEST_CASE("an output goes wherever its path leads, as the compiler would put it") {
@@ -118,6 +119,11 @@ TEST_CASE("what cannot be cached is the bare compiler's work, under a counted re
       {"$K gcc -c main.c -Wp,-MD,out/deps -o o", "writes other files"},
       {"$K gcc -c main.c -Xpreprocessor -fstack-usage -o out/o.o", "writes other files"},
       {"$K clang -c main.c -g -grecord-command-line -o o", "puts its output's path in the output"},
+      {"$K ./tracker -c main.c -o o", "writes other files"},
+      {"$K gcc -O2 -fopt-info-all=report -c main.c", "writes other files"},
+      {"DEPENDENCIES_OUTPUT=deps $K gcc main.c", "writes other files"},
+      {"$K ./climber -c main.c -o out/o", "reads a file beside its output"},
+      {"$K gcc -c aged.c", "reads the clock"},
       {"$K gcc -S main.c -o -", "has an unusual output"},
       {"$K gcc -c main.c -o missing/o", "has an unusual output"},
       {"$K gcc -c main.c -o main.c", "has an unusual output"},
@@ -131,6 +137,9 @@ TEST_CASE("what cannot be cached is the bare compiler's work, under a counted re
   write("seed/piped.c", "#include \"/dev/stdin\"\nint x = V;\n");
   write("seed/dated.c", "char* date = __DATE__;\n");
   write("seed/reader", "#!/bin/sh\nread -r flag\nexec gcc $flag \"$@\"\n");
+  write("seed/tracker", "#!/bin/sh\nexec gcc -MMD -MF deps \"$@\"\n");
+  write("seed/climber", "#!/bin/sh\ncat $(dirname $(dirname $4))/options && exec gcc \"$@\"\n");
+  write("seed/aged.c", "#pragma GCC" + std::string(" dependency \"main.c\"\n"));
   compare(command);
   INFO(command);
   CHECK(lab.tally() == "uncached=2");

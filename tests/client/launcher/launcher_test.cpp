@@ -66,12 +66,13 @@ TEST_CASE("test programs under random names hit, those that fail too") {
     const std::string words = compiler + ' ' + lab.path(name + ".c") + " -o " + lab.path(name);
     write(name + ".c", "#include <stdio.h>\nint main(void) { puts(\"works\"); }\n");
     CHECK(must("kiln " + words + " && ./" + name) == "works\n");
+    must("kiln " + words + " -shared");
     write(name + ".c", "#include <no/such.h>\n");
     CHECK(run("kiln " + words) == run(words));
     write(name + ".c", "int missing(void);\nint main(void) { return missing(); }\n");
     CHECK_THAT(run("kiln " + words).err, Contains(name + ".c:(.text") && Contains("missing"));
   }
-  CHECK(lab.tally() == "compiles=5 hits=4");
+  CHECK(lab.tally() == "compiles=6 hits=6");
 }
 
 TEST_CASE("a test program that includes a header beside it still finds it") {
@@ -80,6 +81,12 @@ TEST_CASE("a test program that includes a header beside it still finds it") {
         "#define NAME \"beside.h\"\n#if __has_include(NAME)\n#include NAME\n#endif\n");
   write("beside.h", "int main(void) { return 3; }\n");
   CHECK(run("kiln gcc try_123456.c && ./a.out").status == 3);
+}
+
+TEST_CASE("a program that asks its own name keeps it") {
+  const Lab lab;
+  write("lesson_12.c", "int main(void) { return __builtin_strcmp(__FILE__, \"lesson_12.c\"); }\n");
+  CHECK(run("kiln gcc lesson_12.c && ./a.out").status == 0);
 }
 
 TEST_CASE("Ctrl-C stops the compiler, and leaves nothing") {

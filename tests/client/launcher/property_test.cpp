@@ -21,6 +21,10 @@ namespace {
 namespace fs = std::filesystem;
 using Choices = std::vector<std::string>;
 
+/// Enough headers for the trace to be checked in sheaves.
+constexpr const char* long_trace =
+    "-include pthread.h -include signal.h -include stdio.h -include stdlib.h -include sys/socket.h";
+
 int number_from(const char* variable, int otherwise) {
   const char* text = std::getenv(variable);
   return text == nullptr ? otherwise : std::stoi(text);
@@ -112,7 +116,9 @@ class Explorer {
                                "-iquote b -isystem $PWD/a", "-Inone -Ic -Ib"});
         world.libraries = pick({"-Ll1 -Ll2", "-L$PWD/l2 -L$PWD/l1", ""});
         break;
-      case 9: world.flags = pick({"", "-O1", "-g", "-MD", "-MMD -MP", "-Werror"}); break;
+      case 9:
+        world.flags = pick({"", "-O1", "-g", "-MD", "-MMD -MP", "-Werror", long_trace, long_trace});
+        break;
       case 10: world.files["flags"] = pick({"", "-DD=100", "-DD=200", "-Ic"}); break;
       case 11:
         world.environment = pick({"", "CPATH=c", "CPATH=$PWD/b", "C_INCLUDE_PATH=c:a",

@@ -1,0 +1,21 @@
+// What can be told of the programs that a traced compiler runs.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+
+namespace kiln::toolchain {
+
+std::string program_of(pid_t process);
+
+/// The program that the kernel loads on behalf of this one, with no system call to show for it.
+std::string interpreter_of(const std::string& program);
+
+bool is_clang(const std::string& program);
+/// Whether this real path is a compiler or one of its own tools, whose habits Kiln knows.
+bool is_tool(const std::string& program);
+/// Whether a known compiler may run this without needing the whole environment.
+bool is_tool_or_shell(const std::string& path);
+
+}  // namespace kiln::toolchain
