@@ -113,6 +113,7 @@ class Planner {
       if (source->is_file) {
         add_place(Role::stem, std::string(without_extension(base_name(path))),
                   std::string(anonymous_stem));
+        add_place(Role::directory, tidy_path(directory_name(path)));
       }
       const std::string name = source->is_file ? concat(anonymous_stem, extension(path)) : path;
       return add_input(add_place(Role::text, path, name), Digest::of(source->text));

@@ -39,12 +39,12 @@ std::optional<Settings> load_settings() try {
   return std::nullopt;
 }
 
-/// Small source that has no header beside it, and does not ask its own name, can have any.
+/// Small source that does not ask its own name, or reach above its directory, can have any name.
 std::optional<std::string> read_standalone(const std::string& path) {
   constexpr size_t max_bytes = 64 << 10;
   auto text =
       toolchain::status_of(path).stamp.size <= max_bytes ? try_read_file(path) : std::nullopt;
-  for (const char* sign : {"include \"", "__FILE", "assert", "source_location"}) {
+  for (const char* sign : {"../", "__FILE", "assert", "source_location"}) {
     if (text && contains(*text, sign)) return std::nullopt;
   }
   return text;

@@ -184,15 +184,19 @@ bool Stage::has_stray_outputs() const {
   const std::string folder = scratch_ + "/out";
   return std::ranges::any_of(
       list_directory(folder).value_or(std::vector<std::string>{}),
-      [&](const std::string& name) { return is_beside(concat(folder, '/', name), Role::output); });
+      [&](const std::string& name) { return is_beside_output(concat(folder, '/', name)); });
 }
 
-bool Stage::is_beside(const std::string& path, Role role) const {
-  const std::string folder = scratch_ + (role == Role::text ? "/source/" : "/out/");
-  if (role == Role::output && directory_name(path) == scratch_) return true;
-  // GCC looks for a precompiled form of every file, the main one too.
-  return path.starts_with(folder) && !path.ends_with(".gch") &&
+bool Stage::is_beside_output(const std::string& path) const {
+  return (path.starts_with(scratch_ + "/out/") || directory_name(path) == scratch_) &&
          std::ranges::find(paths_, path) == paths_.end();
+}
+
+std::optional<std::string> Stage::beside_source(const std::string& path) const {
+  const std::string folder = scratch_ + "/source/";
+  const size_t stem = std::ranges::find(paths_, anonymous_stem) - paths_.begin();
+  if (stem == paths_.size() || !path.starts_with(folder)) return std::nullopt;
+  return concat(mark(stem + 1), '/', path.substr(folder.size()));
 }
 
 bool Stage::shows_in(std::string_view output) const {

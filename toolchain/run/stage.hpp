@@ -62,8 +62,10 @@ class Stage {
   [[nodiscard]] std::optional<schema::Fate> fate_of(size_t place) const;
   /// Whether the compiler left something beside its outputs.
   [[nodiscard]] bool has_stray_outputs() const;
-  /// Whether `path` is beside a place of this role, where the caller may have a file of that name.
-  [[nodiscard]] bool is_beside(const std::string& path, schema::Role role) const;
+  /// Whether `path` is beside or above an output, where the caller may have a file of that name.
+  [[nodiscard]] bool is_beside_output(const std::string& path) const;
+  /// For a path beside a test program's source: the pattern of the one beside the real source.
+  [[nodiscard]] std::optional<std::string> beside_source(const std::string& path) const;
 
  private:
   std::string set_up(size_t place);

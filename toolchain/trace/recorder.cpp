@@ -91,9 +91,14 @@ void Recorder::note_own(const Access& access) {
       status_of(access.path).error == 0) {
     return;
   }
-  if (stage_.is_beside(access.path, schema::Role::text)) recording_.redirection.to_exact();
+  if (const auto pattern = stage_.beside_source(access.path)) {
+    if (status_of(expand(*pattern, stage_.job().paths)).error != ENOENT) {
+      return recording_.redirection.to_exact();
+    }
+    return note(access, *pattern);
+  }
   // Tools look before they make a temporary file there.
-  if (stage_.is_beside(access.path, schema::Role::output) &&
+  if (stage_.is_beside_output(access.path) &&
       (access.effect == Effect::open || !is_tool(program_of(access.process)))) {
     recording_.redirection.to_bare("reads a file beside its output");
   }

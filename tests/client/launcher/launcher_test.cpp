@@ -64,7 +64,7 @@ TEST_CASE("test programs under random names hit, those that fail too") {
   const Lab lab;
   for (const std::string name : {"try_a8f3kq", "try_zzbqwe", "try_00_x1y"}) {
     const std::string words = compiler + ' ' + lab.path(name + ".c") + " -o " + lab.path(name);
-    write(name + ".c", "#include <stdio.h>\nint main(void) { puts(\"works\"); }\n");
+    write(name + ".c", "#include \"stdio.h\"\nint main(void) { puts(\"works\"); }\n");
     CHECK(must("kiln " + words + " && ./" + name) == "works\n");
     must("kiln " + words + " -shared");
     write(name + ".c", "#include <no/such.h>\n");
@@ -75,10 +75,12 @@ TEST_CASE("test programs under random names hit, those that fail too") {
   CHECK(lab.tally() == "compiles=6 hits=6");
 }
 
-TEST_CASE("a test program that includes a header beside it still finds it") {
+TEST_CASE("a test program that includes a header beside it finds it when it appears") {
   const Lab lab;
   write("try_123456.c",
         "#define NAME \"beside.h\"\n#if __has_include(NAME)\n#include NAME\n#endif\n");
+  for (int i = 0; i < 3; ++i) CHECK(run("kiln gcc try_123456.c").status == 1);
+  CHECK(lab.stat("hits") == 1);
   write("beside.h", "int main(void) { return 3; }\n");
   CHECK(run("kiln gcc try_123456.c && ./a.out").status == 3);
 }
