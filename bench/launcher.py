@@ -14,7 +14,7 @@ import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -33,7 +33,7 @@ def row(what: str, ratio: float, target: str, met: bool) -> None:
     print(f"  {what:<44}{ratio:6.2f}   {target:<13}{'met' if met else 'MISSED'}", flush=True)
 
 
-def seconds(command: Sequence[str]) -> float:
+def seconds(command: list[str]) -> float:
     environment = dict(os.environb)
     start = time.perf_counter()
     _, status = os.waitpid(os.posix_spawn(command[0], command, environment), 0)
@@ -52,30 +52,36 @@ def empty_kiln() -> Iterator[Path]:
             subprocess.run([KILN, "stop"], check=True, stderr=subprocess.DEVNULL)
 
 
-def race_ccache(ccache: str, samples: int = 300) -> None:
+def race_ccache(ccache: str) -> None:
     Path("module.cpp").write_text(
         "#include <Python.h>\n#include <iostream>\nint f() { return 1; }\n"
     )
     command = ["g++", "-O2", f"-I{sysconfig.get_path('include')}", "-c", "module.cpp"]
     headers = len(subprocess.check_output([*command, "-M"]).replace(b"\\", b"").split()) - 2
     os.environ["CCACHE_DIR"] = str(Path("ccache").resolve())
-    time.sleep(2.1)  # Both distrust a file that has only just been written.
-    times: dict[str, list[float]] = {KILN: [], ccache: []}
-    with empty_kiln():
-        for _ in range(samples + 1):
-            for launcher, taken in times.items():
-                taken.append(seconds([launcher, *command, "-o", f"{Path(launcher).name}.o"]))
-        hits = json.loads(subprocess.check_output([KILN, "stats", "--json"]))["hits"]
-    if hits != samples or f"direct_cache_hit\t{samples}\n" not in subprocess.check_output(
-        [ccache, "--print-stats"], text=True
-    ):
-        sys.exit("not every sample was a hit")
-    ours, theirs = (statistics.median(taken) for taken in times.values())
     version = subprocess.check_output([ccache, "--version"], text=True).splitlines()[0]
-    print(
-        f"A hit on -c with {headers} headers: Kiln {ours * 1e3:.2f} ms, {version} {theirs * 1e3:.2f} ms"
-    )
-    row("ccache / Kiln", theirs / ours, "at least 4", theirs / ours >= 4)
+    print(f"A hit on -c with {headers} headers, beside {version}:")
+    time.sleep(2.1)  # Both distrust a file that has only just been written.
+
+    def hit(launcher: str) -> float:
+        return seconds([launcher, *command, "-o", f"{Path(launcher).name}.o"])
+
+    samples = 300
+    with empty_kiln():
+        hit(KILN)
+        hit(ccache)
+        for burst, manner in ((1, "taking turns"), (30, "in bursts of 30")):
+            times: dict[str, list[float]] = {KILN: [], ccache: []}
+            for _ in range(samples // burst):
+                for launcher, taken in times.items():
+                    taken.extend(hit(launcher) for _ in range(burst))
+            ours, theirs = (statistics.median(taken) * 1e3 for taken in times.values())
+            what = f"{manner}: {theirs:.2f} / {ours:.2f} ms"
+            row(what, theirs / ours, "at least 4", theirs / ours >= 4)
+        hits = json.loads(subprocess.check_output([KILN, "stats", "--json"]))["hits"]
+    their_counts = subprocess.check_output([ccache, "--print-stats"], text=True)
+    if hits != 2 * samples or f"direct_cache_hit\t{hits}\n" not in their_counts:
+        sys.exit("not every sample was a hit")
 
 
 class PyTensor:

@@ -47,6 +47,21 @@ bool is_native_gpu(const Argument& argument) {
   return whole == "-arch=native" || whole == "--gpu-architecture=native";
 }
 
+bool allows_portable_paths(const Compiler& compiler, std::span<const Argument> arguments) {
+  // Only GCC's and Clang's depfiles can be written again for other paths. GCC's not even then if it
+  // may have chosen between a system header's two paths by their lengths.
+  auto adds_system_directory = [](const Argument& argument) {
+    return argument.option == "-isystem" || argument.option == "-idirafter";
+  };
+  const bool rewrites_depfiles =
+      !compiler.wrapper && !compiler.is_cuda() &&
+      (compiler.family == Family::clang || std::ranges::none_of(arguments, adds_system_directory));
+  return std::ranges::none_of(arguments, [&](const Argument& argument) {
+    return demands_exact_paths(argument, compiler.family) ||
+           (argument.meaning == Meaning::depfile && !rewrites_depfiles);
+  });
+}
+
 std::vector<Argument> parse(const Command& command) {
   const Family family = command.compiler.family;
   return parse_arguments(expand_response_files(command.words, family), family);
@@ -56,13 +71,7 @@ class Planner {
  public:
   Planner(const Command& command, bool portable, Inspector& inspector)
       : command_(command), inspector_(inspector), arguments_(parse(command)) {
-    const Compiler& compiler = command.compiler;
-    portable_ =
-        portable && std::ranges::none_of(arguments_, [&](const Argument& argument) {
-          // Only GCC's and Clang's depfiles can be written again for other paths.
-          return demands_exact_paths(argument, compiler.family) ||
-                 (argument.meaning == Meaning::depfile && (compiler.wrapper || compiler.is_cuda()));
-        });
+    portable_ = portable && allows_portable_paths(command.compiler, arguments_);
   }
 
   Plan finish() && {

@@ -23,7 +23,7 @@ logits = h @ W2 + b2
 logp = pt.special.log_softmax(logits, axis=1)
 loss = -logp[pt.arange(y.shape[0]), y].mean() + 1e-4 * (W1**2).sum()
 step = ifelse(pt.gt(loss, 0.5), lr, lr * 0.5)
-updates = [(p, p - step * g) for p, g in zip(params, pytensor.grad(loss, params))]
+updates = [(p, p - step * g) for p, g in zip(params, pytensor.grad(loss, params), strict=True)]
 train = pytensor.function([x, y, lr], loss, updates=updates)
 
 correct = pt.eq(logits.argmax(1), y).astype("int32").sum(dtype="int32")
@@ -42,5 +42,6 @@ for i in (0, 9, 19, 29, 39, 49):
     print(f"step {i:2d} loss {losses[i]:.10f}")
 c, a, b = evaluate(X, Y)
 print(
-    f"correct {int(c)}/{N} active {float(a):.6f} band {float(b):.8f} ema {float(smooth(losses)):.10f}"
+    f"correct {int(c)}/{N} active {float(a):.6f} band {float(b):.8f} "
+    f"ema {float(smooth(losses)):.10f}"
 )

@@ -10,6 +10,7 @@
 #include <iostream>
 #include <map>
 #include <random>
+#include <regex>
 
 #include <catch2/catch.hpp>
 
@@ -74,11 +75,13 @@ class Explorer {
   [[nodiscard]] std::string build(const std::string& launcher) const {
     for (const char* name : {"/out", "/out.d"}) fs::remove(tree_ + name);
     const bool links = world_.step.starts_with("-shared");
+    const bool portable = links && world_.environment != "KILN_PATHS=exact";
     const Ran ran =
         run("cd " + tree_ + " && " + world_.environment + ' ' + launcher + " gcc " + world_.step +
-            " -fPIC -pipe $PWD/k.c -o out @flags " + world_.flags + ' ' + world_.includes +
-            " -idirafter z" + (links ? " -nostdlib " + world_.libraries + " -Lz -ldep" : ""));
-    std::string seen = std::to_string(ran.status) + '\n' + ran.out + ran.err;
+            " -fPIC -pipe $PWD/k.c -o out @flags " + world_.flags + ' ' + world_.includes + " -Iz" +
+            (links ? " -nostdlib " + world_.libraries + " -Lz -ldep" : ""));
+    std::string seen =
+        std::to_string(ran.status) + '\n' + ran.out + (portable ? resolved(ran.err) : ran.err);
     if (fs::exists(tree_ + "/out.d")) seen += read(tree_ + "/out.d");
     if (ran.status != 0) return seen;
     return seen + (links ? std::to_string(value_of(tree_ + "/out")) : read(tree_ + "/out"));
@@ -88,6 +91,18 @@ class Explorer {
   static std::string source(const std::string& start) {
     return "#ifndef D\n#define D 0\n#endif\nextern int dep;\nint f(void) { return dep + D + " +
            start + "\n#include \"x.h\"\n#include <y.h>\n; }\n";
+  }
+
+  /// Bare GCC names a system header by its real path if that is shorter. With portable paths it is
+  /// named as it was found.
+  [[nodiscard]] std::string resolved(std::string log) const {
+    static const std::regex header("[^ \n]+\\.h\\b");
+    std::string text;
+    for (std::smatch match; std::regex_search(log, match, header); log = match.suffix()) {
+      text +=
+          match.prefix().str() + fs::weakly_canonical(fs::absolute(tree_) / match.str()).string();
+    }
+    return text + log;
   }
 
   std::string pick(const Choices& choices) { return choices[random_() % choices.size()]; }
