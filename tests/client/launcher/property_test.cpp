@@ -99,8 +99,9 @@ class Explorer {
     static const std::regex header("[^ \n]+\\.h\\b");
     std::string text;
     for (std::smatch match; std::regex_search(log, match, header); log = match.suffix()) {
-      text +=
-          match.prefix().str() + fs::weakly_canonical(fs::absolute(tree_) / match.str()).string();
+      std::error_code loop;
+      const fs::path real = fs::weakly_canonical(fs::absolute(tree_) / match.str(), loop);
+      text += match.prefix().str() + (loop ? match.str() : real.string());
     }
     return text + log;
   }
