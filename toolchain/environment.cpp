@@ -84,7 +84,7 @@ bool listed(std::string_view variable, std::span<const std::string_view> table) 
 }
 
 std::vector<std::string_view> each_variable(std::string_view all) {
-  auto variables = split(all, std::string_view("", 1));
+  auto variables = split(all, std::string_view("\0", 1));
   std::erase(variables, "");
   return variables;
 }

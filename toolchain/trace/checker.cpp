@@ -146,7 +146,7 @@ bool Checker::look_again() {
   bool same = !std::exchange(looked_beyond_stamps_, false);
   same &= !inspector_.has_examined();
   has_checked_ = false;
-  auto update = [&](auto& known, auto now) { same &= std::exchange(*known, now) == now; };
+  auto update = [&](auto& known, const auto& now) { same &= std::exchange(*known, now) == now; };
   for (auto& [name, seen] : seen_) {
     const char* path = name.begin();
     if (seen.itself) update(seen.itself, status_of(path, Links::stop));
