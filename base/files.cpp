@@ -132,6 +132,10 @@ std::optional<std::vector<std::string>> list_directory(const std::string& path) 
   return names;
 }
 
+std::vector<std::string> names_in(const std::string& path) {
+  return list_directory(path).value_or(std::vector<std::string>{});
+}
+
 std::optional<std::string> try_read_file(const std::string& path) {
   Fd file = try_open(path, O_RDONLY);
   if (!file) return std::nullopt;

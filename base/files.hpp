@@ -31,6 +31,8 @@ std::optional<std::string> link_target(const std::string& path);
 std::vector<std::string> link_chain(std::string path);
 /// The names in a directory, sorted; or nothing, with errno set.
 std::optional<std::vector<std::string>> list_directory(const std::string& path);
+/// The same, with none for a directory that cannot be read.
+std::vector<std::string> names_in(const std::string& path);
 
 std::optional<std::string> try_read_file(const std::string& path);
 std::string read_file(const std::string& path);

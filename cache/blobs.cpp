@@ -72,7 +72,7 @@ void Blobs::remove(const Digest& digest) { unlink(path_of(digest).c_str()); }
 size_t Blobs::sweep(unsigned shard, const std::function<bool(const Digest&)>& is_wanted) {
   const std::string folder(directory_name(path_of(Digest{{static_cast<uint8_t>(shard)}})));
   size_t removed = 0;
-  for (const std::string& name : list_directory(folder).value_or(std::vector<std::string>{})) {
+  for (const std::string& name : names_in(folder)) {
     const std::string path = concat(folder, '/', name);
     const auto digest = Digest::from_hex(name);
     if (digest && path_of(*digest) == path && is_wanted(*digest)) continue;

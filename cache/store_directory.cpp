@@ -37,7 +37,7 @@ void StoreDirectory::check_format() const {
   const auto text = try_read_file(file);
   if (!text && errno != ENOENT) fail_errno("cannot read ", file);
   if (!text || text->empty()) {  // Empty: the last start was cut short here.
-    for (const std::string& name : list_directory(path_).value_or(std::vector<std::string>{})) {
+    for (const std::string& name : names_in(path_)) {
       if (name == "lost+found" || name == "format") continue;
       fail(path_, " is not a Kiln store: it holds ", name, ", and no format is recorded");
     }

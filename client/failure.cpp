@@ -16,7 +16,7 @@ constexpr size_t max_logs = 100;
 
 void remove_old_logs(const std::string& directory) {
   std::vector<std::pair<int64_t, std::string>> logs;
-  for (const std::string& name : list_directory(directory).value_or(std::vector<std::string>{})) {
+  for (const std::string& name : names_in(directory)) {
     if (!name.starts_with("failed-")) continue;
     std::string path = concat(directory, '/', name);
     logs.emplace_back(toolchain::status_of(path).stamp.modified, std::move(path));

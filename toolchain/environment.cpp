@@ -91,7 +91,14 @@ std::vector<std::string_view> each_variable(std::string_view all) {
 
 }  // namespace
 
-Environment::Environment() : all_(1, '\0'), search_path_("/bin:/usr/bin") {
+std::string_view search_path_in(std::span<const std::string> variables) {
+  for (std::string_view variable : variables) {
+    if (variable.starts_with("PATH=")) return variable.substr(5);
+  }
+  return "/bin:/usr/bin";
+}
+
+Environment::Environment() : all_(1, '\0'), search_path_(search_path_in({})) {
   all_.reserve(4096);
   for (char** at = environ; at != nullptr && *at != nullptr; ++at) {
     const std::string_view variable = *at;

@@ -1,11 +1,15 @@
 // Which environment variables a compiler gets, and how they enter the key.
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace kiln::toolchain {
+
+/// The PATH among these NAME=VALUE, or what `execvp` uses for want of one.
+std::string_view search_path_in(std::span<const std::string> variables);
 
 /// The caller's environment at one moment.
 ///

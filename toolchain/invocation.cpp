@@ -10,6 +10,7 @@
 #include "base/process.hpp"
 #include "base/text.hpp"
 #include "toolchain/arguments.hpp"
+#include "toolchain/reasons.hpp"
 #include "toolchain/response_files.hpp"
 #include "toolchain/trace/inspector.hpp"
 
@@ -33,9 +34,7 @@ constexpr Text informational =
 constexpr Text depfile_options =
     "-MD -MMD --generate-dependencies-with-compile --generate-nonsystem-dependencies-with-compile";
 
-constexpr Text writes_files = "writes other files";
 constexpr Text uses_profile = "uses a profile";
-constexpr Text unknown_call = "is a kind of call that Kiln does not know";
 
 constexpr auto obstacles = std::to_array<Obstacle>({
     {"only preprocesses",
@@ -43,16 +42,16 @@ constexpr auto obstacles = std::to_array<Obstacle>({
      "--generate-dependencies --generate-nonsystem-dependencies"},
     {"reports on its own run",
      "-v --verbose -time* --time* -Q -ftime-* -fmem-report* -fproc-stat-*"},
-    {writes_files,
+    {reasons::writes_files,
      "-save-temps* --save-temps* -keep --keep -MJ* -aux-info* --serialize-diagnostics"},
-    {writes_files,
+    {reasons::writes_files,
      "--coverage -coverage -ftest-coverage -gsplit-dwarf* -fstack-usage -fcallgraph-info* -fdump-* "
      "-fsave-optimization-record* -fmodules*",
      true},
     {uses_profile,
      "-fprofile-arcs -fprofile-generate* -fprofile-use* -fbranch-probabilities -fauto-profile*",
      true},
-    {unknown_call,
+    {reasons::unknown_call,
      "-- -fsyntax-only -flto=jobserver -emit-* --precompile --analyze -cc1* -dumpbase* -dumpdir "
      "--assemble --write-* -lib --lib -run --run -cuda --cuda -optix-ir --optix-ir -ltoir --ltoir "
      "-odir* --output-directory* -optf* --options-file*"},
@@ -191,15 +190,15 @@ class Reader {
   [[nodiscard]] std::optional<Text> find_obstacle() const {
     for (const std::string& word : words_) {
       if (word == "-" && std::ranges::find(inputs_, word) != inputs_.end())
-        return "reads standard input";
-      if (contains(word, "/dev/stdin")) return "reads standard input";
+        return reasons::reads_input;
+      if (contains(word, "/dev/stdin")) return reasons::reads_input;
       if (contains(word, "/dev/fd/") || contains(word, "/proc/self/fd/"))
-        return "reads a special file";
+        return reasons::reads_special_file;
     }
     for (const auto& [reason, options, only_with_source] : obstacles) {
       if ((!only_with_source || !sources_.empty()) && has(options)) return reason;
     }
-    if (writes_named_file()) return writes_files;
+    if (writes_named_file()) return reasons::writes_files;
     if (makes_header_) return "makes a precompiled header";
     if (!std::ranges::all_of(inputs_, [](auto& input) { return status_of(input).is_file(); })) {
       return "has an input that is not a file";
@@ -214,7 +213,7 @@ class Reader {
         (wants_depfile_ && !sources_.empty() && step_ == nullptr && names_nothing) ||
         (!depfiles_.empty() && (!wants_depfile_ || sources_.empty())) ||
         (is_nvcc_ && outputs_.empty() && has("-dlink --device-link"))) {
-      return unknown_call;
+      return reasons::unknown_call;
     }
     return std::nullopt;
   }
@@ -255,7 +254,7 @@ bool names_files_after_output(std::string_view option) {
   return option.starts_with('-') &&
          (matches(option, depfile_options) ||
           std::ranges::any_of(obstacles, [&](const Obstacle& obstacle) {
-            return (obstacle.reason == writes_files || obstacle.reason == uses_profile) &&
+            return (obstacle.reason == reasons::writes_files || obstacle.reason == uses_profile) &&
                    matches(option, obstacle.options);
           }));
 }

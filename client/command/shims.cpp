@@ -25,8 +25,7 @@ std::vector<std::string> compilers_on_path() {
   const std::string search_path = toolchain::without_shim_directories(environment_value("PATH"));
   std::set<std::string> names;
   for (std::string_view directory : split(search_path, ":")) {
-    for (std::string& name :
-         list_directory(std::string(directory)).value_or(std::vector<std::string>{})) {
+    for (std::string& name : names_in(std::string(directory))) {
       if (toolchain::family_by_name(name) && toolchain::find_program(name, directory)) {
         names.insert(std::move(name));
       }

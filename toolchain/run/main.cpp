@@ -12,6 +12,8 @@
 #include "base/channel.hpp"
 #include "base/error.hpp"
 #include "schema/codec.hpp"
+#include "toolchain/environment.hpp"
+#include "toolchain/reasons.hpp"
 #include "toolchain/run/cuda.hpp"
 #include "toolchain/run/supervisor.hpp"
 #include "toolchain/trace/assemble.hpp"
@@ -20,13 +22,6 @@
 
 namespace kiln::toolchain {
 namespace {
-
-std::string_view search_path_of(const schema::JobT& job) {
-  for (std::string_view variable : job.environment) {
-    if (variable.starts_with("PATH=")) return variable.substr(5);
-  }
-  return "/bin:/usr/bin";
-}
 
 std::optional<Finished> run(const schema::JobT& job, Memo& memo, int cancel) {
   const Stage stage(job);
@@ -43,16 +38,16 @@ std::optional<Finished> run(const schema::JobT& job, Memo& memo, int cancel) {
   Finished finished = conclude(stage, territory, *execution, recording.redirection);
   schema::OutcomeT& outcome = finished.outcome;
   if (!execution->traced) {
-    mark_uncacheable(outcome, "cannot be traced", "seccomp and ptrace are both refused");
+    mark_uncacheable(outcome, reasons::untraceable, "seccomp and ptrace are both refused");
   } else if (recording.objection && !finished.redirects) {  // A redirection is never wrong.
     mark_uncacheable(outcome, recording.objection->reason, recording.objection->detail);
   }
   if (outcome.reuse == schema::Reuse::cacheable) {
-    outcome.trace = assemble_trace(recording.sightings, job.paths, search_path_of(job),
+    outcome.trace = assemble_trace(recording.sightings, job.paths, search_path_in(job.environment),
                                    finished.printed ? job.terminal.c_str() : nullptr);
     // Twice, for the memo to learn first each part and then each sheaf, before the first hit.
     for (int pass = 0; pass < 2; ++pass) {
-      Checker(memo, std::string(search_path_of(job)), job.terminal)
+      Checker(memo, std::string(search_path_in(job.environment)), job.terminal)
           .difference(schema::view<schema::Trace>(outcome.trace, "trace"), job.paths);
     }
   }

@@ -20,6 +20,7 @@
 #include "base/text.hpp"
 #include "schema/codec.hpp"
 #include "toolchain/diagnostics.hpp"
+#include "toolchain/reasons.hpp"
 #include "toolchain/trace/inspector.hpp"
 
 namespace kiln::toolchain {
@@ -73,7 +74,7 @@ void judge(const Stage& stage, const Execution& execution, schema::OutcomeT& out
   } else if (execution.status != 0 && has_resource_limit()) {
     mark_uncacheable(outcome, "fails under a resource limit");
   } else if (execution.truncated) {
-    mark_uncacheable(outcome, "prints too much");
+    mark_uncacheable(outcome, reasons::prints_too_much);
   }
 }
 
@@ -99,7 +100,7 @@ std::vector<Fd> gather_outputs(const Stage& stage, const Territory& territory,
     const auto fate = stage.fate_of(place);
     const bool made = fate && fate != schema::Fate::removed;
     if (request.stands_in && report.status == 0 && !made) {
-      redirection.to_bare("is a kind of call that Kiln does not know");
+      redirection.to_bare(reasons::unknown_call);
     }
     if (!fate || (made && report.status != 0 && role == Role::output)) continue;
 
@@ -148,10 +149,10 @@ Finished conclude(const Stage& stage, const Territory& territory, const Executio
   }
   finished.outputs = gather_outputs(stage, territory, report, redirection);
   if (stage.job().request->stands_in) {
-    if (stage.has_stray_outputs()) redirection.to_bare("writes other files");
-    if (execution.truncated) redirection.to_bare("prints too much");
+    if (stage.has_stray_outputs()) redirection.to_bare(reasons::writes_files);
+    if (execution.truncated) redirection.to_bare(reasons::prints_too_much);
   } else if (stage.has_stray_outputs()) {
-    mark_uncacheable(outcome, "writes other files", "those beside the output are dropped");
+    mark_uncacheable(outcome, reasons::writes_files, "those beside the output are dropped");
   }
 
   finished.redirects = redirection.verdict != schema::Verdict::finished && report.signal == 0;
@@ -185,7 +186,7 @@ Finished run_directly(const schema::JobT& job, std::string cause) {
   execution.out = read_all(out.reopen());
   execution.err = read_all(err.reopen());
   Finished finished = conclude(stage, Territory(stage), execution, {});
-  mark_uncacheable(finished.outcome, "cannot be traced", std::move(cause));
+  mark_uncacheable(finished.outcome, reasons::untraceable, std::move(cause));
   return finished;
 }
 

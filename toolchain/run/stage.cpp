@@ -182,9 +182,9 @@ std::optional<schema::Fate> Stage::fate_of(size_t place) const {
 
 bool Stage::has_stray_outputs() const {
   const std::string folder = scratch_ + "/out";
-  return std::ranges::any_of(
-      list_directory(folder).value_or(std::vector<std::string>{}),
-      [&](const std::string& name) { return is_beside_output(concat(folder, '/', name)); });
+  return std::ranges::any_of(names_in(folder), [&](const std::string& name) {
+    return is_beside_output(concat(folder, '/', name));
+  });
 }
 
 bool Stage::is_beside_output(const std::string& path) const {

@@ -31,7 +31,7 @@ constexpr size_t max_printed_bytes = size_t{8} << 20;
 /// Orphans come to this process, so killing its children again and again reaches every descendant,
 /// even one that left the process group.
 void kill_children() {
-  for (const std::string& name : list_directory("/proc").value_or(std::vector<std::string>{})) {
+  for (const std::string& name : names_in("/proc")) {
     pid_t process = 0;
     if (std::from_chars(name.data(), name.data() + name.size(), process).ec != std::errc())
       continue;

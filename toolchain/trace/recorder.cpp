@@ -8,6 +8,7 @@
 #include "schema/codec.hpp"
 #include "toolchain/compiler.hpp"
 #include "toolchain/places.hpp"
+#include "toolchain/reasons.hpp"
 #include "toolchain/time_macros.hpp"
 #include "toolchain/trace/ignored.hpp"
 #include "toolchain/trace/programs.hpp"
@@ -16,7 +17,6 @@ namespace kiln::toolchain {
 namespace {
 
 constexpr const char* reads_clock = "reads the clock";
-constexpr const char* writes_files = "writes other files";
 constexpr const char* input_changed = "an input changed during the build";
 
 /// A preprocessor loads the time zone only to expand a time macro, even a pasted-together one.
@@ -106,7 +106,7 @@ void Recorder::note_own(const Access& access) {
 
 void Recorder::note_write(const std::string& pattern) {
   const std::string path = expand(pattern, stage_.job().paths);
-  object(writes_files, path);
+  object(reasons::writes_files, path);
   written_.insert(path);
 }
 
@@ -117,19 +117,19 @@ void Recorder::review_written_files() {
                                      contains(try_read_file(path).value_or(""), stage_.scratch()));
   });
   if (spoilt && stage_.is_portable()) recording_.redirection.to_exact();
-  if (spoilt && stage_.job().request->stands_in) recording_.redirection.to_bare(writes_files);
+  if (spoilt && stage_.job().request->stands_in)
+    recording_.redirection.to_bare(reasons::writes_files);
 }
 
 void Recorder::note_input() {
-  constexpr const char* reason = "reads standard input";
-  object(reason);
-  if (stage_.job().request->stands_in) recording_.redirection.to_bare(reason);
+  object(reasons::reads_input);
+  if (stage_.job().request->stands_in) recording_.redirection.to_bare(reasons::reads_input);
 }
 
 bool Recorder::is_special(const Access& access) {
   const std::string& path = access.path;
   if (access.effect == Effect::unknown) {
-    object("cannot be traced", "it makes a system call that Kiln cannot follow");
+    object(reasons::untraceable, "it makes a system call that Kiln cannot follow");
   } else if (access.effect == Effect::connect) {
     if (!is_ignored(path)) object("talks to a server", path);
   } else if (access.effect == Effect::read_input) {
@@ -139,7 +139,8 @@ bool Recorder::is_special(const Access& access) {
   } else if (is_expanding_time_macro(access)) {
     object(reads_clock, "a time macro was expanded");
   } else if (is_within(path, "/proc") || is_within(path, "/sys")) {
-    if (access.effect == Effect::open && !is_ignored(path)) object("reads a special file", path);
+    if (access.effect == Effect::open && !is_ignored(path))
+      object(reasons::reads_special_file, path);
   } else {
     return is_ignored(path);
   }
@@ -179,7 +180,7 @@ void Recorder::note(const Access& access, const std::string& pattern) {
                      is_clang(program_of(access.process));
   if (!stage_.job().wrapper && sighting.status.is_file() && reads_variables(path))
     recording_.redirection.to_wrapper();
-  if (sighting.status.kind == Kind::special) object("reads a special file", path);
+  if (sighting.status.kind == Kind::special) object(reasons::reads_special_file, path);
   if (sighting.status.kind == Kind::directory) {
     sighting.digest = inspector_.listing(path, sighting.status);
     sighting.read_error = sighting.digest ? 0 : errno;
