@@ -22,6 +22,13 @@ add_subdirectory(daemon)
 add_subdirectory(client)
 add_subdirectory(engine)
 
+# The names that programs link, whether they find Kiln installed or build it along with themselves.
+add_library(kiln::kiln ALIAS kiln)
+add_library(kiln::engine ALIAS kiln-engine)
+set_target_properties(kiln-engine PROPERTIES
+  EXPORT_NAME engine VERSION ${PROJECT_VERSION} SOVERSION 0)
+add_subdirectory(packaging)
+
 if(KILN_DEVELOP)
   enable_testing()
   add_subdirectory(examples)

@@ -141,6 +141,12 @@ std::optional<Frame> Channel::take() {
   return frame;
 }
 
+size_t Channel::held_bytes() const {
+  size_t bytes = incoming_.size() - taken_;
+  for (const Frame& frame : outgoing_) bytes += frame.payload.size();
+  return bytes;
+}
+
 void Channel::send(Frame frame) {
   queue(std::move(frame));
   while (!flush()) wait(POLLOUT, std::chrono::milliseconds(-1));

@@ -40,6 +40,8 @@ class Channel {
   bool fill();
   /// The next frame that has been read whole.
   std::optional<Frame> take();
+  /// The bytes that wait here, in either direction.
+  [[nodiscard]] size_t held_bytes() const;
 
   /// Blocks until the frame is sent.
   void send(Frame frame);

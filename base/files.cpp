@@ -73,6 +73,10 @@ bool is_within(std::string_view path, std::string_view directory) {
          (path.size() == directory.size() || path[directory.size()] == '/' || directory == "/");
 }
 
+bool is_within_any(std::string_view path, std::span<const std::string> directories) {
+  return std::ranges::any_of(directories, [&](const auto& each) { return is_within(path, each); });
+}
+
 std::string tidy_path(std::string_view path) {
   std::string result = path.starts_with('/') ? "/" : "";
   for (std::string_view name : split(path, "/")) {

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,6 +20,7 @@ std::string_view extension(std::string_view path);
 std::string_view without_extension(std::string_view path);
 /// Whether `path` is `directory` or is spelt as lying below it.
 bool is_within(std::string_view path, std::string_view directory);
+bool is_within_any(std::string_view path, std::span<const std::string> directories);
 /// Drops repeated and trailing slashes and "." components. ".." stays: it depends on symlinks.
 std::string tidy_path(std::string_view path);
 

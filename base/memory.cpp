@@ -1,7 +1,9 @@
 #include "base/memory.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/mman.h>
+#include <sys/vfs.h>
 
 #include <charconv>
 
@@ -46,7 +48,9 @@ Fd make_sealed_file(std::string_view bytes) {
 
 bool is_sealed(const Fd& file) {
   int seals = fcntl(file.get(), F_GET_SEALS);
-  return seals >= 0 && (seals & all_seals) == all_seals;
+  struct statfs kind{};  // One of huge pages can be sealed too, and faults when there are none.
+  return seals >= 0 && (seals & all_seals) == all_seals && fstatfs(file.get(), &kind) == 0 &&
+         kind.f_type == TMPFS_MAGIC;
 }
 
 // One zero byte more than `size` is reserved, for a file to be mapped over all but that byte.
@@ -69,6 +73,12 @@ Mapping Mapping::of_sealed(const Fd& file) {
 Mapping Mapping::shared(const Fd& file) {
   Mapping mapping(file.size());
   map_over(mapping.range_, PROT_READ | PROT_WRITE, MAP_SHARED, file);
+  return mapping;
+}
+
+Mapping Mapping::copy_on_write(const Fd& file) {
+  Mapping mapping(file.size());
+  map_over(mapping.range_, PROT_READ | PROT_WRITE, MAP_PRIVATE, file);
   return mapping;
 }
 

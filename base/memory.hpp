@@ -16,7 +16,7 @@ Fd make_memory_file(const std::string& name);
 /// From now on nobody can change it. Outputs travel between processes as sealed files.
 void seal(const Fd& file);
 Fd make_sealed_file(std::string_view bytes);
-/// If so, reading it can neither block nor race.
+/// If so, reading it can neither block, fault nor race.
 bool is_sealed(const Fd& file);
 
 /// Owns a range of mapped memory.
@@ -34,6 +34,8 @@ class Mapping {
   static Mapping of_sealed(const Fd& file);
   /// The whole of a file of fixed size, writable and shared with others who map it.
   static Mapping shared(const Fd& file);
+  /// The whole of any file. What is written stays in this process.
+  static Mapping copy_on_write(const Fd& file);
 
   [[nodiscard]] char* data() const { return range_.data(); }
   [[nodiscard]] std::string_view bytes() const { return {range_.data(), range_.size()}; }

@@ -8,7 +8,7 @@
 namespace kiln {
 
 /// Parsing then appends each flag that was given to `overrides`.
-inline void add_setting_flags(CLI::App& app, NamedValues& overrides) {
+inline void add_setting_flags(CLI::App& app, NamedValues& overrides, bool for_daemon) {
   auto add = [&](std::string_view name, std::string_view placeholder, std::string_view help) {
     auto keep = [&overrides, name](const std::string& value) {
       overrides.emplace_back(name, value);
@@ -20,7 +20,7 @@ inline void add_setting_flags(CLI::App& app, NamedValues& overrides) {
   };
   add("config", "FILE", "The settings file");
   for (const SettingDefinition& setting : setting_definitions()) {
-    add(setting.name, setting.placeholder, setting.help);
+    if (for_daemon || !setting.system_only) add(setting.name, setting.placeholder, setting.help);
   }
 }
 

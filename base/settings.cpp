@@ -31,6 +31,34 @@ size_t parse_choice(Text text, Text choices) {
   return found - words.begin();
 }
 
+bool parse_switch(Text text) {
+  if (trim(text) == "true" || trim(text) == "false") return trim(text) == "true";
+  return parse_choice(text, "on|off") == 0;
+}
+
+std::vector<std::string> parse_list(Text text) {
+  std::vector<std::string> items;
+  for (Text item : split(text, ":,\n")) {
+    if (!trim(item).empty()) items.emplace_back(trim(item));
+  }
+  return items;
+}
+
+/// Every user can read all that is below a root, by way of a build.
+std::vector<std::string> parse_roots(Text text) {
+  std::vector<std::string> roots = parse_list(text);
+  for (std::string& root : roots) {
+    if (!root.starts_with('/')) fail('"', root, "\" is not an absolute path");
+    root = tidy_path(root);
+    const std::string real = real_path(root).value_or(root);
+    for (Text closed :
+         {"/dev", "/etc", "/home", "/proc", "/root", "/run", "/sys", "/tmp", "/var"}) {
+      if (is_within(closed, real)) fail(root, " would show ", closed, " to every user");
+    }
+  }
+  return roots;
+}
+
 template <class Value>
 Value positive(Value value) {
   if (value == Value{}) fail("it must be more than zero");
@@ -39,6 +67,7 @@ Value positive(Value value) {
 
 constexpr Text path_modes = "auto|portable|exact";
 constexpr Text tracers = "auto|seccomp|ptrace";
+constexpr Text priorities = "normal|background";
 constexpr Text log_levels = "debug|info|warning|error";
 
 constexpr auto definitions = std::to_array<SettingDefinition>({
@@ -55,6 +84,10 @@ constexpr auto definitions = std::to_array<SettingDefinition>({
      [](Settings& to, Text value) { to.module_dir = parse_path(value); }},
     {"tracer", tracers, "How compilers are traced",
      [](Settings& to, Text value) { to.tracer = TracerChoice(parse_choice(value, tracers)); }},
+    {"priority", priorities, "Background builds start only when no others are queued",
+     [](Settings& to, Text value) { to.background = parse_choice(value, priorities) == 1; }},
+    {"sandbox", "on|off", "Whether a system daemon builds for everyone, from inputs sent to it",
+     [](Settings& to, Text value) { to.sandbox = parse_switch(value); }},
     {"max_size", "SIZE", "The most that stored results may take on disk",
      [](Settings& to, Text value) { to.max_size = positive(parse_size(value)); }},
     {"max_entries", "N", "The most results to store",
@@ -73,10 +106,34 @@ constexpr auto definitions = std::to_array<SettingDefinition>({
      [](Settings& to, Text value) { to.idle_timeout = positive(parse_duration(value)); }},
     {"failure_lifetime", "TIME", "How long a repeated compile error is served",
      [](Settings& to, Text value) { to.failure_lifetime = parse_duration(value); }},
+    {"drain_timeout", "TIME", "How long running builds may go on after SIGTERM",
+     [](Settings& to, Text value) { to.drain_timeout = parse_duration(value); }},
     {"log_level", log_levels, "How much the daemon logs",
      [](Settings& to, Text value) {
        to.log_level = split(log_levels, "|")[parse_choice(value, log_levels)];
      }},
+    {"toolchain_roots", "DIR,...", "More directories for the sandbox to show, read-only",
+     [](Settings& to, Text value) { to.toolchain_roots = parse_roots(value); }, true},
+    {"trusted_groups", "GROUP,...", "Groups whose members may be served each other's own builds",
+     [](Settings& to, Text value) { to.trusted_groups = parse_list(value); }, true},
+    {"user_max_size", "SIZE", "The most that one user's results may take",
+     [](Settings& to, Text value) { to.user_max_size = positive(parse_size(value)); }, true},
+    {"user_max_entries", "N", "The most results to store for one user",
+     [](Settings& to, Text value) { to.user_max_entries = positive(parse_count(value)); }, true},
+    {"user_max_connections", "N", "The most connections that one user may have",
+     [](Settings& to, Text value) { to.user_max_connections = positive(parse_count(value)); },
+     true},
+    {"user_max_requests", "N", "The most requests that one user may have open",
+     [](Settings& to, Text value) { to.user_max_requests = positive(parse_count(value)); }, true},
+    {"sandbox_time_limit", "TIME", "How long one sandboxed build may run",
+     [](Settings& to, Text value) { to.sandbox_time_limit = positive(parse_duration(value)); },
+     true},
+    {"sandbox_memory", "SIZE", "The most memory that its processes may hold together",
+     [](Settings& to, Text value) { to.sandbox_memory = positive(parse_size(value)); }, true},
+    {"sandbox_processes", "N", "The most processes and threads that it may have",
+     [](Settings& to, Text value) { to.sandbox_processes = positive(parse_count(value)); }, true},
+    {"sandbox_file_size", "SIZE", "The most that its inputs, or its outputs, may take",
+     [](Settings& to, Text value) { to.sandbox_file_size = positive(parse_size(value)); }, true},
 });
 
 std::optional<Text> closest_setting(Text name) {
@@ -175,7 +232,8 @@ Settings Settings::load(const NamedValues& overrides) {
   for (const auto& [name, value] : overrides) {
     if (name != "config") apply(settings, name, value, "");
   }
-  if (settings.dir.empty()) settings.dir = default_dir();
+  settings.names_dir = !settings.dir.empty();
+  if (!settings.names_dir) settings.dir = default_dir();
   return settings;
 }
 

@@ -14,6 +14,9 @@ namespace kiln {
 enum class PathMode { automatic, portable, exact };
 enum class TracerChoice { automatic, seccomp, ptrace };
 
+/// Where clients that were told of no daemon look first.
+inline constexpr const char* system_socket = "/run/kiln/socket";
+
 using NamedValues = std::vector<std::pair<std::string, std::string>>;
 
 struct Settings {
@@ -29,10 +32,13 @@ struct Settings {
   void prepare_dir() const;
 
   std::string dir;
-  std::string socket;  ///< When set, clients start no daemon.
+  std::string socket;      ///< When set, clients start no daemon.
+  bool names_dir = false;  ///< `dir` is not just the default.
   std::string module_dir;
   PathMode paths = PathMode::automatic;
   TracerChoice tracer = TracerChoice::automatic;
+  bool background = false;
+  bool sandbox = true;
 
   uint64_t max_size = uint64_t{10} << 30;
   uint64_t max_entries = 200'000;
@@ -43,7 +49,20 @@ struct Settings {
   Duration stall_timeout = std::chrono::seconds(10);
   Duration idle_timeout = std::chrono::minutes(15);
   Duration failure_lifetime = std::chrono::hours(24);
+  Duration drain_timeout = std::chrono::seconds(30);
   std::string log_level = "info";
+
+  // For a system daemon alone.
+  std::vector<std::string> toolchain_roots;
+  std::vector<std::string> trusted_groups;
+  uint64_t user_max_size = 0;     ///< Zero: a quarter of `max_size`.
+  uint64_t user_max_entries = 0;  ///< Zero: a quarter of `max_entries`.
+  uint64_t user_max_connections = 1024;
+  uint64_t user_max_requests = 10'000;
+  Duration sandbox_time_limit = std::chrono::minutes(10);
+  uint64_t sandbox_memory = uint64_t{8} << 30;
+  uint64_t sandbox_processes = 256;
+  uint64_t sandbox_file_size = uint64_t{256} << 20;
 
   NamedValues overrides;  ///< As given to load(), to pass on to a daemon.
 };
@@ -53,6 +72,7 @@ struct SettingDefinition {
   std::string_view placeholder;
   std::string_view help;
   void (*apply)(Settings&, std::string_view value);
+  bool system_only = false;
 };
 std::span<const SettingDefinition> setting_definitions();
 

@@ -39,10 +39,17 @@ std::vector<WrittenSetting> parse_settings_file(std::string_view text, const std
       setting.value = std::to_string(integer->get());
     } else if (const auto* real = node.as_floating_point()) {
       setting.value = replace_all(std::to_string(real->get()), ",", ".");
+    } else if (const auto* boolean = node.as_boolean()) {
+      setting.value = boolean->get() ? "true" : "false";
+    } else if (const auto* list = node.as_array();
+               list != nullptr && (list->empty() || list->is_homogeneous<std::string>())) {
+      for (const toml::node& item : *list) {
+        setting.value += concat(setting.value.empty() ? "" : "\n", item.as_string()->get());
+      }
     } else {
       fail(path, ':', setting.line, ": ", setting.name,
            node.is_table() ? " is a section, and Kiln's settings have none"
-                           : " must be a string or a number");
+                           : " must be a string, a number or a list of strings");
     }
   }
   return settings;

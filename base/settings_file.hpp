@@ -13,8 +13,8 @@ struct WrittenSetting {
   size_t line;
 };
 
-/// The top-level keys of `text`, ordered by name, with numbers as text. Throws for anything else,
-/// naming `path` and the line.
+/// The top-level keys of `text`, ordered by name, with numbers and booleans as text and a list's
+/// strings on a line each. Throws for anything else, naming `path` and the line.
 std::vector<WrittenSetting> parse_settings_file(std::string_view text, const std::string& path);
 
 }  // namespace kiln

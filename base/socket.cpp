@@ -52,7 +52,7 @@ bool connect_socket(const Fd& socket, const std::string& path) {
   return with_address(connect, socket, path);
 }
 
-Fd listen_at(const std::string& path) {
+Fd listen_at(const std::string& path, mode_t mode) {
   if (struct stat status{}; lstat(path.c_str(), &status) == 0) {
     if (!S_ISSOCK(status.st_mode)) fail("cannot listen at ", path, ": it is not a socket");
     if (connect_socket(make_socket(), path) || errno != ECONNREFUSED) {
@@ -61,11 +61,18 @@ Fd listen_at(const std::string& path) {
     unlink(path.c_str());
   }
   Fd socket = make_socket();
-  if (!with_address(bind, socket, path) || chmod(path.c_str(), 0600) != 0 ||
+  if (!with_address(bind, socket, path) || chmod(path.c_str(), mode) != 0 ||
       listen(socket.get(), SOMAXCONN) != 0) {
     fail_errno("cannot listen at ", path);
   }
   return socket;
+}
+
+std::string address_of(const Fd& socket) {
+  sockaddr_un address{};
+  socklen_t size = sizeof address - 1;
+  getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &size);
+  return address.sun_path;
 }
 
 ucred peer_of(const Fd& socket) {
@@ -75,6 +82,18 @@ ucred peer_of(const Fd& socket) {
     fail_errno("cannot identify a socket's peer");
   }
   return peer;
+}
+
+std::vector<gid_t> groups_of_peer(const Fd& socket) {
+  std::vector<gid_t> groups(32);
+  for (bool whole = false; !whole;) {
+    socklen_t size = groups.size() * sizeof(gid_t);
+    whole = getsockopt(socket.get(), SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size) == 0;
+    if (!whole && errno != ERANGE) fail_errno("cannot identify a socket's peer");
+    groups.resize(size / sizeof(gid_t));
+  }
+  groups.push_back(peer_of(socket).gid);
+  return groups;
 }
 
 }  // namespace kiln

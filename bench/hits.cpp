@@ -74,7 +74,7 @@ class Site {
   Site(const std::string& dir, size_t entries, const std::vector<Request>& kernels)
       : client({{"dir", dir}}), settings_(Settings::load({{"dir", dir}})) {
     {
-      cache::Store store(settings_.store_path(), {settings_.max_size, entries, false});
+      cache::Store store(settings_.store_path(), {settings_.max_size, entries}, false);
       for (size_t i = kernels.size(); i < entries; ++i) {
         const std::string recipe = concat("recipe ", i);
         const std::string output = concat("output ", i);
@@ -133,7 +133,10 @@ class Site {
 
  private:
   [[nodiscard]] uint64_t counter(const std::string& name) const {
-    return client::Connection(settings_).statistics().at(name);
+    for (const auto& counter : client::Connection(settings_).statistics().counters) {
+      if (counter->name == name) return counter->value;
+    }
+    throw std::runtime_error("the daemon has no counter " + name);
   }
 
   Settings settings_;

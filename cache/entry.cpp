@@ -31,7 +31,7 @@ std::string Entry::encode() const {
   flatbuffers::FlatBufferBuilder builder;
   builder.Finish(schema::CreateEntryDirect(builder, &hashes[0], &hashes[1], &hashes[2], &hashes[3],
                                            &output_hashes, bytes, milliseconds, used, expires,
-                                           worth, redirect));
+                                           worth, redirect, owner));
   return schema::finished_bytes(builder);
 }
 
@@ -47,7 +47,8 @@ std::optional<Entry> Entry::decode(std::string_view bytes) try {
               .used = stored.used(),
               .expires = stored.expires(),
               .worth = stored.worth(),
-              .redirect = stored.redirect()};
+              .redirect = stored.redirect(),
+              .owner = stored.owner()};
   for (const auto* output : *stored.outputs()) entry.outputs.push_back(hash_cast<Digest>(*output));
   return entry;
 } catch (const std::runtime_error&) {

@@ -1,6 +1,8 @@
 // One stored run of a compiler, as the index has it.
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -34,6 +36,7 @@ struct Entry {
   Time expires = 0;
   uint64_t worth = 0;
   bool redirect = false;
+  uid_t owner = 0;
 
   /// Every blob that it needs, each once.
   [[nodiscard]] std::vector<Digest> blobs() const;

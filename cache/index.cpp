@@ -36,13 +36,15 @@ std::string order_key(const Entry& entry) {
   return pack({entry.worth, entry.used}).append(bytes_of(entry.id));
 }
 
+std::string holding_key(const Entry& entry) { return pack({entry.owner}) + order_key(entry); }
+
 /// A row that does not hold its own key has been damaged, and must not be served.
 std::optional<Entry> decode_row(std::string_view key, std::string_view value) {
   auto entry = Entry::decode(value);
   return entry && bytes_of(entry->id) == key ? entry : std::nullopt;
 }
 
-/// Address space only. An entry takes under 1 KiB of it.
+/// Address space only. An entry takes about 1 KiB of it.
 size_t capacity_for(uint64_t max_entries) {
   return std::clamp<uint64_t>(max_entries * 4096, uint64_t{256} << 20, uint64_t{256} << 30);
 }
@@ -54,6 +56,8 @@ Index::Index(const std::string& path, uint64_t max_entries, bool synced)
   Transaction transaction(database_, Access::write);
   entries_ = transaction.open("entries");
   order_ = transaction.open("order");
+  holdings_ = transaction.open("holdings");
+  owners_ = transaction.open("owners");
   blobs_ = transaction.open("blobs");
   meta_ = transaction.open("meta");
   transaction.commit();
@@ -84,6 +88,13 @@ Totals Index::totals(const Transaction& transaction) const {
   return {entries, bytes, clock};
 }
 
+Usage Index::usage(uid_t owner) const { return usage(Transaction(database_, Access::read), owner); }
+
+Usage Index::usage(const Transaction& transaction, uid_t owner) const {
+  const auto [entries, bytes] = unpack<2>(transaction.get(owners_, pack({owner})));
+  return {entries, bytes};
+}
+
 void Index::release_memory() const {
   const Transaction transaction(database_, Access::read);
   const auto row = transaction.get(meta_, totals_key);  // LMDB does not say where its map is.
@@ -106,18 +117,31 @@ std::optional<Entry> Index::Change::get(const EntryId& id) const {
   return row ? decode_row(bytes_of(id), *row) : std::nullopt;
 }
 
-std::optional<Entry> Index::Change::least_worthy(const EntryId& spared) {
+std::vector<uid_t> Index::Change::owners() const {
+  std::vector<uid_t> owners;
+  transaction_.scan(index_.owners_, "", [&](std::string_view owner, std::string_view) {
+    owners.push_back(unpack<1>(owner)[0]);
+    return true;
+  });
+  return owners;
+}
+
+std::optional<Entry> Index::Change::least_worthy(const EntryId& spared,
+                                                 std::optional<uid_t> owner) {
+  const lmdb::Table table = owner ? index_.holdings_ : index_.order_;
+  const std::string prefix = owner ? pack({*owner}) : "";
   for (;;) {
     std::string first;
-    transaction_.scan(index_.order_, "", [&](std::string_view key, std::string_view) {
+    transaction_.scan(table, prefix, [&](std::string_view key, std::string_view) {
       if (!key.ends_with(bytes_of(spared))) first = key;
       return first.empty();
     });
     if (first.size() < sizeof(EntryId)) return std::nullopt;
     EntryId id;
     first.copy(reinterpret_cast<char*>(&id), sizeof id, first.size() - sizeof id);
-    if (auto entry = get(id); entry && order_key(*entry) == first) return entry;
-    transaction_.erase(index_.order_, first);  // Left by a damaged entry.
+    if (auto entry = get(id); entry && (owner ? holding_key : order_key)(*entry) == first)
+      return entry;
+    transaction_.erase(table, first);  // Left by a damaged entry.
   }
 }
 
@@ -149,18 +173,26 @@ void Index::Change::remove(const Entry& entry) {
 }
 
 void Index::Change::replace(const Entry& before, const Entry& after) {
-  transaction_.erase(index_.order_, order_key(before));
+  erase_rows(before);
   put_rows(after);
 }
 
 void Index::Change::put_rows(const Entry& entry) {
   transaction_.put(index_.entries_, bytes_of(entry.id), entry.encode());
   transaction_.put(index_.order_, order_key(entry), "");
+  transaction_.put(index_.holdings_, holding_key(entry), "");
+  const auto [entries, bytes] = usage(entry.owner);
+  transaction_.put(index_.owners_, pack({entry.owner}), pack({entries + 1, bytes + entry.bytes}));
 }
 
 void Index::Change::erase_rows(const Entry& entry) {
   transaction_.erase(index_.entries_, bytes_of(entry.id));
   transaction_.erase(index_.order_, order_key(entry));
+  transaction_.erase(index_.holdings_, holding_key(entry));
+  const auto [entries, bytes] = usage(entry.owner);
+  if (entries <= 1) return transaction_.erase(index_.owners_, pack({entry.owner}));
+  transaction_.put(index_.owners_, pack({entry.owner}),
+                   pack({entries - 1, bytes - std::min(bytes, entry.bytes)}));
 }
 
 std::vector<Digest> Index::Change::take_freed() { return std::exchange(freed_, {}); }

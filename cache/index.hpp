@@ -2,6 +2,8 @@
 //
 //   entries   key, trace                 -> Entry
 //   order     worth, used, key, trace    -> nothing
+//   holdings  owner, then as in order    -> nothing
+//   owners    owner                      -> entries, bytes
 //   blobs     digest                     -> references, bytes on disk
 //   meta      "totals"                   -> entries, bytes, clock
 //
@@ -23,6 +25,12 @@ struct Totals {
   uint64_t clock = 0;  ///< How many entries were ever added.
 };
 
+/// What one user's entries come to. Each counts in full, even if others need the same blobs.
+struct Usage {
+  uint64_t entries = 0;
+  uint64_t bytes = 0;
+};
+
 /// Any thread may read while one has a Change.
 class Index {
  public:
@@ -31,6 +39,7 @@ class Index {
   [[nodiscard]] std::vector<Entry> find(const Digest& key) const;
   [[nodiscard]] bool has_blob(const Digest& digest) const;
   [[nodiscard]] Totals totals() const;
+  [[nodiscard]] Usage usage(uid_t owner) const;
   /// Takes the pages that have been read out of this process's resident set.
   void release_memory() const;
 
@@ -42,8 +51,10 @@ class Index {
     [[nodiscard]] const Totals& totals() const { return totals_; }
     [[nodiscard]] std::vector<Entry> find(const Digest& key) const;
     [[nodiscard]] std::optional<Entry> get(const EntryId& id) const;
-    /// The next to evict, other than `spared`.
-    std::optional<Entry> least_worthy(const EntryId& spared);
+    [[nodiscard]] Usage usage(uid_t owner) const { return index_.usage(transaction_, owner); }
+    [[nodiscard]] std::vector<uid_t> owners() const;
+    /// The next to evict, other than `spared`: of one owner's, or else of all.
+    std::optional<Entry> least_worthy(const EntryId& spared, std::optional<uid_t> owner);
 
     /// `sizes` has the disk size of each of its blobs.
     void add(const Entry& entry, const std::unordered_map<Digest, uint64_t>& sizes);
@@ -69,10 +80,13 @@ class Index {
   [[nodiscard]] std::vector<Entry> find(const lmdb::Transaction& transaction,
                                         const Digest& key) const;
   [[nodiscard]] Totals totals(const lmdb::Transaction& transaction) const;
+  [[nodiscard]] Usage usage(const lmdb::Transaction& transaction, uid_t owner) const;
 
   lmdb::Database database_;
   lmdb::Table entries_;
   lmdb::Table order_;
+  lmdb::Table holdings_;
+  lmdb::Table owners_;
   lmdb::Table blobs_;
   lmdb::Table meta_;
 };

@@ -29,4 +29,8 @@ Digest key_of(const schema::Request& request, Scope scope) {
   return hasher.finish();
 }
 
+Digest key_of_order(std::string_view order, std::string_view pack) {
+  return Hasher().field('K', "kiln order 1").field('o', order).field('p', pack).finish();
+}
+
 }  // namespace kiln::cache

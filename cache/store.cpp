@@ -18,23 +18,32 @@ uint64_t worth_of(const Entry& entry, const Totals& totals) {
   return totals.clock + static_cast<uint64_t>(turnovers * static_cast<double>(totals.entries + 1));
 }
 
-std::unique_ptr<Index> open_index(const StoreDirectory& directory, const StoreOptions& options) {
+std::unique_ptr<Index> open_index(const StoreDirectory& directory, uint64_t max_entries,
+                                  bool synced) {
   constexpr std::string_view name = "index";
   try {
-    return std::make_unique<Index>(directory / name, options.max_entries, options.synced);
+    return std::make_unique<Index>(directory / name, max_entries, synced);
   } catch (const lmdb::Damaged&) {
     directory.set_aside(name);
-    return std::make_unique<Index>(directory / name, options.max_entries, options.synced);
+    return std::make_unique<Index>(directory / name, max_entries, synced);
   }
 }
 
 }  // namespace
 
-Store::Store(std::string path, const StoreOptions& options)
-    : options_(options),
+void Caps::check_room_for(uint64_t size) const {
+  if (size <= std::min(bytes, owner_bytes)) return;
+  fail("a result of ", format_size(size), " does not fit under ",
+       owner_bytes < bytes ? "user_max_size" : "max_size", ", which is ",
+       format_size(std::min(bytes, owner_bytes)));
+}
+
+Store::Store(std::string path, const Caps& caps, bool synced)
+    : caps_(caps),
+      room_for_entries_(std::max<uint64_t>(caps.entries, 65'536) * 2),
       directory_(std::move(path)),
       blobs_(directory_ / "blobs"),
-      index_(open_index(directory_, options)) {}
+      index_(open_index(directory_, caps.entries, synced)) {}
 
 std::vector<Entry> Store::find(const Digest& key, Time time) const {
   std::vector<Entry> entries = index_->find(key);
@@ -48,6 +57,7 @@ size_t Store::publish(const Draft& draft, Time time) {
   std::unordered_map<Digest, uint64_t> sizes;
   Entry entry;
   auto name = [&](std::string_view bytes) {
+    caps_.check_room_for(entry.bytes + Blobs::disk_size(bytes.size()));  // Before reading it.
     const Digest digest = Digest::of(bytes);
     if (contents.emplace(digest, bytes).second) {
       entry.bytes += sizes[digest] = Blobs::disk_size(bytes.size());
@@ -62,10 +72,7 @@ size_t Store::publish(const Draft& draft, Time time) {
   entry.used = time;
   entry.expires = draft.expires;
   entry.redirect = draft.redirect;
-  if (entry.bytes > options_.max_bytes) {
-    fail("a result of ", format_size(entry.bytes), " does not fit under max_size, which is ",
-         format_size(options_.max_bytes));
-  }
+  entry.owner = draft.owner;
 
   Index::Change change(*index_);
   if (auto old = change.get(entry.id)) change.remove(*old);
@@ -76,7 +83,8 @@ size_t Store::publish(const Draft& draft, Time time) {
   }
   entry.worth = worth_of(entry, change.totals());
   change.add(entry, sizes);
-  evicted += evict(change, entry.id);
+  evicted += evict(change, entry.id, entry.owner);
+  evicted += evict(change, entry.id, std::nullopt);
   remove_freed(change);
   try {
     for (const auto& [digest, bytes] : contents) blobs_.write(digest, bytes);
@@ -104,9 +112,16 @@ void Store::record_uses(std::span<const Use> uses) {
   change.commit();
 }
 
+void Store::set_caps(const Caps& caps) {
+  caps_ = caps;
+  caps_.entries = std::min(caps.entries, room_for_entries_);
+}
+
 size_t Store::trim() {
   Index::Change change(*index_);
-  const size_t evicted = evict(change, {});
+  size_t evicted = 0;
+  for (const uid_t owner : change.owners()) evicted += evict(change, {}, owner);
+  evicted += evict(change, {}, std::nullopt);
   remove_freed(change);
   if (evicted != 0) change.commit();
   return evicted;
@@ -127,11 +142,16 @@ size_t Store::sweep(unsigned shard) {
   return blobs_.sweep(shard, [&](const Digest& digest) { return index_->has_blob(digest); });
 }
 
-size_t Store::evict(Index::Change& change, const EntryId& spared) {
+size_t Store::evict(Index::Change& change, const EntryId& spared, std::optional<uid_t> owner) {
+  auto is_over = [&] {
+    if (!owner)
+      return change.totals().bytes > caps_.bytes || change.totals().entries > caps_.entries;
+    const Usage usage = change.usage(*owner);
+    return usage.bytes > caps_.owner_bytes || usage.entries > caps_.owner_entries;
+  };
   size_t evicted = 0;
-  while (change.totals().bytes > options_.max_bytes ||
-         change.totals().entries > options_.max_entries) {
-    const auto victim = change.least_worthy(spared);
+  while (is_over()) {
+    const auto victim = change.least_worthy(spared, owner);
     if (!victim) break;
     change.remove(*victim);
     ++evicted;

@@ -19,10 +19,15 @@ namespace kiln::cache {
 /// How many traces one request may have entries for.
 inline constexpr size_t max_entries_per_key = 16;
 
-struct StoreOptions {
-  uint64_t max_bytes;
-  uint64_t max_entries;
-  bool synced = true;
+struct Caps {
+  uint64_t bytes;
+  uint64_t entries;
+  /// An owner who passes these makes room from their own entries, and so not from anyone else's.
+  uint64_t owner_bytes = UINT64_MAX;
+  uint64_t owner_entries = UINT64_MAX;
+
+  /// Throws unless one entry of this size could be stored.
+  void check_room_for(uint64_t size) const;
 };
 
 struct Draft {
@@ -34,6 +39,7 @@ struct Draft {
   uint64_t milliseconds = 0;
   Time expires = 0;
   bool redirect = false;
+  uid_t owner = 0;
 };
 
 struct Use {
@@ -45,11 +51,12 @@ struct Use {
 class Store {
  public:
   /// An index that cannot be opened for damage is set aside, and the store starts empty.
-  Store(std::string path, const StoreOptions& options);
+  Store(std::string path, const Caps& caps, bool synced = true);
 
   [[nodiscard]] const StoreDirectory& directory() const { return directory_; }
   [[nodiscard]] const Blobs& blobs() const { return blobs_; }
   [[nodiscard]] Totals totals() const { return index_->totals(); }
+  [[nodiscard]] Usage usage(uid_t owner) const { return index_->usage(owner); }
   /// The key's entries that have not expired, the most recently used first.
   [[nodiscard]] std::vector<Entry> find(const Digest& key, Time time) const;
   void release_memory() const { index_->release_memory(); }
@@ -59,7 +66,9 @@ class Store {
   size_t publish(const Draft& draft, Time time);
   /// Renews the entries' worth.
   void record_uses(std::span<const Use> uses);
-  /// Evicts down to the caps, which may be lower than when the store was last open.
+  /// The index was sized when it was opened, so the cap on entries can at most double.
+  void set_caps(const Caps& caps);
+  /// Evicts down to the caps, which may have been lowered.
   size_t trim();
   /// Removes the entry if one of its blobs does not verify, and says whether it did.
   bool remove_if_damaged(const EntryId& id);
@@ -67,10 +76,11 @@ class Store {
   size_t sweep(unsigned shard);
 
  private:
-  size_t evict(Index::Change& change, const EntryId& spared);
+  size_t evict(Index::Change& change, const EntryId& spared, std::optional<uid_t> owner);
   void remove_freed(Index::Change& change);
 
-  StoreOptions options_;
+  Caps caps_;
+  uint64_t room_for_entries_;
   StoreDirectory directory_;
   Blobs blobs_;
   std::unique_ptr<Index> index_;

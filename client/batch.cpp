@@ -15,30 +15,29 @@
 namespace kiln::client {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using schema::items;
 using toolchain::Command;
 using toolchain::Finished;
 
 /// A batch asks in pieces, so that the daemon looks some up while the rest are planned.
 constexpr size_t wants_per_message = 32;
-constexpr size_t max_open_tickets = 4096;
 constexpr int max_reconnections = 4;
-constexpr int pings_per_timeout = 4;
 
 struct Task {
   size_t index;
   bool portable;
   toolchain::Plan plan{};
   uint32_t ticket = 0;
+  bool has_shared = false;                      ///< This ticket has answered a lease with an order.
   std::shared_ptr<const Command> as_wrapper{};  ///< In place of the caller's command.
 };
 
 struct Run {
+  Run(Task started, schema::ErrandT errand, const Fd* memo)
+      : task(std::move(started)), runner(std::move(errand), memo) {}
+
   Task task;
-  schema::JobT job;
-  std::optional<Runner> runner{};
-  std::string trouble{};  ///< Why there is no runner.
+  Runner runner;
 };
 
 schema::Tracer tracer_for(TracerChoice choice) {
@@ -82,9 +81,9 @@ class Batch {
       const bool hurried = reconnections_ == 0 && commands_.front().has_small_inputs;
       connection_ =
           pool_.borrow(hurried ? Connection::Handshake::later : Connection::Handshake::now);
-      unanswered_pings_ = 0;
+      connection_->restart_pings();
       judge_is_current_ = false;
-      next_ping_ = Clock::now() + connection_->stall_timeout() / pings_per_timeout;
+      first_ticket_ = last_ticket_ + 1;
     } catch (const std::runtime_error& error) {
       why_local_ = error.what();
     }
@@ -97,6 +96,12 @@ class Batch {
     try {
       if (connection_) step();
     } catch (const std::runtime_error& error) {
+      connection_->link().close();
+      if (dynamic_cast<const Stalled*>(&error) != nullptr) {
+        pool_.suspend(error.what());
+      } else {
+        connection_->await_restart(pool_.settings());
+      }
       connection_.reset();
       pool_.discard_idle();
       for (auto& [ticket, task] : std::exchange(asked_, {})) unasked_.push_back(std::move(task));
@@ -111,14 +116,20 @@ class Batch {
     connection_->link().flush();
   }
 
+  [[nodiscard]] bool has_room() const {
+    return asked_.size() + runs_.size() + publishing_ < connection_->max_tickets();
+  }
+
   void ask() {
-    while (connection_ && !unasked_.empty() && asked_.size() < max_open_tickets) {
+    while (connection_ && !unasked_.empty() && has_room()) {
       flatbuffers::FlatBufferBuilder builder;
       std::vector<flatbuffers::Offset<schema::Want>> wants;
-      for (; !unasked_.empty() && wants.size() < wants_per_message; unasked_.pop_front()) {
+      for (; !unasked_.empty() && wants.size() < wants_per_message && has_room();
+           unasked_.pop_front()) {
         Task& task = unasked_.front();
         if (!plan(task, connection_->memo())) continue;
         task.ticket = ++last_ticket_;
+        task.has_shared = false;
         const auto request = schema::Request::Pack(builder, &task.plan.request);
         wants.push_back(schema::CreateWant(builder, task.ticket, request));
         asked_.emplace(last_ticket_, std::move(task));
@@ -157,11 +168,9 @@ class Batch {
     if (connection_) {
       watched[1].fd = connection_->link().socket().get();
       if (connection_->link().has_unsent()) watched[1].events |= POLLOUT;
-      timeout = std::clamp(std::chrono::ceil<Duration>(next_ping_ - Clock::now()), Duration(0),
-                           Duration(60'000))
-                    .count();
+      timeout = connection_->until_next_ping().count();
     }
-    for (const Run& run : runs_) watched.push_back({run.runner->socket().get(), POLLIN, 0});
+    for (const Run& run : runs_) watched.push_back({run.runner.descriptor(), POLLIN, 0});
     if (poll(watched.data(), watched.size(), timeout) < 0) return;
     if (watched[0].revents != 0) throw Cancelled();
 
@@ -174,39 +183,27 @@ class Batch {
     std::vector<Task> leased;
     converse([&] {
       if (watched[1].revents != 0) listen(leased);
-      keep_alive();
+      connection_->keep_alive();
     });
     for (Task& task : leased) start(std::move(task));
     for (Run& each : ended) finish(each);
-  }
-
-  /// Pings show the daemon that this process has not stopped, and pongs show the reverse. They are
-  /// counted, not timed, so that time in which this process was stopped is not held against it.
-  void keep_alive() {
-    next_ping_ =
-        std::min(next_ping_, Clock::now() + connection_->stall_timeout() / pings_per_timeout);
-    if (Clock::now() < next_ping_) return;
-    if (++unanswered_pings_ > pings_per_timeout) {
-      const std::string cause =
-          concat("the daemon at ", pool_.settings().socket_path(), " has stopped answering");
-      pool_.suspend(cause);
-      fail(cause);
-    }
-    next_ping_ = Clock::now() + connection_->stall_timeout() / pings_per_timeout;
-    send({schema::encode_message(schema::PingT{})});
   }
 
   void listen(std::vector<Task>& leased) {
     Link& link = connection_->link();
     link.flush();
     if (!link.fill()) fail("the daemon closed the connection");
-    unanswered_pings_ = 0;
+    connection_->note_alive();
     while (auto frame = link.take()) {
       const schema::Message& message = read_message(*frame);
       connection_->welcome(message, frame->descriptors);
       if (message.body_type() == schema::Body::Published && publishing_ != 0) --publishing_;
       if (const schema::Answers* answers = message.body_as_Answers()) {
         consider_offers(*answers, frame->descriptors);
+        if (items(answers->leases()).size() != 0) {
+          terms_ =
+              answers->terms() ? std::optional(schema::unpack(*answers->terms())) : std::nullopt;
+        }
         for (uint32_t ticket : items(answers->leases())) {
           leased.push_back(std::move(asked(ticket)));
           asked_.erase(ticket);
@@ -233,7 +230,7 @@ class Batch {
       const std::span<Fd> outputs = descriptors.first(offer->outputs());
       descriptors = descriptors.subspan(outputs.size());
       Task& task = asked(offer->ticket());
-      if (!judge || offer->waited() || judge->is_old())
+      if (!judge || offer->waited() || task.has_shared || judge->is_old())
         judge.emplace(connection_->memo(), environment());
       if (auto difference = judge->difference(record(offer->trace()), task.plan.paths,
                                               !task.plan.request.stands_in)) {
@@ -242,9 +239,12 @@ class Batch {
         rejection->reason = *std::move(difference);
         continue;
       }
+      if (task.has_shared) ++publishing_;  // The daemon files it under this request's key too.
       complete(task, record(offer->report()), outputs,
-               {.origin = offer->waited() ? Origin::joined : Origin::hit,
-                .saved = Duration(offer->milliseconds())});
+               {.origin = offer->built()    ? Origin::compiled
+                          : offer->waited() ? Origin::joined
+                                            : Origin::hit,
+                .saved = Duration(offer->built() ? 0 : offer->milliseconds())});
       decision.accepted.push_back(offer->ticket());
       asked_.erase(offer->ticket());
     }
@@ -266,40 +266,34 @@ class Batch {
 
   void start(Task task) {
     const Settings& settings = pool_.settings();
-    schema::JobT job = toolchain::make_job(command_of(task), task.plan);
-    job.tracer = connection_ ? tracer_for(settings.tracer) : schema::Tracer::none;
-    job.time_limit = (connection_ ? connection_->time_limit() : settings.time_limit).count();
-    Run& run = runs_.emplace_back(std::move(task), std::move(job));
-    try {
-      run.runner.emplace(run.job, connection_ ? &connection_->memo_file() : nullptr);
-    } catch (const std::runtime_error& error) {
-      run.trouble = error.what();
-      finish(run);
-      runs_.pop_back();
+    schema::ErrandT errand;
+    errand.job = std::make_unique<schema::JobT>(toolchain::make_job(command_of(task), task.plan));
+    errand.job->tracer = connection_ ? tracer_for(settings.tracer) : schema::Tracer::none;
+    errand.job->time_limit =
+        (connection_ ? connection_->time_limit() : settings.time_limit).count();
+    if (connection_ && terms_ && settings.sandbox && !task.has_shared) {
+      errand.terms = std::make_unique<schema::TermsT>(*terms_);
     }
-  }
-
-  static Finished collect(Run& run) {
-    try {
-      if (run.runner) return run.runner->collect();
-    } catch (const std::runtime_error& error) {
-      run.runner.reset();
-      run.trouble = error.what();
-    }
-    if (run.job.request->stands_in) fail(run.trouble);  // The launcher does better by itself.
-    return toolchain::run_directly(run.job, run.trouble);
+    Run& run = runs_.emplace_back(std::move(task), std::move(errand),
+                                  connection_ ? &connection_->memo_file() : nullptr);
+    if (run.runner.descriptor() >= 0) return;
+    finish(run);
+    runs_.pop_back();
   }
 
   void finish(Run& run) {
-    Finished finished;
+    std::variant<Finished, toolchain::Order> collected;
     try {
-      finished = collect(run);
+      collected = run.runner.collect();
     } catch (const std::runtime_error& error) {
       converse([&] { fail(error.what()); });  // Reconnecting gives up the lease.
       return give_up(run.task, error);
     }
+    if (auto* order = std::get_if<toolchain::Order>(&collected))
+      return share(std::move(run.task), std::move(*order));
+    auto& finished = std::get<Finished>(collected);
     schema::OutcomeT& outcome = finished.outcome;
-    const bool local = run.job.tracer == schema::Tracer::none;
+    const bool local = !run.runner.is_traced();
     if (local && outcome.reuse == schema::Reuse::uncacheable) {
       outcome.reason = "no daemon";
       outcome.detail = why_local_;
@@ -313,11 +307,27 @@ class Batch {
          .reason = concat(outcome.reason, outcome.detail.empty() ? "" : ": ", outcome.detail)});
   }
 
+  void share(Task task, toolchain::Order order) {
+    if (!connection_ || task.ticket < first_ticket_) return unasked_.push_back(std::move(task));
+    schema::ShareT message;
+    message.ticket = task.ticket;
+    message.recipe = recipe_of(task);
+    message.order = std::move(order.encoded);
+    Frame frame{schema::encode_message(message)};
+    frame.descriptors.push_back(std::move(order.pack));
+    task.has_shared = true;
+    asked_.emplace(message.ticket, std::move(task));
+    converse([&] { send(std::move(frame)); });
+  }
+
+  [[nodiscard]] std::unique_ptr<schema::RecipeT> recipe_of(const Task& task) const {
+    return std::make_unique<schema::RecipeT>(toolchain::make_recipe(command_of(task), task.plan));
+  }
+
   void publish(const Task& task, const Finished& finished) {
     schema::PublishT message;
     message.ticket = task.ticket;
-    message.recipe =
-        std::make_unique<schema::RecipeT>(toolchain::make_recipe(command_of(task), task.plan));
+    message.recipe = recipe_of(task);
     message.outcome = std::make_unique<schema::OutcomeT>(finished.outcome);
     Frame frame{schema::encode_message(message)};
     for (const Fd& output : finished.outputs) frame.descriptors.push_back(output.duplicate());
@@ -356,8 +366,7 @@ class Batch {
   std::unique_ptr<Connection> connection_;
   std::string why_local_;
   int reconnections_ = 0;
-  int unanswered_pings_ = 0;
-  Clock::time_point next_ping_;
+  std::optional<schema::TermsT> terms_;  ///< That came with the latest leases.
   bool judge_is_current_ = false;
 
   // Each command is in one of these, or is complete.
@@ -365,6 +374,7 @@ class Batch {
   std::unordered_map<uint32_t, Task> asked_;
   std::list<Run> runs_;
 
+  uint32_t first_ticket_ = 0;  ///< Of this connection.
   uint32_t last_ticket_ = 0;
   size_t publishing_ = 0;  ///< Results that the daemon has yet to confirm.
 };

@@ -1,15 +1,21 @@
 #include "client/connection.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
+#include <thread>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/process.hpp"
 #include "base/socket.hpp"
 
 namespace kiln::client {
 namespace {
+
+constexpr int pings_per_timeout = 4;
 
 /// Returns once a daemon listens, be it this one or another client's.
 void start_daemon(const Settings& settings) {
@@ -28,20 +34,49 @@ void start_daemon(const Settings& settings) {
   if (status != 0 && !complaint.empty()) fail(trim(complaint));
 }
 
+/// Only root can have made the socket's directory, and so chosen the account that listens there.
+bool is_placed_by_administrator(uid_t listener) {
+  auto owner_of = [](std::string_view directory) -> std::optional<uid_t> {
+    struct stat status{};
+    const bool is_closed = lstat(std::string(directory).c_str(), &status) == 0 &&
+                           S_ISDIR(status.st_mode) && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+    return is_closed ? std::optional(status.st_uid) : std::nullopt;
+  };
+  const std::string_view directory = directory_name(system_socket);
+  const auto owner = owner_of(directory);
+  return owner && owner_of(directory_name(directory)) == 0U && (listener == 0 || listener == owner);
+}
+
 }  // namespace
 
+Fd Connection::dial(const Settings& settings) {
+  Fd socket = make_socket();
+  if (settings.socket.empty() && !settings.names_dir && connect_socket(socket, system_socket)) {
+    path_ = system_socket;
+    const uid_t listener = peer_of(socket).uid;
+    if (is_placed_by_administrator(listener)) return socket;
+    warning_ = concat("not using ", path_, ": uid ", listener,
+                      " listens there, and nothing shows that root meant it to");
+    socket = make_socket();
+  }
+  path_ = settings.socket_path();
+  is_private_ = settings.socket.empty();
+  if (!connect_socket(socket, path_)) {
+    throw NoDaemon(concat("no daemon answers at ", path_, ": ", strerror(errno)));
+  }
+  if (const uid_t owner = peer_of(socket).uid; is_private_ && owner != geteuid()) {
+    fail("the daemon at ", path_, " belongs to another user, uid ", owner);
+  }
+  return socket;
+}
+
 Connection::Connection(const Settings& settings, Handshake handshake)
-    : link_(make_socket), stall_timeout_(settings.stall_timeout), time_limit_(settings.time_limit) {
-  const std::string path = settings.socket_path();
-  if (!connect_socket(link_.socket(), path)) {
-    throw NoDaemon(concat("no daemon answers at ", path, ": ", strerror(errno)));
-  }
-  if (const uid_t owner = peer_of(link_.socket()).uid;
-      settings.socket.empty() && owner != geteuid()) {
-    fail("the daemon at ", path, " belongs to another user, uid ", owner);
-  }
+    : link_([&] { return dial(settings); }),
+      stall_timeout_(settings.stall_timeout),
+      time_limit_(settings.time_limit) {
   schema::HelloT hello;
   hello.oldest_version = hello.newest_version = schema::protocol_version;
+  hello.background = settings.background;
   link_.queue({schema::encode_message(hello)});
   if (handshake == Handshake::now) shake_hands();
 }
@@ -76,19 +111,53 @@ void Connection::welcome(const schema::Message& message, std::span<Fd> descripto
   if (welcome == nullptr || descriptors.empty()) return;
   stall_timeout_ = std::min(stall_timeout_, Duration(welcome->stall_timeout()));
   time_limit_ = std::min(time_limit_, Duration(welcome->time_limit()));
+  max_tickets_ = std::clamp<uint64_t>(welcome->max_tickets(), 1, max_tickets_);
   memo_file_ = std::move(descriptors.front());
   memo_ = toolchain::Memo(memo_file_);
 }
 
-Counters Connection::statistics() {
+void Connection::restart_pings() {
+  unanswered_pings_ = 0;
+  next_ping_ = Clock::now() + stall_timeout_ / pings_per_timeout;
+}
+
+Duration Connection::until_next_ping() const {
+  return std::clamp(std::chrono::ceil<Duration>(next_ping_ - Clock::now()), Duration(0),
+                    Duration(60'000));
+}
+
+void Connection::keep_alive() {
+  const auto next = Clock::now() + stall_timeout_ / pings_per_timeout;
+  next_ping_ = std::min(next_ping_, next);  // The Welcome may have shortened the timeout.
+  if (Clock::now() < next_ping_) return;
+  if (++unanswered_pings_ > pings_per_timeout)
+    throw Stalled(concat("the daemon at ", path_, " has stopped answering"));
+  next_ping_ = next;
+  link_.queue({schema::encode_message(schema::PingT{})});
+  link_.flush();
+}
+
+void Connection::await_restart(Settings settings) const {
+  if (is_private_) return;
+  settings.socket = path_;
+  const auto deadline = Clock::now() + std::min(stall_timeout_, Duration(3000));
+  for (; Clock::now() < deadline; std::this_thread::sleep_for(Duration(20))) {
+    try {
+      const Connection greeted(settings);  // One that is on its way out still lets clients connect.
+      return;
+    } catch (const NoDaemon&) {
+      continue;
+    } catch (const std::runtime_error&) {
+      return;
+    }
+  }
+}
+
+schema::StatisticsT Connection::statistics() {
   const auto frame = exchange(schema::encode_message(schema::GetStatisticsT{}));
   const auto* statistics = frame ? read_message(*frame).body_as_Statistics() : nullptr;
   if (statistics == nullptr) fail("the daemon gave no statistics");
-  Counters counters;
-  for (const schema::Counter* counter : schema::items(statistics->counters())) {
-    counters[std::string(schema::text(counter->name()))] = counter->value();
-  }
-  return counters;
+  return schema::unpack(*statistics);
 }
 
 void Connection::stop_daemon() {

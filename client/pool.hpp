@@ -1,6 +1,7 @@
 // What a client keeps between calls: its settings, idle connections and the compilers it has met.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>

@@ -2,9 +2,12 @@
 #pragma once
 
 #include <optional>
+#include <variant>
 
 #include "base/process.hpp"
 #include "client/link.hpp"
+#include "schema/errand_generated.h"
+#include "toolchain/order/order.hpp"
 #include "toolchain/run/outcome.hpp"
 
 namespace kiln::client {
@@ -12,17 +15,24 @@ namespace kiln::client {
 /// Destroying it ends the compiler, if that still runs.
 class Runner {
  public:
-  /// Throws if kiln-run cannot be started. `memo` may be null.
-  Runner(const schema::JobT& job, const Fd* memo);
+  /// `memo` may be null. If kiln-run cannot be started, that shows in collect().
+  Runner(schema::ErrandT errand, const Fd* memo);
 
-  /// Becomes readable when there is something to collect.
-  [[nodiscard]] const Fd& socket() const { return link_.socket(); }
-  /// Throws if kiln-run ended with no outcome.
-  toolchain::Finished collect();
+  [[nodiscard]] bool is_traced() const { return errand_.job->tracer != schema::Tracer::none; }
+  /// Becomes readable when there is something to collect. Negative if that is so already.
+  [[nodiscard]] int descriptor() const { return link_ ? link_->socket().get() : -1; }
+
+  /// An order only if the errand had terms. Should kiln-run fail, this runs the compiler without
+  /// it, or throws if the launcher would do better by itself.
+  std::variant<toolchain::Finished, toolchain::Order> collect();
 
  private:
+  void give_up(const std::exception& error);
+
+  schema::ErrandT errand_;
   std::optional<Child> child_;  // Waited for only after the link has closed.
-  Link link_;
+  std::optional<Link> link_;
+  std::string trouble_;  ///< Why there is no link.
 };
 
 }  // namespace kiln::client

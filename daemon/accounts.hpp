@@ -1,10 +1,12 @@
 // Counts what happens, and writes it to the ledger a little later.
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "cache/ledger.hpp"
+#include "daemon/build.hpp"
 #include "daemon/workers.hpp"
 
 namespace kiln::daemon {
@@ -14,13 +16,16 @@ class Accounts {
   Accounts(cache::Ledger& ledger, Workers& workers);
 
   void count(uid_t user, std::string_view counter, uint64_t amount = 1);
-  /// Counts a build that was not cached, in all and under its reason.
-  void count_uncached(uid_t user, std::string_view reason);
-  void record(cache::BuildRecord build);
+  /// Counts one under "COUNTER", and one under "COUNTER.REASON".
+  void count_reason(uid_t user, std::string_view counter, std::string_view reason);
+  /// Counts, logs and records a run of a compiler. `cause` is why no entry served.
+  void record(const Build& build, std::string cause);
   void flush();
 
-  /// Over all users and all time. The standard counters are there even when they are zero.
-  [[nodiscard]] cache::Counters totals() const;
+  /// Over all time, for one user or for all. The standard counters are there even when they are
+  /// zero.
+  [[nodiscard]] cache::Counters totals(std::optional<uid_t> user = std::nullopt) const;
+  [[nodiscard]] std::vector<uid_t> users() const;
 
  private:
   cache::Ledger& ledger_;

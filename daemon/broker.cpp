@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "daemon/log.hpp"
 
 namespace kiln::daemon {
 
@@ -16,62 +15,81 @@ void Broker::ask(Caller& caller, uint32_t number, const Digest& key, std::string
 
 void Broker::accept(Caller& caller, uint32_t number) {
   Ticket& ticket = offered_ticket(caller, number);
-  keeper_.note_use(ticket.offered.id);
-  if (!ticket.offered.redirect) {
-    accounts_.count(caller.user(), ticket.waited ? "joined" : "hits");
-    accounts_.count(caller.user(), "saved_ms", ticket.offered.milliseconds);
+  const Offer& offer = ticket.offered;
+  keeper_.note_use(offer.id);
+  if (!offer.redirect && !offer.built) {
+    accounts_.count(ticket.claimant.user, offer.waited ? "joined" : "hits");
+    accounts_.count(ticket.claimant.user, "saved_ms", offer.milliseconds);
   }
-  erase(ticket);
+  ticket.detour ? adopt_offer(ticket) : erase(ticket);
 }
 
 void Broker::reject(Caller& caller, uint32_t number, std::string reason) {
   Ticket& ticket = offered_ticket(caller, number);
-  if (ticket.rejected.empty()) ticket.cause = std::move(reason);
-  ticket.rejected.push_back(ticket.offered.id.trace);
-  ticket.independent |= ticket.waited;
-  advance(ticket);
+  const Offer offer = std::exchange(ticket.offered, {});
+  Search& search = ticket.search();
+  if (search.rejected.empty()) ticket.cause = reason;
+  search.rejected.push_back(offer.id.trace);
+  search.independent |= offer.waited;
+  if (ticket.detour && (offer.waited || offer.built)) {
+    ticket.cause = std::move(reason);
+    turn_back(ticket, "sees other files or another terminal than the sandbox");
+  } else {
+    advance(ticket);
+  }
   start_builds();
 }
 
 void Broker::publish(Caller& caller, uint32_t number, const std::shared_ptr<const Build>& build) {
   Ticket* ticket = find(caller, number);
   if (ticket == nullptr) {
-    ticket = &create(caller, number, build->key, build->compiler);
+    ticket = &create(caller, number, build->key, build->subject.compiler);
     ticket->cause = "the lease was lost";
-  } else if (ticket->state != State::building || ticket->key != build->key) {
+  } else if (ticket->state != State::leased || ticket->own.key != build->key) {
     fail("ticket ", number, " has no lease for the request that it published");
   }
-  const Id id = ticket->id;
-  ticket->state = State::publishing;
-  account_for(*build, ticket->cause);
-  scheduler_.observe(build->compiler, build->outcome.peak_memory);
-  scheduler_.remove(id);
-  start_builds();
+  land(*ticket, build);
+}
 
-  if (build->outcome.reuse != Reuse::cacheable) return finish_publishing(id, *build);
-  keeper_.publish(build, [this, id, build] { finish_publishing(id, *build); });
+void Broker::land(Ticket& ticket, const std::shared_ptr<const Build>& build) {
+  accounts_.record(*build, ticket.cause);
+  scheduler_.observe(build->user, ticket.compiler, build->outcome.peak_memory);
+  scheduler_.remove(ticket.id);
+  store(ticket, build);
+  start_builds();
+}
+
+void Broker::store(Ticket& ticket, const std::shared_ptr<const Build>& build) {
+  ticket.state = State::publishing;
+  keeper_.publish(build, [this, id = ticket.id, build] { finish_publishing(id, *build); });
 }
 
 void Broker::finish_publishing(Id id, const Build& build) {
   const std::vector<Id> waiters = end_flight(build.key, id);
+  Ticket* holder = find(id);
+  const bool is_wanted = !waiters.empty() || (holder != nullptr && holder->detour);
+  Offer result{{build.key, is_wanted ? Digest::of(*build.parcel.trace) : Digest{}},
+               build.parcel,
+               build.outcome.milliseconds,
+               build.redirect};
   const Reuse reuse = build.outcome.reuse;
-  const Offered offered{{build.key, waiters.empty() ? Digest{} : Digest::of(*build.parcel.trace)},
-                        build.outcome.milliseconds,
-                        build.redirect};
   for (Id waiter_id : waiters) {
     Ticket* waiter = find(waiter_id);
     if (waiter == nullptr) continue;
     if (reuse == Reuse::cacheable) {
-      offer(*waiter, offered, build.parcel);  // Even if it was not stored.
+      offer(*waiter, result);  // Even if it was not stored.
     } else {
       // After an accident one more try may serve everyone. Otherwise each must run its own.
-      waiter->independent = reuse != Reuse::interrupted;
+      waiter->search().independent = reuse != Reuse::interrupted;
       advance(*waiter);
     }
   }
-  if (Ticket* ticket = find(id)) {
-    ticket->caller->confirm_published(ticket->number);
-    erase(*ticket);
+  if (holder != nullptr && holder->detour) {
+    result.built = true;
+    offer(*holder, result);
+  } else if (holder != nullptr) {
+    holder->caller->confirm_published(holder->number);
+    erase(*holder);
   }
   start_builds();
 }
@@ -80,9 +98,12 @@ void Broker::forget(Caller& caller) {
   std::vector<Id> stranded;
   while (has_tickets(caller)) {
     Ticket& ticket = tickets_.at(numbers_[&caller].begin()->second);
-    if (ticket.state == State::building) accounts_.count(caller.user(), "abandoned");
-    if (ticket.state != State::publishing) {  // That flight will land without its holder.
-      const std::vector<Id> waiters = end_flight(ticket.key, ticket.id);
+    if (ticket.state == State::sandboxed) bequeath_sandbox(ticket);
+    if (scheduler_.is_running(ticket.id)) accounts_.count(ticket.claimant.user, "abandoned");
+    for (const Search* search : {&ticket.own, &ticket.search()}) {
+      // A flight that is being published will land without its holder.
+      if (ticket.state == State::publishing && search == &ticket.search()) continue;
+      const std::vector<Id> waiters = end_flight(search->key, ticket.id);
       stranded.insert(stranded.end(), waiters.begin(), waiters.end());
     }
     scheduler_.remove(ticket.id);
@@ -92,25 +113,47 @@ void Broker::forget(Caller& caller) {
   start_builds();
 }
 
-std::optional<cache::Entry> Broker::next_candidate(const Ticket& ticket) const {
-  for (cache::Entry& entry : keeper_.find(ticket.key)) {
-    if (std::ranges::find(ticket.rejected, entry.id.trace) == ticket.rejected.end()) {
+std::optional<cache::Entry> Broker::next_candidate(Ticket& ticket) const {
+  const Search& search = ticket.search();
+  for (cache::Entry& entry : keeper_.find(search.key, ticket.claimant.user)) {
+    if (std::ranges::find(search.rejected, entry.id.trace) == search.rejected.end()) {
       return std::move(entry);
     }
   }
   return std::nullopt;
 }
 
+// The ticket may have a slot. It keeps that only if it is to build at once.
 void Broker::advance(Ticket& ticket) {
-  if (auto entry = next_candidate(ticket)) return serve(ticket, *entry);
-  auto [flight, is_new] = flights_.try_emplace(ticket.key, Flight{ticket.id});
-  if (is_new || ticket.independent) {
+  const Search& search = ticket.search();
+  if (const auto entry = next_candidate(ticket)) {
+    scheduler_.remove(ticket.id);
+    const std::vector<Id> waiters = end_flight(search.key, ticket.id);
+    serve(ticket, *entry);
+    return advance_all(waiters);
+  }
+  Flight& flight = flights_.try_emplace(search.key, Flight{ticket.id}).first->second;
+  const bool has_slot = scheduler_.is_running(ticket.id);
+  if (flight.holder != ticket.id && !search.independent) {
+    // Nobody waits in another's line. Whichever of them first has a slot builds for both.
+    Ticket* holder = find(flight.holder);
+    if (holder == nullptr || holder->state != State::queued || holder->search().key != search.key ||
+        (holder->claimant == ticket.claimant && !has_slot)) {
+      return wait_for(ticket, flight);
+    }
+    if (has_slot) {
+      flight.holder = ticket.id;
+      wait_for(*holder, flight);
+    }
+  }
+  if (!has_slot) {
     ticket.state = State::queued;
-    scheduler_.enqueue(ticket.id, ticket.compiler);
+    scheduler_.enqueue(ticket.id, ticket.claimant, ticket.compiler);
+  } else if (ticket.detour) {
+    start_sandbox(ticket);
   } else {
-    ticket.state = State::waiting;
-    ticket.waited = true;
-    flight->second.waiters.push_back(ticket.id);
+    ticket.state = State::leased;
+    ticket.caller->lease(ticket.number);
   }
 }
 
@@ -120,27 +163,36 @@ void Broker::advance_all(const std::vector<Id>& ids) {
   }
 }
 
+void Broker::wait_for(Ticket& ticket, Flight& flight) {
+  scheduler_.remove(ticket.id);
+  ticket.state = State::waiting;
+  ticket.search().waited = true;
+  flight.waiters.push_back(ticket.id);
+}
+
 void Broker::serve(Ticket& ticket, const cache::Entry& entry) {
-  const Offered offered{entry.id, entry.milliseconds, entry.redirect};
-  if (const cache::Parcel parcel = keeper_.peek(entry); parcel.is_complete()) {
-    return offer(ticket, offered, parcel);
-  }
+  Offer stored{entry.id, keeper_.peek(entry), entry.milliseconds, entry.redirect};
+  if (stored.parcel.is_complete()) return offer(ticket, std::move(stored));
   ticket.state = State::loading;
-  keeper_.load(ticket.caller->user(), entry, [this, id = ticket.id, offered](const auto& parcel) {
+  keeper_.load(ticket.claimant.user, entry, [this, id = ticket.id, stored](const auto& parcel) {
     Ticket* loaded = find(id);
     if (loaded == nullptr) return;
-    if (parcel.is_complete()) return offer(*loaded, offered, parcel);
+    if (parcel.is_complete()) {
+      return offer(*loaded, {stored.id, parcel, stored.milliseconds, stored.redirect});
+    }
     loaded->cause = "the entry was damaged or evicted";
-    loaded->rejected.push_back(offered.id.trace);
+    loaded->search().rejected.push_back(stored.id.trace);
     advance(*loaded);
     start_builds();
   });
 }
 
-void Broker::offer(Ticket& ticket, const Offered& offered, const cache::Parcel& parcel) {
+void Broker::offer(Ticket& ticket, Offer offer) {
+  offer.waited = ticket.search().waited && !offer.built;
+  ticket.caller->offer(ticket.number, offer);
+  if (!ticket.detour) offer.parcel = {};  // Only a detour needs it again.
+  ticket.offered = std::move(offer);
   ticket.state = State::offered;
-  ticket.offered = offered;
-  ticket.caller->offer(ticket.number, parcel, ticket.waited, offered.milliseconds);
 }
 
 std::vector<Broker::Id> Broker::end_flight(const Digest& key, Id holder) {
@@ -149,61 +201,47 @@ std::vector<Broker::Id> Broker::end_flight(const Digest& key, Id holder) {
   return std::move(flights_.extract(flight).mapped().waiters);
 }
 
-// The one place where a build starts. Today the caller always runs it. A build in a sandbox or on
-// a farm starts here too, and comes back through publish().
 void Broker::start_builds() {
-  while (const auto id = scheduler_.start_next()) {
-    Ticket& ticket = tickets_.at(*id);
-    if (const auto entry = next_candidate(ticket)) {  // It was published while this one queued.
-      scheduler_.remove(*id);
-      const std::vector<Id> waiters = end_flight(ticket.key, *id);
-      serve(ticket, *entry);
-      advance_all(waiters);
-    } else {
-      ticket.state = State::building;
-      ticket.caller->lease(ticket.number);
-    }
+  while (!draining_) {
+    const auto id = scheduler_.start_next(std::chrono::steady_clock::now());
+    if (!id) break;
+    advance(tickets_.at(*id));  // Something may have been published while it queued.
   }
 }
 
-void Broker::account_for(const Build& build, std::string cause) {
-  const schema::OutcomeT& outcome = build.outcome;
-  std::string result = build.failed ? "failed" : "built";
-  if (build.redirect) {
-    result = "redirected";
-    accounts_.count(build.user, "redirects");
-  } else if (outcome.reuse == Reuse::uncacheable) {
-    accounts_.count_uncached(build.user, outcome.reason);
-  } else {
-    accounts_.count(build.user, "compiles");
-  }
-  if (build.failed) accounts_.count(build.user, "failures");
-  if (outcome.reuse != Reuse::cacheable) {
-    result += concat(", not cached: ", outcome.reason, outcome.detail.empty() ? "" : ": ",
-                     outcome.detail);
-  }
-  log(Level::info, build.key.hex().substr(0, 12), ' ', build.compiler, " \"", build.signature,
-      "\" (", cause, "): ", result, " in ", outcome.milliseconds, " ms");
-  accounts_.record({cache::now(), build.user, build.key, build.signature, build.compiler,
-                    std::move(cause), std::move(result), outcome.milliseconds,
-                    outcome.peak_memory});
+bool Broker::is_drained() const {
+  return scheduler_.running() == 0 && std::ranges::none_of(tickets_, [](const auto& row) {
+           const Ticket& ticket = row.second;
+           return ticket.state == State::publishing ||
+                  (ticket.state == State::offered && (ticket.detour || ticket.offered.waited));
+         });
 }
 
-cache::Counters Broker::gauges() const {
-  const auto waiting = std::ranges::count_if(
-      tickets_, [](const auto& row) { return row.second.state == State::waiting; });
-  return {{"running", scheduler_.running()}, {"queued", scheduler_.queued()}, {"waiting", waiting}};
+cache::Counters Broker::gauges(std::optional<uid_t> user) const {
+  const auto waiting = std::ranges::count_if(tickets_, [&](const auto& row) {
+    return row.second.state == State::waiting && (!user || user == row.second.claimant.user);
+  });
+  return {{"running", scheduler_.running(user)},
+          {"queued", scheduler_.queued(user)},
+          {"waiting", waiting}};
 }
 
 Broker::Ticket& Broker::create(Caller& caller, uint32_t number, const Digest& key,
                                std::string compiler) {
   if (find(caller, number) != nullptr) fail("ticket ", number, " is already in use");
+  const Claimant claimant = caller.claimant();
+  size_t& open = tickets_per_user_[claimant.user];
+  if (open >= policy_.max_tickets) {
+    fail("too many open requests: user_max_requests is ", policy_.max_tickets);
+  }
   auto& numbers = numbers_[&caller];
   if (numbers.size() >= max_tickets_per_caller) {
     fail("too many open requests: the limit for a connection is ", max_tickets_per_caller);
   }
+  ++open;
   const Id id = numbers[number] = ++last_id_;
-  return tickets_.emplace(id, Ticket{id, &caller, number, key, std::move(compiler)}).first->second;
+  return tickets_.emplace(id, Ticket{id, &caller, claimant, number, std::move(compiler), {key}})
+      .first->second;
 }
 
 Broker::Ticket* Broker::find(Id id) {
@@ -227,6 +265,7 @@ Broker::Ticket& Broker::offered_ticket(Caller& caller, uint32_t number) {
 }
 
 void Broker::erase(Ticket& ticket) {
+  --tickets_per_user_[ticket.claimant.user];
   const auto numbers = numbers_.find(ticket.caller);
   numbers->second.erase(ticket.number);
   if (numbers->second.empty()) numbers_.erase(numbers);

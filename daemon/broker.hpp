@@ -5,10 +5,15 @@
 //   ask ──> look for an entry ──> loading ─> offered ─> accepted
 //                 │                          ^
 //                 ├─> waiting for a flight ──┘
-//                 └─> queued ─> building ─> published
+//                 └─> queued ─> leased ─> publishing
 //
 // A flight is the only lock there is: a row in a table, held by a ticket, which is held by a
 // connection. When the holder goes, the waiters look again and the first takes its place.
+//
+// A caller may answer its lease with an order. The ticket then takes a detour (detour.cpp), on
+// which it goes through the same states under the order's key, except that the sandbox does the
+// building. The result that it accepts there is published under its own key too. If there is none,
+// it comes back for a second lease.
 #pragma once
 
 #include <map>
@@ -18,17 +23,26 @@
 
 #include "daemon/keeper.hpp"
 #include "daemon/scheduler.hpp"
+#include "daemon/workshop.hpp"
 
 namespace kiln::daemon {
+
+struct Offer {
+  cache::EntryId id;
+  cache::Parcel parcel;
+  uint64_t milliseconds = 0;
+  bool redirect = false;
+  bool waited = false;  ///< It comes from another ticket's build, which this one waited for.
+  bool built = false;   ///< It was built for this ticket.
+};
 
 /// Someone who asks, as the broker sees them. It names its own tickets.
 class Caller {
  public:
   virtual ~Caller() = default;
 
-  [[nodiscard]] virtual uid_t user() const = 0;
-  virtual void offer(uint32_t ticket, const cache::Parcel& parcel, bool waited,
-                     uint64_t milliseconds) = 0;
+  [[nodiscard]] virtual Claimant claimant() const = 0;
+  virtual void offer(uint32_t ticket, const Offer& offer) = 0;
   /// The ticket has a slot, and nobody else is building for it. The caller runs the compiler.
   virtual void lease(uint32_t ticket) = 0;
   virtual void confirm_published(uint32_t ticket) = 0;
@@ -39,44 +53,73 @@ class Broker {
  public:
   static constexpr size_t max_tickets_per_caller = 10'000;
 
-  Broker(Keeper& keeper, Accounts& accounts, Scheduler scheduler)
-      : keeper_(keeper), accounts_(accounts), scheduler_(std::move(scheduler)) {}
+  Broker(Keeper& keeper, Accounts& accounts, Workshop& workshop, const Policy& policy,
+         Scheduler& scheduler)
+      : keeper_(keeper),
+        accounts_(accounts),
+        workshop_(workshop),
+        policy_(policy),
+        scheduler_(scheduler) {}
 
   void ask(Caller& caller, uint32_t number, const Digest& key, std::string compiler);
   void accept(Caller& caller, uint32_t number);
   void reject(Caller& caller, uint32_t number, std::string reason);
   /// The ticket may be unknown, if the build outlived its lease.
   void publish(Caller& caller, uint32_t number, const std::shared_ptr<const Build>& build);
+  void share(Caller& caller, uint32_t number, Subject subject, toolchain::Order order);
   /// Ends all of a caller's tickets. The broker never calls it again.
   void forget(Caller& caller);
 
+  /// Starts what the scheduler allows. Time alone can change that.
+  void start_builds();
+  /// From now on entries are served, and builds that have begun go on, but no other begins.
+  void drain() { draining_ = true; }
+  [[nodiscard]] bool is_drained() const;
+
   [[nodiscard]] bool has_tickets(Caller& caller) const { return numbers_.contains(&caller); }
   [[nodiscard]] bool is_idle() const { return tickets_.empty() && flights_.empty(); }
-  [[nodiscard]] cache::Counters gauges() const;
+  /// Of one user, or of all.
+  [[nodiscard]] cache::Counters gauges(std::optional<uid_t> user = std::nullopt) const;
 
  private:
   using Id = Scheduler::JobId;
-  enum class State { loading, offered, waiting, queued, building, publishing };
+  enum class State { loading, offered, waiting, queued, leased, sandboxed, publishing };
 
-  /// What the broker must remember of an entry while it is on offer.
-  struct Offered {
-    cache::EntryId id;
-    uint64_t milliseconds;
-    bool redirect;
+  /// How far a ticket has come under one key.
+  struct Search {
+    Digest key;
+    std::vector<Digest> rejected{};  ///< Traces.
+    bool waited = false;
+    bool independent = false;  ///< A flight did not serve it, so it joins no other.
+  };
+
+  /// A run in the sandbox. It ends with the last ticket that wants it.
+  struct Run {
+    Id ticket;
+    Fd lifeline{};
+  };
+
+  struct Detour {
+    Subject subject;
+    Workshop::Order order;
+    Search search{};
+    std::shared_ptr<Run> run{};
   };
 
   struct Ticket {
     Id id;
     Caller* caller;
+    Claimant claimant;
     uint32_t number;
-    Digest key;
     std::string compiler;
+    Search own;
+    std::optional<Detour> detour{};
     State state = State::loading;
-    Offered offered{};
-    std::vector<Digest> rejected{};  ///< Traces.
-    std::string cause = "new";       ///< Why no entry has served.
-    bool waited = false;
-    bool independent = false;  ///< A flight did not serve it, so it joins no other.
+    Offer offered{};
+    std::string cause = "new";  ///< Why no entry has served.
+    bool has_shared = false;
+
+    Search& search() { return detour ? detour->search : own; }
   };
 
   struct Flight {
@@ -90,23 +133,35 @@ class Broker {
   Ticket& offered_ticket(Caller& caller, uint32_t number);
   void erase(Ticket& ticket);
 
-  [[nodiscard]] std::optional<cache::Entry> next_candidate(const Ticket& ticket) const;
+  std::optional<cache::Entry> next_candidate(Ticket& ticket) const;
   void advance(Ticket& ticket);
+  void advance_all(const std::vector<Id>& ids);
+  void wait_for(Ticket& ticket, Flight& flight);
   void serve(Ticket& ticket, const cache::Entry& entry);
-  static void offer(Ticket& ticket, const Offered& offered, const cache::Parcel& parcel);
+  static void offer(Ticket& ticket, Offer offer);
   /// If `holder` holds the key's flight, ends it and gives its waiters.
   std::vector<Id> end_flight(const Digest& key, Id holder);
-  void advance_all(const std::vector<Id>& ids);
-  void start_builds();
-  void account_for(const Build& build, std::string cause);
+  void land(Ticket& ticket, const std::shared_ptr<const Build>& build);
+  void store(Ticket& ticket, const std::shared_ptr<const Build>& build);
   void finish_publishing(Id id, const Build& build);
+
+  // In detour.cpp.
+  void start_sandbox(Ticket& ticket);
+  void finish_sandbox(Ticket& ticket, Attempt attempt);
+  void bequeath_sandbox(Ticket& ticket);
+  void adopt_offer(Ticket& ticket);
+  void turn_back(Ticket& ticket, std::string_view reason);
 
   Keeper& keeper_;
   Accounts& accounts_;
-  Scheduler scheduler_;
+  Workshop& workshop_;
+  const Policy& policy_;
+  Scheduler& scheduler_;
   Id last_id_ = 0;
+  bool draining_ = false;
   std::unordered_map<Id, Ticket> tickets_;
   std::unordered_map<Caller*, std::unordered_map<uint32_t, Id>> numbers_;
+  std::unordered_map<uid_t, size_t> tickets_per_user_;
   std::unordered_map<Digest, Flight> flights_;
 };
 

@@ -3,9 +3,7 @@
 #include <unistd.h>
 
 #include "base/error.hpp"
-#include "base/memory.hpp"
 #include "cache/key.hpp"
-#include "schema/trace_generated.h"
 
 namespace kiln::daemon {
 
@@ -15,20 +13,14 @@ using schema::text;
 
 namespace {
 
-constexpr size_t max_outputs = 16;
-constexpr size_t max_name = 4096;
 /// Offers go out in frames of about this size, so that the client checks some while more are made.
 constexpr size_t answer_bytes = size_t{1} << 20;
 constexpr size_t answer_descriptors = 32;
 
-std::string short_text(const flatbuffers::String* string) {
-  return std::string(text(string).substr(0, max_name));
-}
-
 }  // namespace
 
-Conversation::Conversation(Services& services, uid_t user, std::function<void()> wake)
-    : services_(services), user_(user), wake_(std::move(wake)) {}
+Conversation::Conversation(Services& services, Peer peer, std::function<void()> wake)
+    : services_(services), peer_(std::move(peer)), wake_(std::move(wake)) {}
 
 void Conversation::hear(Frame frame) {
   const schema::Message& message = schema::view_message(frame.payload);
@@ -41,7 +33,7 @@ void Conversation::hear(Frame frame) {
     case Body::Ask:
       for (const schema::Want* want : *message.body_as_Ask()->wants()) {
         const schema::Request& request = *want->request();
-        broker.ask(*this, want->ticket(), key_of(request), short_text(request.compiler()));
+        broker.ask(*this, want->ticket(), key_of(request), short_text(text(request.compiler())));
       }
       return;
     case Body::Decide:
@@ -49,15 +41,22 @@ void Conversation::hear(Frame frame) {
         broker.accept(*this, ticket);
       }
       for (const auto* rejection : items(message.body_as_Decide()->rejected())) {
-        broker.reject(*this, rejection->ticket(), short_text(rejection->reason()));
+        broker.reject(*this, rejection->ticket(), short_text(text(rejection->reason())));
       }
       return;
     case Body::Publish: return publish(*message.body_as_Publish(), std::move(frame.descriptors));
+    case Body::Share: return share(*message.body_as_Share(), std::move(frame.descriptors));
     case Body::Bypassed:
-      return services_.accounts.count_uncached(user_, text(message.body_as_Bypassed()->reason()));
+      return services_.accounts.count_reason(peer_.user, "uncached",
+                                             text(message.body_as_Bypassed()->reason()));
     case Body::Ping: return say({schema::encode_message(schema::PongT{})});
-    case Body::GetStatistics: return report_statistics();
-    case Body::Stop: asked_to_stop_ = true; return;
+    case Body::GetStatistics:
+      return say({schema::encode_message(services_.statistics_for(peer_.user))});
+    case Body::Stop:
+      if (!Policy::is_administrator(peer_.user))
+        fail("only root or uid ", geteuid(), " may stop this daemon");
+      asked_to_stop_ = true;
+      return;
     default:
       fail("unexpected message of type ", static_cast<int>(message.body_type()), " for protocol ",
            schema::protocol_version);
@@ -65,76 +64,47 @@ void Conversation::hear(Frame frame) {
 }
 
 void Conversation::greet(const schema::Hello& hello) {
-  if (user_ != geteuid()) fail("this daemon is private to uid ", geteuid());
+  services_.policy.admit(peer_.user);
   if (hello.oldest_version() > schema::protocol_version ||
       hello.newest_version() < schema::protocol_version) {
     fail("the client speaks protocol ", hello.oldest_version(), " to ", hello.newest_version(),
          ", and this daemon (Kiln " KILN_VERSION ") speaks ", schema::protocol_version);
   }
   greeted_ = true;
+  background_ = hello.background();
   schema::WelcomeT welcome;
   welcome.version = schema::protocol_version;
   welcome.stall_timeout = services_.settings.stall_timeout.count();
   welcome.time_limit = services_.settings.time_limit.count();
+  welcome.max_tickets =
+      std::min<uint64_t>(services_.policy.max_tickets, Broker::max_tickets_per_caller);
   Frame frame{schema::encode_message(welcome)};
-  frame.descriptors.push_back(services_.memos.of(user_).duplicate());
+  frame.descriptors.push_back(services_.memos.of(peer_.user).duplicate());
   say(std::move(frame));
 }
 
 void Conversation::publish(const schema::Publish& message, std::vector<Fd> outputs) {
-  const schema::Request* request = message.recipe()->request();
-  if (request == nullptr) schema::reject("result: it has no request");
-  schema::OutcomeT outcome = schema::unpack(*message.outcome());
-  cache::Parcel parcel{std::make_shared<std::string>(std::move(outcome.trace)),
-                       std::make_shared<std::string>(std::move(outcome.report)),
-                       {}};
-  const auto& report = schema::view<schema::Report>(*parcel.report, "result: its report");
-  if (outcome.reuse == schema::Reuse::cacheable) {
-    schema::view<schema::Trace>(*parcel.trace, "result: its trace");
-    if (outputs.size() != items(report.outputs()).size() || outputs.size() > max_outputs) {
-      schema::reject("result: its outputs do not match its report");
-    }
-    if (parcel.trace->size() + parcel.report->size() > max_frame_bytes - 2 * answer_bytes) {
-      fail("oversized result: its trace and report could not be served");
-    }
-    for (Fd& output : outputs) {
-      if (!is_sealed(output)) schema::reject("result: an output is not a sealed memfd");
-      parcel.outputs.push_back(std::make_shared<Fd>(std::move(output)));
-    }
-  }
-  services_.broker.publish(
-      *this, message.ticket(),
-      std::make_shared<Build>(Build{.user = user_,
-                                    .key = key_of(*request),
-                                    .signature = short_text(request->signature()),
-                                    .compiler = short_text(request->compiler()),
-                                    .recipe = schema::encode(schema::unpack(*message.recipe())),
-                                    .outcome = std::move(outcome),
-                                    .parcel = parcel,
-                                    .failed = report.status() != 0,
-                                    .redirect = report.verdict() != schema::Verdict::finished}));
+  Subject subject = Subject::of(schema::unpack(*message.recipe()));
+  auto build =
+      std::make_shared<Build>(Build::check(schema::unpack(*message.outcome()), std::move(outputs)));
+  build->user = peer_.user;
+  build->key = key_of(*message.recipe()->request());
+  build->subject = std::move(subject);
+  services_.broker.publish(*this, message.ticket(), build);
 }
 
-void Conversation::report_statistics() {
-  cache::Counters counters = services_.accounts.totals();
-  counters.merge(services_.keeper.gauges());
-  counters.merge(services_.broker.gauges());
-  schema::StatisticsT statistics;
-  for (const auto& [name, value] : counters) {
-    auto& counter = statistics.counters.emplace_back(std::make_unique<schema::CounterT>());
-    counter->name = name;
-    counter->value = value;
-  }
-  say({schema::encode_message(statistics)});
+void Conversation::share(const schema::Share& message, std::vector<Fd> pack) {
+  if (pack.size() != 1) schema::reject("order: it needs one pack");
+  services_.broker.share(*this, message.ticket(), Subject::of(schema::unpack(*message.recipe())),
+                         {message.order()->str(), std::move(pack.front())});
 }
 
 Digest Conversation::key_of(const schema::Request& request) const {
-  return cache::key_of(request, cache::Scope::of_user(user_));
+  return cache::key_of(request, services_.policy.scope_of(peer_));
 }
 
-void Conversation::offer(uint32_t ticket, const cache::Parcel& parcel, bool waited,
-                         uint64_t milliseconds) {
-  offers_.push_back({ticket, parcel, waited, milliseconds});
+void Conversation::offer(uint32_t ticket, const Offer& offer) {
+  offers_.emplace_back(ticket, offer);
   wake_();
 }
 
@@ -164,8 +134,8 @@ std::optional<Frame> Conversation::speak() {
 }
 
 Frame Conversation::pack_answers() {
-  flatbuffers::FlatBufferBuilder builder(offers_.empty() ? 256
-                                                         : offers_[0].parcel.trace->size() + 4096);
+  flatbuffers::FlatBufferBuilder builder(
+      offers_.empty() ? 256 : offers_[0].second.parcel.trace->size() + 4096);
   std::vector<flatbuffers::Offset<flatbuffers::String>> records;
   std::vector<std::shared_ptr<const std::string>> sent;  // Kernels of a batch often share a trace.
   auto index_of = [&](const std::shared_ptr<const std::string>& record) -> uint32_t {
@@ -182,15 +152,18 @@ Frame Conversation::pack_answers() {
   for (; !offers_.empty() && builder.GetSize() < answer_bytes &&
          frame.descriptors.size() < answer_descriptors;
        offers_.pop_front()) {
-    const auto& [ticket, parcel, waited, milliseconds] = offers_.front();
+    const auto& [ticket, offer] = offers_.front();
+    const cache::Parcel& parcel = offer.parcel;
     const uint32_t trace = index_of(parcel.trace);
     const uint32_t report = index_of(parcel.report);
     offers.push_back(schema::CreateOffer(builder, ticket, trace, report, parcel.outputs.size(),
-                                         waited, milliseconds));
+                                         offer.waited, offer.milliseconds, offer.built));
     for (const auto& output : parcel.outputs) frame.descriptors.push_back(output->reopen());
   }
+  const schema::TermsT* terms = leases_.empty() ? nullptr : services_.workshop.terms();
+  const auto packed_terms = terms != nullptr ? schema::Terms::Pack(builder, terms) : 0;
   frame.payload = schema::encode_message(
-      builder, schema::CreateAnswersDirect(builder, &offers, &records, &leases_));
+      builder, schema::CreateAnswersDirect(builder, &offers, &records, &leases_, packed_terms));
   leases_.clear();
   return frame;
 }

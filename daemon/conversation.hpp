@@ -14,7 +14,7 @@ namespace kiln::daemon {
 class Conversation final : private Caller {
  public:
   /// `wake` is called when there is something new to say. It must not call back at once.
-  Conversation(Services& services, uid_t user, std::function<void()> wake);
+  Conversation(Services& services, Peer peer, std::function<void()> wake);
   Conversation(const Conversation&) = delete;
   Conversation& operator=(const Conversation&) = delete;
   ~Conversation() override { end(); }
@@ -29,33 +29,26 @@ class Conversation final : private Caller {
   [[nodiscard]] bool asked_to_stop() const { return asked_to_stop_; }
 
  private:
-  struct PendingOffer {
-    uint32_t ticket;
-    cache::Parcel parcel;
-    bool waited;
-    uint64_t milliseconds;
-  };
-
-  [[nodiscard]] uid_t user() const override { return user_; }
-  void offer(uint32_t ticket, const cache::Parcel& parcel, bool waited,
-             uint64_t milliseconds) override;
+  [[nodiscard]] Claimant claimant() const override { return {peer_.user, background_}; }
+  void offer(uint32_t ticket, const Offer& offer) override;
   void lease(uint32_t ticket) override;
   void confirm_published(uint32_t ticket) override;
 
   void greet(const schema::Hello& hello);
   void publish(const schema::Publish& message, std::vector<Fd> outputs);
-  void report_statistics();
+  void share(const schema::Share& message, std::vector<Fd> pack);
   void say(Frame frame);
   Frame pack_answers();
   [[nodiscard]] Digest key_of(const schema::Request& request) const;
 
   Services& services_;
-  uid_t user_;
+  Peer peer_;
   std::function<void()> wake_;
   bool greeted_ = false;
+  bool background_ = false;
   bool asked_to_stop_ = false;
   std::deque<Frame> replies_;
-  std::deque<PendingOffer> offers_;
+  std::deque<std::pair<uint32_t, Offer>> offers_;
   std::vector<uint32_t> leases_;
 };
 

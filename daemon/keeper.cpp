@@ -9,15 +9,27 @@
 
 namespace kiln::daemon {
 
-Keeper::Keeper(cache::Store& store, Accounts& accounts, Workers& workers, const Settings& settings)
+Keeper::Keeper(cache::Store& store, Accounts& accounts, Workers& workers, const Settings& settings,
+               const Policy& policy)
     : store_(store),
       accounts_(accounts),
       workers_(workers),
       settings_(settings),
+      policy_(policy),
       hot_(settings.memory_cache) {}
 
-std::vector<cache::Entry> Keeper::find(const Digest& key) const try {
-  return store_.find(key, cache::now());
+void Keeper::reconfigure() {
+  hot_ = cache::HotSet(settings_.memory_cache);
+  workers_.run(Lane::writing, [this, caps = policy_.caps] { store_.set_caps(caps); }, [] {});
+  trim([] {});
+}
+
+std::vector<cache::Entry> Keeper::find(const Digest& key, uid_t user) const try {
+  std::vector<cache::Entry> entries = store_.find(key, cache::now());
+  // A failure may be one user's full disk, whoever else is in the scope.
+  std::erase_if(entries,
+                [&](const auto& entry) { return entry.expires != 0 && entry.owner != user; });
+  return entries;
 } catch (const std::runtime_error& error) {
   log(Level::error, error.what());
   return {};
@@ -49,35 +61,55 @@ bool Keeper::has_repeated(const Build& build) {
   constexpr size_t max_failures = 4096;
   if (failures_.size() >= max_failures) failures_.clear();
   const auto failure = schema::hash_cast<Digest>(build.outcome.failure);
-  const auto [seen, is_new] = failures_.try_emplace({build.key, Digest::of(*build.parcel.trace)});
+  const auto [seen, is_new] =
+      failures_.try_emplace({build.user, {build.key, Digest::of(*build.parcel.trace)}});
   return std::exchange(seen->second, failure) == failure && !is_new;
 }
 
 void Keeper::publish(const std::shared_ptr<const Build>& build, std::function<void()> then) {
-  const Duration lifetime = settings_.failure_lifetime;
-  if (build->failed && (lifetime == Duration::zero() || !has_repeated(*build))) return then();
-  flush();  // Eviction must know what has just been used.
+  constexpr size_t max_writes_per_user = 256;
+  if (build->outcome.reuse != schema::Reuse::cacheable ||
+      (build->failed &&
+       (settings_.failure_lifetime == Duration::zero() || !has_repeated(*build)))) {
+    return then();
+  }
+  std::deque<Write>& writes = writes_[build->user];
+  if (writes.size() >= max_writes_per_user) {
+    accounts_.count(build->user, "unstored");
+    return then();
+  }
+  writes.push_back({build, std::move(then)});
+  if (writes.size() == 1) write_next(build->user);
+}
 
+void Keeper::write_next(uid_t user) {
+  flush();  // Eviction must know what has just been used.
   auto evicted = std::make_shared<std::optional<size_t>>();
-  auto write = [this, build, lifetime, evicted] {
+  auto write = [this, build = writes_[user].front().build, lifetime = settings_.failure_lifetime,
+                evicted] {
     const cache::Time time = cache::now();
     cache::Draft draft{.key = build->key,
                        .trace = *build->parcel.trace,
                        .report = *build->parcel.report,
-                       .recipe = build->recipe,
+                       .recipe = build->subject.recipe,
                        .outputs = {},
                        .milliseconds = build->outcome.milliseconds,
                        .expires = build->failed ? time + lifetime.count() : 0,
-                       .redirect = build->redirect};
+                       .redirect = build->redirect,
+                       .owner = build->user};
     std::vector<Mapping> outputs;
     for (const auto& file : build->parcel.outputs) {
       draft.outputs.push_back(outputs.emplace_back(Mapping::of_sealed(*file)).bytes());
     }
     *evicted = store_.publish(draft, time);
   };
-  workers_.run(Lane::writing, write, [this, user = build->user, evicted, then = std::move(then)] {
+  workers_.run(Lane::writing, write, [this, user, evicted] {
     accounts_.count(user, *evicted ? "evictions" : "unstored", evicted->value_or(1));
-    then();
+    std::deque<Write>& writes = writes_[user];
+    const Write done = std::move(writes.front());
+    writes.pop_front();
+    if (!writes.empty()) write_next(user);
+    done.then();
   });
 }
 
@@ -89,13 +121,16 @@ void Keeper::flush() {
 }
 
 void Keeper::start_tidying() {
-  if (std::exchange(tidying_, true)) return;
+  if (!std::exchange(tidying_, true)) trim([this] { tidy(0); });
+}
+
+void Keeper::trim(std::function<void()> then) {
   auto evicted = std::make_shared<size_t>(0);
   workers_.run(
       Lane::writing, [this, evicted] { *evicted = store_.trim(); },
-      [this, evicted] {
+      [this, evicted, then = std::move(then)] {
         accounts_.count(geteuid(), "evictions", *evicted);
-        tidy(0);
+        then();
       });
 }
 
@@ -131,6 +166,14 @@ cache::Counters Keeper::gauges() const {
           {"max_bytes", settings_.max_size},
           {"memory_bytes", hot_.bytes()},
           {"tidying", tidying_ ? 1 : 0}};
+}
+
+cache::Counters Keeper::gauges(uid_t user) const {
+  const cache::Usage usage = store_.usage(user);
+  return {{"entries", usage.entries},
+          {"bytes", usage.bytes},
+          {"max_entries", policy_.caps.owner_entries},
+          {"max_bytes", policy_.caps.owner_bytes}};
 }
 
 }  // namespace kiln::daemon

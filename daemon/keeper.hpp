@@ -2,6 +2,7 @@
 // the disk happens on a worker.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <map>
 #include <optional>
@@ -11,36 +12,26 @@
 #include "cache/hot_set.hpp"
 #include "cache/store.hpp"
 #include "daemon/accounts.hpp"
-#include "schema/build_generated.h"
+#include "daemon/policy.hpp"
 
 namespace kiln::daemon {
 
-/// A finished run, checked for form. Whoever ran the compiler, it comes to the store as this.
-struct Build {
-  uid_t user;
-  Digest key;
-  std::string signature;
-  std::string compiler;
-  std::string recipe;
-  schema::OutcomeT outcome;  ///< Less the trace and the report, which are in the parcel.
-  cache::Parcel parcel;
-  bool failed;
-  bool redirect;
-};
-
 class Keeper {
  public:
-  Keeper(cache::Store& store, Accounts& accounts, Workers& workers, const Settings& settings);
+  Keeper(cache::Store& store, Accounts& accounts, Workers& workers, const Settings& settings,
+         const Policy& policy);
+  /// Takes in changed settings and caps.
+  void reconfigure();
 
-  /// None, if the index cannot be read.
-  [[nodiscard]] std::vector<cache::Entry> find(const Digest& key) const;
+  /// Those that `user` may be served; none, if the index cannot be read.
+  [[nodiscard]] std::vector<cache::Entry> find(const Digest& key, uid_t user) const;
   /// Complete if all of it is in memory.
   cache::Parcel peek(const cache::Entry& entry) { return hot_.find(entry); }
   /// Completes the parcel from disk. If it stays incomplete, a damaged entry has been removed.
   void load(uid_t user, const cache::Entry& entry, std::function<void(const cache::Parcel&)> then);
   void note_use(const cache::EntryId& id) { uses_[id] = cache::now(); }
 
-  /// Stores a cacheable build; a failure, though, only once it has repeated.
+  /// Stores a cacheable build; a failure, though, only once it has repeated. Users take turns.
   void publish(const std::shared_ptr<const Build>& build, std::function<void()> then);
 
   /// Writes down which entries were used.
@@ -52,18 +43,28 @@ class Keeper {
   void rest() const;
 
   [[nodiscard]] cache::Counters gauges() const;
+  [[nodiscard]] cache::Counters gauges(uid_t user) const;
 
  private:
+  struct Write {
+    std::shared_ptr<const Build> build;
+    std::function<void()> then;
+  };
+
   bool has_repeated(const Build& build);
+  void write_next(uid_t user);
+  void trim(std::function<void()> then);
   void tidy(unsigned shard);
 
   cache::Store& store_;
   Accounts& accounts_;
   Workers& workers_;
   const Settings& settings_;
+  const Policy& policy_;
   cache::HotSet hot_;
   std::map<cache::EntryId, cache::Time> uses_;
-  std::map<cache::EntryId, Digest> failures_;
+  std::map<std::pair<uid_t, cache::EntryId>, Digest> failures_;
+  std::map<uid_t, std::deque<Write>> writes_;  ///< The first of each user's is under way.
   bool tidying_ = false;
 };
 

@@ -6,6 +6,8 @@
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
+#include "daemon/service_manager.hpp"
+
 namespace kiln::daemon {
 namespace {
 
@@ -17,15 +19,16 @@ spdlog::level::level_enum native(Level level) {
 
 }  // namespace
 
-void start_logging(const std::string& level, const std::string& file) {
+void start_logging(const std::string& file) {
   constexpr size_t max_bytes = size_t{1} << 20;
   auto logger = file.empty() ? spdlog::stderr_logger_mt("kilnd")
                              : spdlog::rotating_logger_mt("kilnd", file, max_bytes, 1);
-  logger->set_pattern("%Y-%m-%d %T.%e %l: %v");
-  logger->set_level(spdlog::level::from_str(level));
+  logger->set_pattern(file.empty() && logs_to_journal() ? "%l: %v" : "%Y-%m-%d %T.%e %l: %v");
   logger->flush_on(spdlog::level::debug);
   spdlog::set_default_logger(std::move(logger));
 }
+
+void set_log_level(const std::string& level) { spdlog::set_level(spdlog::level::from_str(level)); }
 
 bool is_logged(Level level) { return spdlog::should_log(native(level)); }
 

@@ -11,7 +11,8 @@ namespace kiln::daemon {
 enum class Level { debug, info, warning, error };
 
 /// To `file`, which is rotated; or to standard error if that is empty.
-void start_logging(const std::string& level, const std::string& file);
+void start_logging(const std::string& file);
+void set_log_level(const std::string& level);
 
 bool is_logged(Level level);
 void write_log(Level level, std::string_view message);

@@ -15,15 +15,21 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/machine.hpp"
+#include "base/process.hpp"
 #include "base/setting_flags.hpp"
 #include "base/socket.hpp"
 #include "daemon/log.hpp"
+#include "daemon/policy.hpp"
 #include "daemon/server.hpp"
+#include "daemon/service_manager.hpp"
 
 namespace kiln::daemon {
 namespace {
 
 using namespace std::chrono_literals;
+
+constexpr const char* system_config = "/etc/kiln/kilnd.toml";
+constexpr const char* system_store = "/var/lib/kiln";
 
 /// Leaves the parent to wait, and to exit with 0 once the returned descriptor is written to. So the
 /// client that started it learns when it is ready, and is left with no child.
@@ -41,44 +47,81 @@ Fd detach() {
 
 /// Of the daemons that clients start at once, one gets the store. The others wait until that one
 /// listens and then give nothing; or until it exits, if it was on its way out.
-std::unique_ptr<cache::Store> claim_store(const std::string& path, const std::string& socket,
-                                          const Settings& settings, bool on_demand) {
+std::unique_ptr<cache::Store> claim_store(const Settings& settings, const ServerOptions& options) {
   const auto deadline = std::chrono::steady_clock::now() + settings.stall_timeout;
   for (;; std::this_thread::sleep_for(5ms)) {
     try {
-      return std::make_unique<cache::Store>(
-          path, cache::StoreOptions{settings.max_size, settings.max_entries});
+      return std::make_unique<cache::Store>(options.store, caps_of(settings, options.system));
     } catch (const cache::StoreInUse&) {
-      if (!on_demand || std::chrono::steady_clock::now() > deadline) throw;
-      if (connect_socket(make_socket(), socket)) return nullptr;
+      if (!options.on_demand || std::chrono::steady_clock::now() > deadline) throw;
+      if (connect_socket(make_socket(), options.socket)) return nullptr;
     }
   }
 }
 
-void run(Settings settings, std::string store_path, bool on_demand) {
-  // Whoever happened to start a private daemon sets no limit for its other clients.
-  if (on_demand) settings.time_limit = Duration::max();
-  if (store_path.empty() || settings.socket.empty()) settings.prepare_dir();
-  store_path = store_path.empty() ? settings.store_path() : absolute_path(store_path);
-  const std::string socket = settings.socket_path();
+/// For loading again later, when this process has left its working directory.
+std::function<Settings()> settings_loader(NamedValues overrides, const ServerOptions& options) {
+  if (!environment_value("KILN_CONFIG").empty()) {
+    overrides.emplace(overrides.begin(), "config", environment_value("KILN_CONFIG"));
+  }
+  for (auto& [name, value] : overrides) {
+    if (name == "config" && !value.starts_with('~')) value = absolute_path(value);
+  }
+  return [overrides, system = options.system, on_demand = options.on_demand] {
+    NamedValues all = overrides;
+    if (system) {  // And never the account's own file.
+      all.emplace(all.begin(), "config",
+                  access(system_config, F_OK) == 0 ? system_config : "/dev/null");
+    }
+    Settings settings = Settings::load(all);
+    // Whoever happened to start a private daemon sets no limit for its other clients.
+    if (on_demand) settings.time_limit = Duration::max();
+    return settings;
+  };
+}
+
+void choose_paths(const Settings& settings, ServerOptions& options) {
+  options.activated_socket = take_activated_socket();
+  const bool usual = options.system && !settings.names_dir;
+  const bool has_socket = options.activated_socket || !settings.socket.empty();
+  if (!usual && (options.store.empty() || !has_socket)) settings.prepare_dir();
+  if (options.store.empty()) options.store = usual ? system_store : settings.store_path();
+  options.store = absolute_path(options.store);
+  options.socket = options.activated_socket ? address_of(options.activated_socket)
+                   : usual && !has_socket   ? system_socket
+                                            : settings.socket_path();
+  if (usual && !has_socket) {
+    umask(0022);
+    make_directories(std::string(directory_name(system_socket)), 0755);
+  }
+}
+
+void run(const NamedValues& overrides, ServerOptions options) {
+  options.load_settings = settings_loader(overrides, options);
+  const Settings settings = options.load_settings();
+  choose_paths(settings, options);
   umask(0077);
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);
+  for (const int number : {SIGHUP, SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
   raise_soft_limits();
   if (chdir("/") != 0) fail_errno("cannot leave the working directory");
 
-  Fd ready = on_demand ? detach() : Fd();
-  auto announce = [&] {
+  Fd ready = options.on_demand ? detach() : Fd();
+  options.on_ready = [&] {
     if (!ready) return;
     dup2(open_file("/dev/null", O_WRONLY).get(), STDERR_FILENO);
     write_all(ready.get(), "ready");
     ready = Fd();
   };
   std::vector<Fd> stoppers;  // Declared first, to be closed after the store is.
-  const auto store = claim_store(store_path, socket, settings, on_demand);
-  if (!store) return announce();
-  start_logging(settings.log_level, on_demand ? settings.dir + "/kilnd.log" : "");
-  stoppers = serve(settings, *store, {socket, on_demand, announce});
+  const auto store = claim_store(settings, options);
+  if (!store) return options.on_ready();
+  start_logging(options.on_demand ? settings.dir + "/kilnd.log" : "");
+  set_log_level(settings.log_level);
+  if (options.system && geteuid() == 0) {
+    log(Level::warning,
+        "this daemon runs as root, and needs no privilege. Give it its own account");
+  }
+  stoppers = serve(settings, *store, std::move(options));
 }
 
 }  // namespace
@@ -89,19 +132,20 @@ int main(int argc, char** argv) try {
   CLI::App app("Kiln's daemon: it owns a store of compiled kernels, and has each built once.",
                "kilnd");
   app.set_version_flag("--version", "kilnd " KILN_VERSION);
-  std::string store;
-  bool on_demand = false;
+  daemon::ServerOptions options;
   NamedValues overrides;
-  add_setting_flags(app, overrides);
-  app.add_option("--store", store, "The store's directory")->type_name("DIR");
-  app.add_flag("--on-demand", on_demand,
-               "Run in the background, log to a file, and exit when idle");
+  add_setting_flags(app, overrides, true);
+  app.add_option("--store", options.store, "The store's directory")->type_name("DIR");
+  auto* system = app.add_flag("--system", options.system, "Serve every user of this machine");
+  app.add_flag("--on-demand", options.on_demand,
+               "Run in the background, log to a file, and exit when idle")
+      ->excludes(system);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  daemon::run(Settings::load(overrides), store, on_demand);
+  daemon::run(overrides, std::move(options));
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "kilnd: %s\n", kiln::printable(error.what()).c_str());

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <list>
+#include <thread>
 #include <utility>
 
 #include <boost/asio/as_tuple.hpp>
@@ -17,9 +18,11 @@
 #include <boost/asio/thread_pool.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
+#include "base/error.hpp"
 #include "base/socket.hpp"
 #include "daemon/conversation.hpp"
 #include "daemon/log.hpp"
+#include "daemon/service_manager.hpp"
 
 namespace kiln::daemon {
 namespace {
@@ -54,36 +57,75 @@ class Threads final : public Workers {
   explicit Threads(asio::io_context& context) : context_(context) {}
 
   void run(Lane lane, std::function<void()> work, std::function<void()> then) override {
-    asio::post(lane == Lane::reading ? readers_ : writer_,
-               [home = asio::make_work_guard(context_), work = std::move(work),
-                then = std::move(then)]() mutable {
-                 try {
-                   work();
-                 } catch (const std::exception& error) {
-                   log(Level::warning, error.what());
-                 }
-                 asio::post(home.get_executor(), std::move(then));
-               });
+    if (lane != Lane::building) {
+      return asio::post(lane == Lane::reading ? readers_ : writer_,
+                        errand(std::move(work), std::move(then)));
+    }
+    const auto builder = builders_.emplace(builders_.end());
+    auto finish = [this, builder, then = std::move(then)] {
+      builders_.erase(builder);
+      then();
+    };
+    try {
+      *builder = std::jthread(errand(std::move(work), finish));
+    } catch (const std::system_error& error) {
+      log(Level::warning, "cannot start a thread: ", error.what());
+      asio::post(context_, finish);
+    }
   }
 
  private:
+  std::function<void()> errand(std::function<void()> work, std::function<void()> then) {
+    return [home = asio::make_work_guard(context_), work = std::move(work),
+            then = std::move(then)]() mutable {
+      try {
+        work();
+      } catch (const std::exception& error) {
+        log(Level::warning, error.what());
+      }
+      asio::post(home.get_executor(), std::move(then));
+    };
+  }
+
   asio::io_context& context_;
   asio::thread_pool readers_{2};
   asio::thread_pool writer_{1};
+  std::list<std::jthread> builders_;
+};
+
+/// What one user's connections come to.
+struct Tenant {
+  uint64_t connections = 0;
+  uint64_t held_bytes = 0;
 };
 
 class Connection {
  public:
-  Connection(asio::io_context& context, Services& services, Fd socket)
-      : channel_(std::move(socket)),
+  Connection(asio::io_context& context, Services& services, Tenant& tenant, Peer peer, Fd socket)
+      : policy_(services.policy),
+        tenant_(tenant),
+        channel_(std::move(socket)),
         watch_(context, channel_.socket()),
-        conversation_(services, peer_of(channel_.socket()).uid, [this] { wake(); }) {}
+        conversation_(services, std::move(peer), [this] { wake(); }) {
+    ++tenant_.connections;
+  }
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection() {
+    --tenant_.connections;
+    tenant_.held_bytes -= held_bytes_;
+  }
 
   /// Returns when the connection is over. While the client does not read, it is not read from.
   Task converse() {
     try {
+      if (tenant_.connections > policy_.max_connections) {
+        fail("too many connections: user_max_connections is ", policy_.max_connections);
+      }
       while (!closing_ && !conversation_.asked_to_stop()) {
-        if (!send_all()) {
+        const bool all_sent = send_all();
+        weigh();
+        if (!all_sent) {
           co_await watch_.writable();
           continue;
         }
@@ -125,6 +167,15 @@ class Connection {
     return false;
   }
 
+  void weigh() {
+    tenant_.held_bytes -= std::exchange(held_bytes_, channel_.held_bytes());
+    tenant_.held_bytes += held_bytes_;
+    if (held_bytes_ != 0 && tenant_.held_bytes > policy_.max_held_bytes) {
+      fail("too much is on its way for one user: the limit is ",
+           format_size(policy_.max_held_bytes));
+    }
+  }
+
   void wake() {
     if (std::exchange(waiting_, false)) watch_.interrupt();
   }
@@ -141,6 +192,9 @@ class Connection {
     log(Level::debug, "lost a client: ", cause);
   }
 
+  const Policy& policy_;
+  Tenant& tenant_;
+  uint64_t held_bytes_ = 0;
   Channel channel_;
   Watch watch_;
   Conversation conversation_;
@@ -156,21 +210,24 @@ ino_t inode_at(const std::string& path) {
 
 class Server {
  public:
-  Server(const Settings& settings, cache::Store& store, const ServerOptions& options)
-      : options_(options),
+  Server(const Settings& settings, cache::Store& store, ServerOptions options)
+      : options_(std::move(options)),
         directory_(store.directory()),
         ledger_(store.directory()),
-        services_(settings, store, ledger_, threads_),
-        listener_(listen_at(options.socket)) {}
+        services_(settings, options_.system, {options_.store, options_.socket}, store, ledger_,
+                  threads_),
+        listener_(options_.activated_socket
+                      ? options_.activated_socket.duplicate()
+                      : listen_at(options_.socket, options_.system ? 0666 : 0600)) {}
 
   std::vector<Fd> run() {
     asio::co_spawn(context_, accept(), rethrow);
     asio::co_spawn(context_, keep_house(), rethrow);
-    signals_.async_wait([this](const auto& cancelled, int) {
-      if (!cancelled) stop("it got a signal");
-    });
-    log(Level::info, "Kiln " KILN_VERSION " serves at ", options_.socket);
+    asio::co_spawn(context_, heed_signals(), rethrow);
+    log(Level::info, "Kiln " KILN_VERSION " serves ", options_.system ? "every user " : "", "at ",
+        options_.socket);
     options_.on_ready();
+    announce_ready();
     context_.run();
 
     services_.keeper.flush();
@@ -191,6 +248,7 @@ class Server {
       Fd socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
       if (socket) {
         asio::co_spawn(context_, attend(std::move(socket)), asio::detached);
+        co_await asio::post(context_, asio::use_awaitable);  // A flood must not hold up the rest.
       } else if (errno == EAGAIN) {
         co_await listener_watch_.readable();
       } else {  // Out of descriptors, most likely. Some will be closed.
@@ -201,8 +259,10 @@ class Server {
 
   Task attend(Fd socket) {
     if (stopping_) co_return;
-    const auto connection =
-        connections_.emplace(connections_.end(), context_, services_, std::move(socket));
+    const Peer peer{peer_of(socket).uid,
+                    options_.system ? groups_of_peer(socket) : std::vector<gid_t>()};
+    const auto connection = connections_.emplace(connections_.end(), context_, services_,
+                                                 tenants_[peer.user], peer, std::move(socket));
     co_await connection->converse();
     last_active_ = std::max(last_active_, connection->last_heard());
     if (connection->asked_to_stop()) {
@@ -212,17 +272,66 @@ class Server {
     connections_.erase(connection);
   }
 
+  void announce_ready() const {
+    const std::string& sandbox = services_.workshop.state();
+    notify_manager(
+        concat("READY=1\nSTATUS=Serving", sandbox.empty() ? "" : "; the sandbox is ", sandbox));
+  }
+
+  Task heed_signals() {
+    while (!stopping_) {
+      const auto [cancelled, number] = co_await signals_.async_wait(quietly);
+      if (cancelled) break;
+      if (number == SIGHUP) {
+        reload();
+      } else if (number == SIGTERM && !std::exchange(draining_, true)) {
+        asio::co_spawn(context_, drain(), rethrow);
+      } else {
+        stop("it got a signal");
+      }
+    }
+  }
+
+  void reload() {
+    notify_manager("RELOADING=1");
+    try {
+      services_.reconfigure(options_.load_settings());
+      set_log_level(services_.settings.log_level);
+      log(Level::info, "the settings are reloaded");
+    } catch (const std::runtime_error& error) {
+      log(Level::error, "the settings stay as they were: ", error.what());
+    }
+    if (!draining_) announce_ready();
+  }
+
+  // Hits are served to the last. Queued requests are asked again of the next daemon.
+  Task drain() {
+    log(Level::info, "draining");
+    notify_manager("STOPPING=1\nSTATUS=Finishing the builds that have begun");
+    services_.broker.drain();
+    const auto deadline = Clock::now() + services_.settings.drain_timeout;
+    while (!stopping_ && !services_.broker.is_drained() && Clock::now() < deadline) {
+      co_await asio::steady_timer(context_, 10ms).async_wait(quietly);
+    }
+    stop(services_.broker.is_drained() ? "it has drained" : "drain_timeout has passed");
+  }
+
   Task keep_house() {
     const Settings& settings = services_.settings;
-    const Duration period =
-        std::min({Duration(1s), settings.stall_timeout / 4 + 1ms, settings.idle_timeout / 4 + 1ms});
+    const std::optional<Duration> watchdog = watchdog_interval();
     for (auto next_tidying = Clock::now(); !stopping_;) {
+      const Duration period = std::min({settings.stall_timeout, settings.idle_timeout,
+                                        watchdog.value_or(4s), Duration(4s)}) /
+                                  4 +
+                              1ms;
       const auto before = Clock::now();
       timer_.expires_after(period);
       co_await timer_.async_wait(quietly);
       if (stopping_) break;
       // If it is the daemon that was held up, its clients have not had their say yet.
       if (Clock::now() - before < 2 * period) drop_stalled();
+      if (watchdog) notify_manager("WATCHDOG=1");
+      services_.broker.start_builds();
       services_.keeper.flush();
       services_.accounts.flush();
       if (Clock::now() >= next_tidying) {
@@ -251,7 +360,8 @@ class Server {
     if (!directory_.is_in_place()) return stop("its store was removed");
     if (!services_.broker.is_idle()) return;
     const auto idle = Clock::now() - last_active_;
-    if (options_.on_demand && idle > services_.settings.idle_timeout) return stop("it was idle");
+    const bool comes_back = options_.on_demand || (options_.activated_socket && !options_.system);
+    if (comes_back && idle > services_.settings.idle_timeout) return stop("it was idle");
     if (idle > 2s && std::exchange(rested_after_, last_active_) != last_active_) {
       services_.keeper.rest();
     }
@@ -260,7 +370,10 @@ class Server {
   void stop(std::string_view cause) {
     if (std::exchange(stopping_, true)) return;
     log(Level::info, "stopping, because ", cause);
-    if (inode_at(options_.socket) == socket_inode_) unlink(options_.socket.c_str());
+    notify_manager("STOPPING=1");
+    if (!options_.activated_socket && inode_at(options_.socket) == socket_inode_)
+      unlink(options_.socket.c_str());
+    services_.broker.drain();
     listener_watch_.interrupt();
     timer_.cancel();
     signals_.cancel();
@@ -268,28 +381,30 @@ class Server {
     for (Connection& connection : connections_) connection.close();
   }
 
-  const ServerOptions& options_;
+  const ServerOptions options_;
   const cache::StoreDirectory& directory_;
   asio::io_context context_{1};
   cache::Ledger ledger_;
   Threads threads_{context_};
   Services services_;
-  asio::signal_set signals_{context_, SIGINT, SIGTERM};
+  asio::signal_set signals_{context_, SIGHUP, SIGINT, SIGTERM};
   Fd listener_;
   Watch listener_watch_{context_, listener_};
   ino_t socket_inode_ = inode_at(options_.socket);
   asio::steady_timer timer_{context_};
+  std::map<uid_t, Tenant> tenants_;
   std::list<Connection> connections_;
   std::vector<Fd> stoppers_;
   Clock::time_point last_active_ = Clock::now();
   Clock::time_point rested_after_;
+  bool draining_ = false;
   bool stopping_ = false;
 };
 
 }  // namespace
 
-std::vector<Fd> serve(const Settings& settings, cache::Store& store, const ServerOptions& options) {
-  return Server(settings, store, options).run();
+std::vector<Fd> serve(const Settings& settings, cache::Store& store, ServerOptions options) {
+  return Server(settings, store, std::move(options)).run();
 }
 
 }  // namespace kiln::daemon

@@ -1,4 +1,5 @@
-// The seam between the daemon's one thread of decisions and the threads that wait for the disk.
+// The seam between the daemon's one thread of decisions and those that wait for disks and
+// compilers.
 #pragma once
 
 #include <functional>
@@ -6,8 +7,9 @@
 namespace kiln::daemon {
 
 enum class Lane {
-  reading,  ///< In any order, so that a hit never waits for a write.
-  writing,  ///< One at a time, in order.
+  reading,   ///< In any order, so that a hit never waits for a write.
+  writing,   ///< One at a time, in order.
+  building,  ///< Each on a thread of its own. Job slots bound how many there are.
 };
 
 class Workers {

@@ -26,7 +26,7 @@ install_packages() {
 build() {
   install_packages g++ cmake ninja-build catch2 flatbuffers-compiler libflatbuffers-dev \
     libboost1.81-dev libcli11-dev liblmdb-dev libspdlog-dev libsqlite3-dev libssl-dev \
-    libtomlplusplus-dev nlohmann-json3-dev
+    libopenblas-dev libsystemd-dev libtomlplusplus-dev nlohmann-json3-dev
   local options=()
   [[ -f build/CMakeCache.txt ]] || options+=(-G Ninja)
   [[ -z ${CI:-} ]] || options+=(-DKILN_WERROR=ON)

@@ -1,7 +1,8 @@
 find_package(Catch2 2.13 REQUIRED)
 include(Catch)
 
-add_library(kiln_test_support STATIC support/lab.cpp support/main.cpp support/shell.cpp)
+add_library(kiln_test_support STATIC 
+  support/lab.cpp support/machine.cpp support/main.cpp support/shell.cpp)
 kiln_configure(kiln_test_support)
 kiln_expose_headers(kiln_test_support)
 target_link_libraries(kiln_test_support PUBLIC kiln Catch2::Catch2 PRIVATE kiln_base)
@@ -25,7 +26,14 @@ kiln_test(toolchain toolchain/text_test.cpp USES kiln_toolchain)
 kiln_test(cache cache/store_test.cpp USES kiln_cache)
 kiln_test(daemon daemon/protocol_test.cpp daemon/scheduling_test.cpp daemon/storage_test.cpp
   USES kiln_daemon)
+kiln_test(system
+  daemon/fairness_test.cpp daemon/service_test.cpp daemon/sharing_test.cpp daemon/speaker.cpp
+  daemon/trust_test.cpp
+  USES kiln_toolchain)
+kiln_test(packaging packaging/install_test.cpp USES kiln_base)
+add_dependencies(packaging_test kiln-engine)
 kiln_test(client
+
   client/api_test.cpp client/cuda_test.cpp client/errors_test.cpp client/flight_test.cpp
   client/loading_test.cpp client/paths_test.cpp client/staleness_test.cpp)
 catch_discover_tests(client_test TEST_SPEC [either] TEST_PREFIX "launcher: "

@@ -7,7 +7,8 @@ kiln_part(kiln_toolchain
   USES kiln_schema kiln_base)
 
 kiln_program(kiln-run libexec/kiln
-  run/cuda_driver.cpp run/main.cpp run/nvrtc.cpp run/supervisor.cpp
+  order/fill.cpp order/make.cpp order/packer.cpp order/rehearsals.cpp
+  run/cuda_driver.cpp run/main.cpp run/nvrtc.cpp run/supervisor.cpp run/traced_run.cpp
   trace/assemble.cpp trace/ignored.cpp trace/programs.cpp trace/ptrace.cpp trace/recorder.cpp
   trace/seccomp.cpp trace/system_calls.cpp
   USES kiln_toolchain ${CMAKE_DL_LIBS})

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/files.hpp"
 #include "base/text.hpp"
 
 namespace kiln::toolchain {
@@ -119,6 +120,28 @@ std::vector<Argument> parse_arguments(std::span<const std::string> words, Family
     words = words.subspan(arguments.back().separate ? 2 : 1);
   }
   return arguments;
+}
+
+std::vector<std::string> languages_of(std::span<const Argument> arguments) {
+  constexpr auto sources =
+      std::to_array<std::string_view>({".c", ".i", ".cc", ".cp", ".cxx", ".cpp", ".CPP", ".c++",
+                                       ".C", ".ii", ".m", ".mm", ".s", ".S", ".sx", ".cu", ".ptx"});
+  constexpr auto headers = std::to_array<std::string_view>(
+      {".h", ".hh", ".H", ".hp", ".hxx", ".hpp", ".HPP", ".h++", ".tcc"});
+  std::vector<std::string> languages;
+  std::string chosen = "none";
+  for (const Argument& argument : arguments) {
+    if (argument.option.starts_with("-x")) {
+      chosen = argument.separate ? argument.value : argument.option.substr(2);
+    }
+    std::string& language = languages.emplace_back();
+    if (argument.meaning != Meaning::input) continue;
+    const std::string_view suffix = extension(argument.value);
+    if (among(suffix, sources)) language = suffix;
+    if (among(suffix, headers)) language = "header";
+    if (chosen != "none") language = chosen;
+  }
+  return languages;
 }
 
 bool names_depfile_target(const Argument& argument) {

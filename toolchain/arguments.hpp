@@ -34,6 +34,10 @@ struct Argument {
 
 std::vector<Argument> parse_arguments(std::span<const std::string> words, Family family);
 
+/// For each argument, the language that it is compiled as: an -x option's value, or else its
+/// extension or "header". Empty for anything that is not compiled.
+std::vector<std::string> languages_of(std::span<const Argument> arguments);
+
 bool names_depfile_target(const Argument& argument);
 
 /// Whether an option puts real paths where they cannot be mapped, or cannot be seen.

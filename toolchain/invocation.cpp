@@ -73,9 +73,9 @@ constexpr auto nvcc_steps = std::to_array<Step>({
     {"-c --compile -dc --device-c -dw --device-w", ".o", false},
 });
 
-constexpr Text source_extensions =
-    ".c .i .cc .cp .cxx .cpp .CPP .c++ .C .ii .m .mm .s .S .sx .cu .ptx";
-constexpr Text header_extensions = ".h .hh .H .hp .hxx .hpp .HPP .h++ .tcc";
+std::span<const Step> steps_of(Family family) {
+  return family == Family::nvcc ? std::span<const Step>(nvcc_steps) : gnu_steps;
+}
 
 bool matches(Text word, Text patterns) {
   for (size_t end = 0; end != Text::npos; patterns.remove_prefix(end + 1)) {
@@ -116,22 +116,16 @@ class Reader {
         is_clang_(compiler.family == Family::clang),
         words_(expand_response_files(std::move(words), compiler.family)),
         arguments_(parse_arguments(words_, compiler.family)) {
-    Text language = "none";
-    for (const Argument& argument : arguments_) {
-      if (argument.option.starts_with("-x")) {
-        language = argument.separate ? argument.value : Text(argument.option).substr(2);
-      }
+    const std::vector<std::string> languages = languages_of(arguments_);
+    for (size_t i = 0; i < arguments_.size(); ++i) {
+      const Argument& argument = arguments_[i];
       if (argument.meaning == Meaning::output) outputs_.push_back(argument.value);
       if (argument.meaning == Meaning::depfile) depfiles_.push_back(argument.value);
-      if (argument.meaning != Meaning::input) continue;
-      const Text suffix = extension(argument.value);
-      inputs_.push_back(argument.value);
-      if (language != "none" || matches(suffix, source_extensions))
-        sources_.push_back(argument.value);
-      makes_header_ |=
-          language == "none" ? matches(suffix, header_extensions) : contains(language, "header");
+      if (argument.meaning == Meaning::input) inputs_.push_back(argument.value);
+      if (!languages[i].empty()) sources_.push_back(argument.value);
+      makes_header_ |= contains(languages[i], "header");
     }
-    for (const Step& step : is_nvcc_ ? std::span<const Step>(nvcc_steps) : gnu_steps) {
+    for (const Step& step : steps_of(compiler.family)) {
       if (step_ == nullptr && has(step.options)) step_ = &step;
     }
     wants_depfile_ = has(depfile_options);
@@ -252,12 +246,18 @@ class Reader {
 
 bool names_files_after_output(std::string_view option) {
   return option.starts_with('-') &&
-         (matches(option, depfile_options) ||
-          std::ranges::any_of(obstacles, [&](const Obstacle& obstacle) {
+         (asks_for_depfile(option) || std::ranges::any_of(obstacles, [&](const Obstacle& obstacle) {
             return (obstacle.reason == reasons::writes_files || obstacle.reason == uses_profile) &&
                    matches(option, obstacle.options);
           }));
 }
+
+bool names_step(std::string_view option, Family family) {
+  return std::ranges::any_of(steps_of(family),
+                             [&](const Step& step) { return matches(option, step.options); });
+}
+
+bool asks_for_depfile(std::string_view option) { return matches(option, depfile_options); }
 
 Invocation understand(const Compiler& compiler, std::vector<std::string> words) {
   return Reader(compiler, std::move(words)).finish();

@@ -29,6 +29,10 @@ struct Invocation {
 /// Whether an option has the compiler write or read files that are named after its output.
 bool names_files_after_output(std::string_view option);
 
+/// Whether an option stops the compiler short of linking.
+bool names_step(std::string_view option, Family family);
+bool asks_for_depfile(std::string_view option);
+
 /// `words` follow argv[0].
 Invocation understand(const Compiler& compiler, std::vector<std::string> words);
 

@@ -150,7 +150,7 @@ class Planner {
     if (!portable_ || path.empty() || path.find_first_of("-=$") == 0) return false;
     if (command_.compiler.is_cuda() && path.find_first_of(",\"") != std::string::npos) return false;
     if (anchors_.empty()) anchors_ = find_anchors(command_, arguments_);
-    return std::ranges::none_of(anchors_, [&](auto& anchor) { return is_within(path, anchor); });
+    return !is_within_any(path, anchors_);
   }
 
   std::string file_pattern(const std::string& path) {

@@ -1,4 +1,7 @@
+#include <pwd.h>
+
 #include <cstdio>
+#include <map>
 
 #include <nlohmann/json.hpp>
 
@@ -9,56 +12,90 @@
 namespace kiln::command {
 namespace {
 
-using client::Counters;
+using Counters = std::map<std::string, uint64_t>;
 
-constexpr std::string_view reason_prefix = "uncached.";
+Counters counters_in(const std::vector<std::unique_ptr<schema::CounterT>>& list) {
+  Counters counters;
+  for (const auto& counter : list) counters[counter->name] = counter->value;
+  return counters;
+}
 
-void print_json(const Counters& counters) {
-  nlohmann::json json{{"uncached_reasons", nlohmann::json::object()}};
+/// A counter named "COUNTER.REASON" goes under "COUNTER_reasons".
+nlohmann::json as_json(const Counters& counters) {
+  nlohmann::json json{{"uncached_reasons", nlohmann::json::object()},
+                      {"unshared_reasons", nlohmann::json::object()}};
   for (const auto& [name, value] : counters) {
-    if (name.starts_with(reason_prefix)) {
-      json["uncached_reasons"][name.substr(reason_prefix.size())] = value;
-    } else {
-      json[name] = value;
-    }
+    const size_t dot = name.find('.');
+    (dot == std::string::npos ? json[name]
+                              : json[name.substr(0, dot) + "_reasons"][name.substr(dot + 1)]) =
+        value;
+  }
+  return json;
+}
+
+void print_json(const schema::StatisticsT& statistics) {
+  nlohmann::json json = as_json(counters_in(statistics.counters));
+  if (!statistics.sandbox.empty()) json["sandbox"] = statistics.sandbox;
+  for (const auto& account : statistics.accounts) {
+    json["users"][concat(account->user)] = as_json(counters_in(account->counters));
   }
   std::puts(json.dump(2, ' ', true, nlohmann::json::error_handler_t::replace).c_str());
 }
 
-void print_table(Counters counters) {
-  auto row = [](const std::string& label, const std::string& value) {
-    std::printf("%-14s%s\n", label.c_str(), printable(value).c_str());
-  };
-  for (const char* name : {"hits", "joined", "compiles", "uncached"}) {
-    row(name, concat(counters[name]));
-  }
-  for (const auto& [name, value] : counters) {
-    if (name.starts_with(reason_prefix)) {
-      row("", concat(value, ' ', name.substr(reason_prefix.size())));
+void print_row(const std::string& label, const std::string& value) {
+  std::printf("%-14s%s\n", label.c_str(), replace_all(printable(value), "\n", " ").c_str());
+}
+
+void print_counters(Counters counters) {
+  auto print = [&](const std::string& counter) {
+    print_row(counter, concat(counters[counter]));
+    for (const auto& [name, value] : counters) {
+      if (name.starts_with(counter + '.'))
+        print_row("", concat(value, ' ', name.substr(counter.size() + 1)));
     }
+  };
+  for (const char* name : {"hits", "joined", "compiles", "uncached"}) print(name);
+  for (const char* name :
+       {"sandboxed", "unshared", "failures", "redirects", "abandoned", "evictions", "damaged",
+        "orphans", "unstored", "running", "queued", "waiting"}) {
+    if (counters[name] != 0) print(name);
   }
-  for (const char* name : {"failures", "redirects", "abandoned", "evictions", "damaged", "orphans",
-                           "unstored", "running", "queued", "waiting"}) {
-    if (counters[name] != 0) row(name, concat(counters[name]));
+  print_row("time saved", format_duration(Duration(counters["saved_ms"])));
+  print_row("entries", concat(counters["entries"], " of ", counters["max_entries"]));
+  print_row("size",
+            concat(format_size(counters["bytes"]), " of ", format_size(counters["max_bytes"])));
+}
+
+void print_table(const schema::StatisticsT& statistics) {
+  if (!statistics.accounts.empty()) std::puts("All users");
+  print_counters(counters_in(statistics.counters));
+  if (!statistics.sandbox.empty()) print_row("sandbox", statistics.sandbox);
+  for (const auto& account : statistics.accounts) {
+    const passwd* known = getpwuid(account->user);
+    std::printf("\n%s\n",
+                printable(known ? known->pw_name : concat("uid ", account->user)).c_str());
+    print_counters(counters_in(account->counters));
   }
-  row("time saved", format_duration(Duration(counters["saved_ms"])));
-  row("entries", concat(counters["entries"], " of ", counters["max_entries"]));
-  row("size", concat(format_size(counters["bytes"]), " of ", format_size(counters["max_bytes"])));
 }
 
 }  // namespace
 
-int show_statistics(const Settings& settings, bool as_json) {
-  const Counters counters = client::Connection::open_or_start(settings)->statistics();
-  as_json ? print_json(counters) : print_table(counters);
+int show_statistics(const Settings& settings, bool wants_json) {
+  const auto connection = client::Connection::open_or_start(settings);
+  if (!connection->warning().empty())
+    std::fprintf(stderr, "kiln: %s\n", connection->warning().c_str());
+  (wants_json ? print_json : print_table)(connection->statistics());
   return 0;
 }
 
-int stop_daemon(const Settings& settings) {
+int stop_daemon(Settings settings) {
+  // The system daemon is stopped only by naming its socket.
+  const bool is_named = std::exchange(settings.names_dir, true) || !settings.socket.empty();
   try {
     client::Connection(settings).stop_daemon();
   } catch (const client::NoDaemon&) {
-    std::fputs("kiln: no daemon is running\n", stderr);
+    std::fputs(is_named ? "kiln: no daemon is running\n" : "kiln: no private daemon is running\n",
+               stderr);
   }
   return 0;
 }

@@ -36,7 +36,7 @@ int dispatch(std::vector<std::string> words) {
   app.require_subcommand(0, 1)->fallthrough();
   app.footer("To cache any compiler command, put kiln before it: kiln g++ -c x.cpp");
   NamedValues overrides;
-  add_setting_flags(app, overrides);
+  add_setting_flags(app, overrides, false);
 
   Request request;
   std::string output;
@@ -70,7 +70,7 @@ int dispatch(std::vector<std::string> words) {
   bool as_json = false;
   CLI::App& stats = *app.add_subcommand("stats", "Show hits, compiles and the store's size");
   stats.add_flag("--json", as_json, "Print JSON");
-  const CLI::App& stop = *app.add_subcommand("stop", "Stop the daemon; its store stays");
+  const CLI::App& stop = *app.add_subcommand("stop", "Stop the private daemon; its store stays");
 
   std::vector<std::string> passed_on;
   if (const auto dashes = std::ranges::find(words, "--"); dashes != words.end()) {

@@ -22,7 +22,7 @@ class Fixture {
  public:
   void open(uint64_t max_entries, uint64_t max_bytes = uint64_t{1} << 30) {
     store.reset();
-    store.emplace("store", StoreOptions{max_bytes, max_entries, false});
+    store.emplace("store", Caps{max_bytes, max_entries}, false);
   }
 
   void add(const std::string& name, uint64_t milliseconds = 100, const std::string& trace = "trace",

@@ -16,15 +16,15 @@ using Jobs = std::vector<Scheduler::JobId>;
 
 constexpr uint64_t gibibyte = uint64_t{1} << 30;
 
-Jobs start_all(Scheduler& scheduler) {
+Jobs start_all(Scheduler& scheduler, Duration now = {}) {
   Jobs started;
-  while (auto job = scheduler.start_next()) started.push_back(*job);
+  while (auto job = scheduler.start_next(Scheduler::Time(now))) started.push_back(*job);
   return started;
 }
 
 TEST_CASE("jobs start in order of arrival, as slots come free") {
-  Scheduler scheduler(2, 100 * gibibyte);
-  for (int job = 1; job <= 5; ++job) scheduler.enqueue(job, "g++");
+  Scheduler scheduler({2, 100 * gibibyte});
+  for (int job = 1; job <= 5; ++job) scheduler.enqueue(job, {}, "g++");
   CHECK(start_all(scheduler) == Jobs{1, 2});
   scheduler.remove(3);
   CHECK(start_all(scheduler).empty());
@@ -33,12 +33,12 @@ TEST_CASE("jobs start in order of arrival, as slots come free") {
 }
 
 TEST_CASE("heavy jobs wait for memory, are not overtaken, and run alone if they must") {
-  Scheduler scheduler(8, 8 * gibibyte);
-  scheduler.observe("nvcc", 5 * gibibyte);
-  scheduler.observe("huge", 50 * gibibyte);
+  Scheduler scheduler({8, 8 * gibibyte});
+  scheduler.observe(0, "nvcc", 5 * gibibyte);
+  scheduler.observe(0, "huge", 50 * gibibyte);
   Scheduler::JobId job = 0;
   for (const char* compiler : {"nvcc", "nvcc", "g++", "huge", "g++"})
-    scheduler.enqueue(++job, compiler);
+    scheduler.enqueue(++job, {}, compiler);
   CHECK(start_all(scheduler) == Jobs{1});
   scheduler.remove(1);
   CHECK(start_all(scheduler) == Jobs{2, 3});
@@ -48,11 +48,44 @@ TEST_CASE("heavy jobs wait for memory, are not overtaken, and run alone if they 
 }
 
 TEST_CASE("an estimate comes down as a compiler is seen to take less") {
-  Scheduler scheduler(8, 8 * gibibyte);
-  scheduler.observe("nvcc", 5 * gibibyte);
-  for (int i = 0; i < 30; ++i) scheduler.observe("nvcc", 2 * gibibyte);
-  for (int job = 1; job <= 5; ++job) scheduler.enqueue(job, "nvcc");
+  Scheduler scheduler({8, 8 * gibibyte});
+  scheduler.observe(0, "nvcc", 5 * gibibyte);
+  for (int i = 0; i < 30; ++i) scheduler.observe(0, "nvcc", 2 * gibibyte);
+  for (int job = 1; job <= 5; ++job) scheduler.enqueue(job, {}, "nvcc");
   CHECK(start_all(scheduler) == Jobs{1, 2, 3, 4});
+}
+
+TEST_CASE("users take turns, and a free slot goes to whoever has fewest") {
+  Scheduler scheduler({3, 100 * gibibyte});
+  for (int job = 10; job < 40; ++job) scheduler.enqueue(job, {static_cast<uid_t>(job / 10)}, "g++");
+  CHECK(start_all(scheduler) == Jobs{10, 20, 30});
+  scheduler.enqueue(40, {4}, "g++");
+  scheduler.remove(20);
+  CHECK(start_all(scheduler) == Jobs{40});
+  scheduler.remove(40);
+  CHECK(start_all(scheduler) == Jobs{21});
+  scheduler.set_capacity({5, 100 * gibibyte});
+  CHECK(start_all(scheduler) == Jobs{11, 31});
+}
+
+TEST_CASE("a user who has had no slot for too long gets one regardless, within twice the slots") {
+  Scheduler scheduler({2, 100 * gibibyte, Duration(10)});
+  for (int job = 1; job <= 3; ++job) scheduler.enqueue(job, {1}, "g++");
+  CHECK(start_all(scheduler) == Jobs{1, 2});
+  scheduler.enqueue(4, {2, true}, "g++");
+  for (int job = 5; job <= 8; ++job)
+    scheduler.enqueue(job, {static_cast<uid_t>(std::max(job, 6))}, "g++");
+  CHECK(start_all(scheduler, Duration(100)).empty());
+  CHECK(start_all(scheduler, Duration(109)).empty());
+  CHECK(start_all(scheduler, Duration(110)) == Jobs{5, 7});
+  CHECK(start_all(scheduler, Duration(1000)).empty());
+}
+
+TEST_CASE("what one user says of a compiler's memory holds back nobody else") {
+  Scheduler scheduler({8, 8 * gibibyte});
+  scheduler.observe(1, "g++", 100 * gibibyte);
+  for (int job = 1; job <= 3; ++job) scheduler.enqueue(job, {2}, "g++");
+  CHECK(start_all(scheduler) == Jobs{1, 2, 3});
 }
 
 TEST_CASE("the daemon keeps to its memory budget, and learns what a compiler takes") {

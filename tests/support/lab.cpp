@@ -22,14 +22,15 @@ void enter(const std::string& directory) {
   if (chdir(directory.c_str()) != 0) fail_errno("cannot enter ", directory);
 }
 
+}  // namespace
+
 std::int64_t counter_in(const std::string& json, const std::string& name) {
   const std::string label = concat('"', name, "\": ");
-  const size_t at = json.find(label);
+  const size_t outermost = json.find("\n  " + label);
+  const size_t at = json.find(label, outermost != std::string::npos ? outermost : 0);
   if (at == std::string::npos) fail("no counter ", name, " in ", json);
   return std::stoll(json.substr(at + label.size()));
 }
-
-}  // namespace
 
 Lab::Lab(std::initializer_list<Setting> settings)
     : root_("/tmp/kiln-test-XXXXXX"), previous_directory_(working_directory()) {

@@ -44,6 +44,9 @@ class Lab {
   std::list<Variable> variables_;
 };
 
+/// The counter of that name in `kiln stats --json`, or in a part of it.
+std::int64_t counter_in(const std::string& json, const std::string& name);
+
 /// Source that exports `int f()`, which returns `expression`.
 std::string kernel(const std::string& expression);
 /// Loads the result and calls its `f`.

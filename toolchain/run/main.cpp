@@ -1,7 +1,8 @@
-// kiln-run: everything that must not happen inside a caller's process.
+// kiln-run: everything that must not happen inside a caller's process, or the daemon's.
 //
-// With no arguments it reads one Job from the socket that is its standard input, runs it, and
-// answers with an Outcome. When that socket closes, it ends the compiler and cleans up.
+// With no arguments it reads one Errand from the socket that is its standard input, and answers
+// with a Reply. With --sandboxed it reads an Order, and answers with an Outcome. When that socket
+// closes, it ends the compiler and cleans up.
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -12,58 +13,51 @@
 #include "base/channel.hpp"
 #include "base/error.hpp"
 #include "schema/codec.hpp"
-#include "toolchain/environment.hpp"
-#include "toolchain/reasons.hpp"
+#include "schema/errand_generated.h"
+#include "toolchain/order/fill.hpp"
+#include "toolchain/order/make.hpp"
 #include "toolchain/run/cuda.hpp"
-#include "toolchain/run/supervisor.hpp"
-#include "toolchain/trace/assemble.hpp"
-#include "toolchain/trace/checker.hpp"
-#include "toolchain/trace/recorder.hpp"
 
 namespace kiln::toolchain {
 namespace {
 
-std::optional<Finished> run(const schema::JobT& job, Memo& memo, int cancel) {
-  const Stage stage(job);
-  Territory territory(stage);
-  const Fd input = Pipe().reader;
-  Recorder recorder(stage, territory, memo, input);
-  const auto execution = supervise(
-      stage.launch(), {job.tracer, [&](const Access& access) { recorder.observe(access); },
-                       Duration(job.time_limit), input.get(), cancel,
-                       job.terminal.empty() ? std::nullopt : std::optional(job.columns)});
-  if (!execution) return std::nullopt;
-
-  Recording recording = std::move(recorder).finish();
-  Finished finished = conclude(stage, territory, *execution, recording.redirection);
-  schema::OutcomeT& outcome = finished.outcome;
-  if (!execution->traced) {
-    mark_uncacheable(outcome, reasons::untraceable, "seccomp and ptrace are both refused");
-  } else if (recording.objection && !finished.redirects) {  // A redirection is never wrong.
-    mark_uncacheable(outcome, recording.objection->reason, recording.objection->detail);
-  }
-  if (outcome.reuse == schema::Reuse::cacheable) {
-    outcome.trace = assemble_trace(recording.sightings, job.paths, search_path_in(job.environment),
-                                   finished.printed ? job.terminal.c_str() : nullptr);
-    // Twice, for the memo to learn first each part and then each sheaf, before the first hit.
-    for (int pass = 0; pass < 2; ++pass) {
-      Checker(memo, std::string(search_path_in(job.environment)), job.terminal)
-          .difference(schema::view<schema::Trace>(outcome.trace, "trace"), job.paths);
+Frame run_errand(const Frame& question, int cancel) {
+  const auto errand = schema::decode<schema::Errand>(question.payload, "errand");
+  Memo memo = question.descriptors.empty() ? Memo() : Memo(question.descriptors.front());
+  schema::ReplyT reply;
+  Frame answer;
+  std::string unshared;
+  try {
+    if (errand.terms) {
+      Order order = make_order(*errand.job, *errand.terms, {memo, cancel});
+      reply.order = std::move(order.encoded);
+      answer.descriptors.push_back(std::move(order.pack));
     }
+  } catch (const std::runtime_error& error) {
+    unshared = dynamic_cast<const Unshareable*>(&error) ? error.what() : "cannot be sent";
   }
-  return finished;
+  if (reply.order.empty()) {
+    Finished finished = run_job(*errand.job, {memo, cancel});
+    finished.outcome.unshared = unshared;
+    reply.outcome = std::make_unique<schema::OutcomeT>(std::move(finished.outcome));
+    answer.descriptors = std::move(finished.outputs);
+  }
+  answer.payload = schema::encode(reply);
+  return answer;
 }
 
-void serve() {
+Frame run_order(const Frame& question, const Limits& limits, int cancel) {
+  Memo memo = Memo::in_sandbox(question.descriptors.at(1));
+  Finished finished = fill_order(question.payload, question.descriptors[0], limits, memo, cancel);
+  return {schema::encode(finished.outcome), std::move(finished.outputs)};
+}
+
+void serve(const std::function<Frame(const Frame&, int cancel)>& answer) try {
   umask(umask(0) & 0077);  // The stage must be usable. The caller gives outputs their modes.
   Channel caller{Fd(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3))};
-  auto frame = caller.receive();
-  if (!frame) return;
-  const auto job = schema::decode<schema::Job>(frame->payload, "job");
-  Memo memo = frame->descriptors.empty() ? Memo() : Memo(frame->descriptors.front());
-  if (auto finished = run(job, memo, caller.socket().get())) {
-    caller.send({schema::encode(finished->outcome), std::move(finished->outputs)});
-  }
+  if (const auto question = caller.receive()) caller.send(answer(*question, caller.socket().get()));
+} catch (const Abandoned&) {
+  return;
 }
 
 }  // namespace
@@ -73,7 +67,10 @@ int main(int argc, char** argv) try {
   using namespace kiln::toolchain;
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   if (arguments.empty()) {
-    serve();
+    serve(run_errand);
+  } else if (arguments.front() == "--sandboxed") {
+    const Limits limits = Limits::parse(std::span(arguments).subspan(1));
+    serve([&](const auto& question, int cancel) { return run_order(question, limits, cancel); });
   } else if (arguments.front() == "--nvrtc") {
     // Tearing NVRTC down would take longer than many compiles.
     _exit(run_nvrtc(std::span(arguments).subspan(1)));

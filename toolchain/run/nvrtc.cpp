@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "base/descriptor.hpp"
@@ -86,6 +87,7 @@ int run_nvrtc(std::span<const std::string> arguments) {
   const bool compiled = nvrtc.compile(name, read_file(source), options, expressions);
   write_all(STDERR_FILENO, nvrtc.fetch("ProgramLog"));
   if (!compiled) return 1;
+  if (std::ranges::find(options, "--fdevice-syntax-only") != options.end()) return 0;
   const std::string bytes = nvrtc.fetch(output.ends_with(".ptx") ? "PTX" : "CUBIN");
   if (bytes.empty()) fail("a cubin needs a real architecture, such as sm_90; or ask for PTX");
   replace_file(output, bytes, 0666);

@@ -62,6 +62,9 @@ void judge(const Stage& stage, const Execution& execution, schema::OutcomeT& out
     outcome.reuse = Reuse::timed_out;
     outcome.reason = "the compiler ran past the time limit";
     outcome.detail = format_duration(Duration(stage.job().time_limit));
+  } else if (execution.out_of_memory) {
+    outcome.reuse = Reuse::interrupted;
+    outcome.reason = "the compiler ran past the memory limit";
   } else if (WIFSIGNALED(execution.status)) {
     outcome.reuse = Reuse::interrupted;
     outcome.reason = "the compiler was ended by a signal";

@@ -17,6 +17,7 @@ struct Execution {
   std::string out;
   std::string err;
   bool timed_out = false;
+  bool out_of_memory = false;
   bool truncated = false;  ///< It printed more than is kept.
   bool traced = false;
   Duration duration{};

@@ -45,7 +45,8 @@ Fd make_placeholder(const std::string& path) {
 
 }  // namespace
 
-Stage::Stage(const schema::JobT& job) : job_(job), scratch_(make_scratch()) {
+Stage::Stage(const schema::JobT& job, bool sandboxed)
+    : job_(job), sandboxed_(sandboxed), scratch_(sandboxed ? "/kiln-stage" : make_scratch()) {
   try {
     for (size_t place = 0; place < job.paths.size(); ++place) paths_.push_back(set_up(place));
   } catch (...) {

@@ -34,7 +34,8 @@ inline constexpr std::string_view fixed_root = "/kiln";
 
 class Stage {
  public:
-  explicit Stage(const schema::JobT& job);
+  /// In a sandbox nothing else is about, so the scratch directory has the same name every time.
+  explicit Stage(const schema::JobT& job, bool sandboxed = false);
   Stage(const Stage&) = delete;
   Stage& operator=(const Stage&) = delete;
   ~Stage();
@@ -72,6 +73,7 @@ class Stage {
   [[nodiscard]] std::vector<std::string> mapping_options() const;
 
   const schema::JobT& job_;
+  bool sandboxed_;
   std::string scratch_;
   std::vector<std::string> paths_;
   std::map<size_t, Fd> placeholders_;

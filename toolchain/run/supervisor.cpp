@@ -28,17 +28,28 @@ using Clock = std::chrono::steady_clock;
 
 constexpr size_t max_printed_bytes = size_t{8} << 20;
 
+/// Calls `visit` with each other process's id, parent and resident bytes.
+void for_each_process(const std::function<void(pid_t, pid_t, uint64_t)>& visit) {
+  auto number = [](std::string_view text) {
+    int64_t value = 0;
+    std::from_chars(text.begin(), text.end(), value);
+    return value;
+  };
+  for (const std::string& name : names_in("/proc")) {
+    if (number(name) == 0 || number(name) == getpid()) continue;
+    const std::string status = try_read_file(concat("/proc/", name, "/stat")).value_or("");
+    const auto fields = split(std::string_view(status).substr(status.rfind(')') + 1), " ");
+    if (fields.size() > 22)
+      visit(number(name), number(fields[2]), number(fields[22]) * getpagesize());
+  }
+}
+
 /// Orphans come to this process, so killing its children again and again reaches every descendant,
 /// even one that left the process group.
 void kill_children() {
-  for (const std::string& name : names_in("/proc")) {
-    pid_t process = 0;
-    if (std::from_chars(name.data(), name.data() + name.size(), process).ec != std::errc())
-      continue;
-    const std::string status = try_read_file(concat("/proc/", name, "/stat")).value_or("");
-    const auto fields = split(std::string_view(status).substr(status.rfind(')') + 1), " ");
-    if (fields.size() > 2 && fields[2] == concat(getpid())) kill(process, SIGKILL);
-  }
+  for_each_process([](pid_t process, pid_t parent, uint64_t) {
+    if (parent == getpid()) kill(process, SIGKILL);
+  });
 }
 
 Fd catch_ending_signals() {
@@ -116,6 +127,7 @@ class Supervisor {
   [[noreturn]] void become_compiler(Tracer& tracer) noexcept {
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    prctl(PR_SET_DUMPABLE, 1);  // Or the tracer could not read this process.
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, nullptr);
@@ -155,11 +167,12 @@ class Supervisor {
   /// compiler has ended and nothing holds its pipes, ends whatever it left behind.
   void watch(Clock::time_point deadline) {
     constexpr Duration grace(10);
+    const Duration longest_wait(supervision_.memory_limit != 0 ? 100 : 10'000);
     for (bool ending = false; phase_ != Phase::all_ended || out_.reader || err_.reader;) {
       const bool lingering = phase_ == Phase::compiler_ended && !out_.reader && !err_.reader;
       const auto left = std::chrono::ceil<Duration>(deadline - Clock::now());
       const Duration wait =
-          ending || lingering ? grace : std::clamp(left, Duration(0), grace * 1000);
+          ending || lingering ? grace : std::clamp(left, Duration(0), longest_wait);
       std::array<pollfd, 5> watched{{{out_.reader.get(), POLLIN, 0},
                                      {err_.reader.get(), POLLIN, 0},
                                      {news_.get(), POLLIN, 0},
@@ -171,12 +184,22 @@ class Supervisor {
       if (eventfd_t count = 0; watched[2].revents != 0) eventfd_read(news_.get(), &count);
       abandoned_ |= watched[3].revents != 0 || watched[4].revents != 0;
       execution_.timed_out |= Clock::now() >= deadline && phase_ == Phase::running;
-      ending |= abandoned_ || Clock::now() >= deadline || (lingering && quiet);
+      weigh_processes();
+      ending |= abandoned_ || execution_.out_of_memory || Clock::now() >= deadline ||
+                (lingering && quiet);
       if (!ending) continue;
       if (phase_ == Phase::all_ended && quiet) break;  // A stranger was handed our pipes.
       if (phase_ == Phase::running) kill(-compiler_, SIGKILL);
       kill_children();
     }
+  }
+
+  void weigh_processes() {
+    if (supervision_.memory_limit == 0 || Clock::now() < next_weighing_) return;
+    next_weighing_ = Clock::now() + Duration(90);
+    uint64_t total = 0;
+    for_each_process([&](pid_t, pid_t, uint64_t resident) { total += resident; });
+    execution_.out_of_memory |= total > supervision_.memory_limit;
   }
 
   void gather(Fd& pipe, std::string& printed) {
@@ -200,6 +223,7 @@ class Supervisor {
   pid_t compiler_ = 0;
   std::atomic<Phase> phase_ = Phase::running;
   bool abandoned_ = false;
+  Clock::time_point next_weighing_;
   Execution execution_;
 };
 

@@ -15,6 +15,7 @@ struct Supervision {
   int input;                                 ///< The compiler's standard input.
   int cancel;                                ///< The run is abandoned when this can be read.
   std::optional<uint16_t> terminal_columns;  ///< If set, its standard error is such a terminal.
+  uint64_t memory_limit = 0;  ///< If set, on all other processes together. For a sandbox.
 };
 
 /// Nothing if the run was abandoned, or this process was told to end. It forks, adopts orphans and

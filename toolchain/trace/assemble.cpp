@@ -88,14 +88,9 @@ class Assembler {
     return groups;
   }
 
-  /// Every search along PATH begins in its first directory.
   std::vector<Offset<schema::Program>> write_programs(std::string_view search_path) {
-    std::string first = tidy_path(split(search_path, ":").front());
-    if (first == ".") first.clear();
     std::vector<Offset<schema::Program>> programs;
-    for (const auto& [pattern, sighting] : sightings_) {
-      if (pattern.starts_with('\0') || directory_name(pattern) != first) continue;
-      const std::string name(base_name(pattern));
+    for (const std::string& name : programs_sought(sightings_, search_path)) {
       const auto found = find_program(name, search_path);
       programs.push_back(schema::CreateProgramDirect(builder_, name.c_str(),
                                                      found ? tidy_path(*found).c_str() : ""));
@@ -113,6 +108,17 @@ class Assembler {
 };
 
 }  // namespace
+
+std::vector<std::string> programs_sought(const Sightings& sightings, std::string_view search_path) {
+  std::string first = tidy_path(split(search_path, ":").front());
+  if (first == ".") first.clear();
+  std::vector<std::string> names;
+  for (const auto& [pattern, sighting] : sightings) {
+    if (!pattern.starts_with('\0') && directory_name(pattern) == first)
+      names.emplace_back(base_name(pattern));
+  }
+  return names;
+}
 
 std::string assemble_trace(const Sightings& sightings, std::span<const std::string> paths,
                            std::string_view search_path, const char* terminal) {

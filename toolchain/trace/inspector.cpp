@@ -93,6 +93,10 @@ std::optional<Content> Inspector::content(const std::string& path, const Status&
   return answer ? std::optional(Content{answer->digest, answer->flag}) : std::nullopt;
 }
 
+bool Inspector::knows_content(const Status& status) const {
+  return memo_.recall(status.stamp, content_question).has_value();
+}
+
 std::optional<Digest> Inspector::listing(const std::string& path, const Status& status) {
   auto answer = memo_.recall(status.stamp, listing_question);
   if (!answer) {

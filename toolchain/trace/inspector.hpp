@@ -50,6 +50,7 @@ class Inspector {
   explicit Inspector(Memo& memo) : memo_(memo) {}
 
   std::optional<Content> content(const std::string& path, const Status& status);
+  [[nodiscard]] bool knows_content(const Status& status) const;
   /// A digest of a directory's names.
   std::optional<Digest> listing(const std::string& path, const Status& status);
   /// True if `directory` has nothing by the first name of any of the paths. That shows them all to

@@ -78,7 +78,7 @@ struct Memo::Slot {
 Fd Memo::create() {
   Fd table = make_memory_file("kiln-memo");
   if (ftruncate(table.get(), table_bytes) != 0 ||
-      fcntl(table.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+      fcntl(table.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) {
     fail_errno("cannot create the stamp memo");
   }
   return table;
@@ -86,6 +86,21 @@ Fd Memo::create() {
 
 Memo::Memo(const Fd& table) : table_(Mapping::shared(table)), view_(current_view()) {
   if (table_.bytes().size() != table_bytes) table_ = Mapping();
+}
+
+Memo Memo::for_sandboxes(const Fd& table) {
+  Memo memo;
+  memo.table_ = Mapping::shared(table);
+  if (fcntl(table.get(), F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_SEAL) != 0) {
+    fail_errno("cannot seal the stamp memo");
+  }
+  return memo;
+}
+
+Memo Memo::in_sandbox(const Fd& table) {
+  Memo memo;
+  memo.table_ = Mapping::copy_on_write(table);
+  return memo;
 }
 
 // Files that were installed together have neighbouring inodes, and so share this table's pages.
@@ -97,7 +112,7 @@ Memo::Slot* Memo::bucket(const Stamp& stamp, uint64_t question) const {
 Memo::Slot Memo::label(const Stamp& stamp, uint64_t question) const {
   Slot slot{};
   for (uint64_t seed = view_; uint64_t& half : slot.name) {
-    half = mix(seed, {question, stamp.mount, stamp.device, stamp.inode, stamp.size,
+    half = mix(seed, {question, view_ == 0 ? 0 : stamp.mount, stamp.device, stamp.inode, stamp.size,
                       static_cast<uint64_t>(stamp.modified), static_cast<uint64_t>(stamp.changed)});
     seed = ~seed;
   }

@@ -48,6 +48,11 @@ class Memo {
   Memo() = default;
   explicit Memo(const Fd& table);
 
+  /// For the system's own files, which have other mounts in every sandbox. The first seals `table`,
+  /// so that it alone can write to it. The second keeps what it learns to itself.
+  static Memo for_sandboxes(const Fd& table);
+  static Memo in_sandbox(const Fd& table);
+
   [[nodiscard]] std::optional<Answer> recall(const Stamp& stamp, uint64_t question) const;
   void remember(const Stamp& stamp, uint64_t question, const Answer& answer);
 
@@ -61,7 +66,7 @@ class Memo {
   [[nodiscard]] Slot label(const Stamp& stamp, uint64_t question) const;
 
   Mapping table_;
-  uint64_t view_ = 0;
+  uint64_t view_ = 0;  ///< Zero where mounts and credentials do not count.
 };
 
 }  // namespace kiln::toolchain

@@ -1,0 +1,46 @@
+#include "daemon/build.hpp"
+
+#include "base/channel.hpp"
+#include "base/error.hpp"
+#include "base/memory.hpp"
+#include "schema/trace_generated.h"
+
+namespace kiln::daemon {
+
+std::string short_text(std::string_view text) { return std::string(text.substr(0, 4096)); }
+
+Subject Subject::of(const schema::RecipeT& recipe) {
+  if (!recipe.request) schema::reject("result: it has no request");
+  return {short_text(recipe.request->signature), short_text(recipe.request->compiler),
+          schema::encode(recipe)};
+}
+
+Build Build::check(schema::OutcomeT outcome, std::vector<Fd> outputs) {
+  constexpr size_t max_outputs = 16;
+  constexpr size_t max_record_bytes =
+      max_frame_bytes - (size_t{2} << 20);  // Room for other offers.
+  cache::Parcel parcel{std::make_shared<std::string>(std::move(outcome.trace)),
+                       std::make_shared<std::string>(std::move(outcome.report)),
+                       {}};
+  const auto& report = schema::view<schema::Report>(*parcel.report, "result: its report");
+  if (outcome.reuse == schema::Reuse::cacheable) {
+    schema::view<schema::Trace>(*parcel.trace, "result: its trace");
+    if (outputs.size() != schema::items(report.outputs()).size() || outputs.size() > max_outputs) {
+      schema::reject("result: its outputs do not match its report");
+    }
+    if (parcel.trace->size() + parcel.report->size() > max_record_bytes) {
+      fail("oversized result: its trace and report could not be served");
+    }
+    for (Fd& output : outputs) {
+      if (!is_sealed(output)) schema::reject("result: an output is not a sealed memfd");
+      parcel.outputs.push_back(std::make_shared<Fd>(std::move(output)));
+    }
+  }
+  for (std::string* text : {&outcome.reason, &outcome.detail}) *text = short_text(*text);
+  return {.outcome = std::move(outcome),
+          .parcel = parcel,
+          .failed = report.status() != 0,
+          .redirect = report.verdict() != schema::Verdict::finished};
+}
+
+}  // namespace kiln::daemon

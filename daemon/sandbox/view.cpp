@@ -1,0 +1,84 @@
+#include "daemon/sandbox/view.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "toolchain/compiler.hpp"
+#include "toolchain/trace/inspector.hpp"
+
+namespace kiln::daemon {
+namespace {
+
+using Words = std::vector<std::string>;
+
+// docs/administration.md has the same list. The rest of /etc may hold the daemon's own secrets.
+// clang-format off
+constexpr std::array system_roots{
+    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32",
+    "/etc/alternatives", "/etc/ld.so.cache", "/etc/ld.so.conf", "/etc/ld.so.conf.d",
+    "/etc/ld.so.preload", "/etc/locale.alias", "/etc/os-release",
+};
+// clang-format on
+
+std::string need_program(std::string_view name, std::string_view package) {
+  const auto path = toolchain::find_program(name, concat(environment_value("PATH"), ":/usr/bin"));
+  if (!path) fail(name, " is not on PATH. Install the package ", package);
+  return absolute_path(*path);
+}
+
+}  // namespace
+
+View::View(const Words& more_roots, Words secrets)
+    : runner_(find_own_program("libexec/kiln/kiln-run")),
+      prefix_{need_program("bwrap", "bubblewrap")},
+      roots_(system_roots.begin(), system_roots.end()),
+      secrets_(std::move(secrets)) {
+  if (geteuid() ==
+      0) {  // Root's files would be the sandbox's own, and no process limit would bind.
+    prefix_.insert(prefix_.begin(), {need_program("setpriv", "util-linux"), "--reuid=65534",
+                                     "--regid=65534", "--clear-groups"});
+  }
+  auto add = [&](const std::string& root) {
+    if (is_within_any(root, roots_)) return;
+    std::erase_if(roots_, [&](const std::string& other) { return is_within(other, root); });
+    roots_.push_back(root);
+  };
+  for (const std::string& root : more_roots) {
+    add(real_path(root).value_or(root));
+    add(root);
+  }
+  add(runner_);
+}
+
+Launch View::command(const toolchain::Limits& limits) const {
+  Words words = prefix_;
+  auto add = [&](const Words& more) { words.insert(words.end(), more.begin(), more.end()); };
+  add({"--unshare-all", "--unshare-user", "--disable-userns", "--uid", "65534", "--gid", "65534"});
+  add({"--hostname", "kiln", "--as-pid-1", "--die-with-parent", "--new-session", "--chdir", "/"});
+  add({"--size", concat(limits.file_size * 4), "--tmpfs", "/", "--dir", "/tmp"});
+  add({"--proc", "/proc", "--dev", "/dev", "--remount-ro", "/dev"});
+  for (const std::string& root : roots_) {
+    const auto target = link_target(root);
+    add(target ? Words{"--symlink", *target, root} : Words{"--ro-bind-try", root, root});
+  }
+  for (const std::string& secret : secrets_) {
+    const auto real = real_path(secret);
+    if (!real) continue;
+    const bool is_directory = toolchain::status_of(*real).kind == toolchain::Kind::directory;
+    for (const std::string& root : roots_) {
+      const auto source = link_target(root) ? std::nullopt : real_path(root);
+      if (!source || !is_within(*real, *source)) continue;
+      const std::string shown = root + real->substr(source->size());
+      add(is_directory ? Words{"--tmpfs", shown, "--remount-ro", shown}
+                       : Words{"--ro-bind", "/dev/null", shown});
+    }
+  }
+  add({"--", runner_, "--sandboxed"});
+  add(limits.words());
+  return {.program = words.front(), .arguments = words, .environment = {}, .directory = "/"};
+}
+
+}  // namespace kiln::daemon

@@ -1,0 +1,76 @@
+#include "daemon/services.hpp"
+
+#include "base/machine.hpp"
+#include "base/text.hpp"
+
+namespace kiln::daemon {
+namespace {
+
+Capacity capacity_of(const Settings& settings) {
+  return {settings.jobs != 0 ? settings.jobs : available_processors(),
+          settings.memory_budget != 0 ? settings.memory_budget : available_memory() / 4 * 3,
+          settings.stall_timeout};
+}
+
+std::vector<std::unique_ptr<schema::CounterT>> list_of(const cache::Counters& counters) {
+  std::vector<std::unique_ptr<schema::CounterT>> list;
+  for (const auto& [name, value] : counters) {
+    auto& counter = list.emplace_back(std::make_unique<schema::CounterT>());
+    counter->name = name;
+    counter->value = value;
+  }
+  return list;
+}
+
+}  // namespace
+
+Services::Services(const Settings& chosen, bool system, std::vector<std::string> secrets,
+                   cache::Store& store, cache::Ledger& ledger, Workers& workers)
+    : settings(chosen),
+      policy(chosen, system),
+      memos(store.directory()),
+      accounts(ledger, workers),
+      keeper(store, accounts, workers, settings, policy),
+      scheduler(capacity_of(chosen)),
+      workshop(workers),
+      broker(keeper, accounts, workshop, policy, scheduler),
+      secrets_(std::move(secrets)) {
+  if (system) workshop.open(settings, secrets_);
+}
+
+void Services::reconfigure(const Settings& chosen) {
+  policy = Policy(chosen, policy.is_system());
+  settings = chosen;
+  keeper.reconfigure();
+  scheduler.set_capacity(capacity_of(settings));
+  if (policy.is_system()) workshop.open(settings, secrets_);
+  broker.start_builds();
+}
+
+schema::StatisticsT Services::statistics_for(uid_t user) const {
+  const bool sees_all = Policy::is_administrator(user);
+  cache::Counters totals = accounts.totals();
+  // The reasons are other users' words.
+  if (!sees_all) std::erase_if(totals, [](const auto& row) { return contains(row.first, "."); });
+  totals.merge(keeper.gauges());
+  totals.merge(broker.gauges());
+  schema::StatisticsT statistics;
+  statistics.counters = list_of(totals);
+  if (!policy.is_system()) return statistics;
+
+  statistics.sandbox = workshop.state();
+  std::vector<uid_t> users = sees_all ? accounts.users() : std::vector<uid_t>();
+  std::erase(users, user);
+  users.insert(users.begin(), user);
+  for (const uid_t each : users) {
+    cache::Counters counters = accounts.totals(each);
+    counters.merge(keeper.gauges(each));
+    counters.merge(broker.gauges(each));
+    auto& account = statistics.accounts.emplace_back(std::make_unique<schema::AccountT>());
+    account->user = each;
+    account->counters = list_of(counters);
+  }
+  return statistics;
+}
+
+}  // namespace kiln::daemon

@@ -1,0 +1,172 @@
+// No user of a system daemon can crowd out the others.
+
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include <catch2/catch.hpp>
+
+#include "base/text.hpp"
+#include "tests/daemon/speaker.hpp"
+
+namespace kiln::test {
+namespace {
+
+const std::string launcher = "kiln g++ -shared -fPIC k.cpp -o k.so";
+
+TEST_CASE(
+    "with one user queueing 200 builds, another's single build starts at the next free slot") {
+  if (Machine::skip_if_impossible()) return;
+  const int jobs = GENERATE(1, 3);
+  const Machine machine(concat("stall_timeout = '10min'\njobs = ", jobs));
+  Speaker flood(machine, 1);
+  for (int ticket = 1; ticket <= 200; ++ticket) flood.ask(ticket, concat(ticket));
+  for (int ticket = 1; ticket <= jobs; ++ticket) REQUIRE(flood.hear() == concat("lease ", ticket));
+  machine.write(2, "k.cpp", kernel("2"));
+  Process single(machine.as(2, launcher));
+  machine.lab.wait_for("queued", 200 - jobs + 1);
+
+  flood.publish(1, "1", "");
+  CHECK(single.wait() == Ran{0, "", ""});
+  CHECK(machine.stat(2, "sandboxed") == 1);
+  CHECK(machine.stat(1, "compiles") == 1);
+  CHECK(machine.stat(1, "queued") == 200 - jobs - 1);
+}
+
+TEST_CASE("background builds yield, and nobody waits behind them for the same thing") {
+  if (Machine::skip_if_impossible()) return;
+  const Machine machine("stall_timeout = '10min'\njobs = 1");
+  Speaker buildbot(machine, 1, true);
+  for (const int ticket : {1, 2, 3}) buildbot.ask(ticket, concat(ticket));
+  REQUIRE(buildbot.hear() == "lease 1");
+  Speaker person(machine, 1);
+  person.ask(3, "3");
+  person.ask(4, "4");
+  REQUIRE(person.hears_nothing());
+
+  buildbot.publish(1, "1", "");
+  REQUIRE(buildbot.hear() == "published 1");
+  REQUIRE(person.hear() == "lease 3");
+  person.publish(3, "3", "for both");
+  CHECK(buildbot.hear() == "offer 3: for both");
+  CHECK(buildbot.hears_nothing());
+  person.publish(4, "4", "");
+  CHECK(buildbot.hear() == "lease 2");
+}
+
+TEST_CASE("a client's priority setting reaches the scheduler") {
+  if (Machine::skip_if_impossible()) return;
+  const Machine machine("stall_timeout = '10min'\njobs = 1");
+  Speaker other(machine, 1);
+  other.ask(1, "1");
+  REQUIRE(other.hear() == "lease 1");
+  machine.write(2, "k.cpp", kernel("2"));
+  Process nightly(machine.as(2, "KILN_PRIORITY=background " + launcher));
+  machine.lab.wait_for("queued", 1);
+  other.ask(2, "2");
+  other.publish(1, "1", "");
+  machine.lab.wait_for("compiles", 1);
+  CHECK(machine.stat(2, "queued") == 1);
+  other.publish(2, "2", "");
+  CHECK(nightly.wait().status == 0);
+}
+
+TEST_CASE("a user who holds every slot, stopped or not, keeps nobody waiting for long") {
+  if (Machine::skip_if_impossible()) return;
+  const Machine machine("stall_timeout = '1s'\njobs = 1");
+  const Gate gate;
+  must("chmod a+r gated.lock");
+  for (const int user : {1, 2}) machine.write(user, "k.cpp", kernel("1"));
+  Process hog(
+      machine.as(1, "exec kiln compile k.cpp -o k.so --compiler " + machine.lab.path("gated")));
+  gate.wait_for_waiters(1);
+  const bool stopped = GENERATE(true, false);
+  if (stopped) kill(hog.pid(), SIGSTOP);
+  CHECK(run(machine.as(2, launcher)) == Ran{0, "", ""});
+  CHECK(machine.stat(2, "compiles") == 1);
+  kill(hog.pid(), SIGCONT);
+  gate.open();
+  CHECK(hog.wait().status == 0);
+}
+
+TEST_CASE("a flood of results evicts its own user's, and nobody else's") {
+  if (Machine::skip_if_impossible()) return;
+  const bool by_size = GENERATE(true, false);
+  const Machine machine(by_size ? "max_size = '4M'" : "max_entries = 40");
+  machine.write(2, "k.cpp", kernel("2"));
+  must(machine.as(2, launcher));
+  Speaker flood(machine, 1);
+  for (int ticket = 1; ticket <= 60; ++ticket) {
+    flood.publish(ticket, concat(ticket), concat(ticket, std::string(100'000, '.')));
+    REQUIRE(flood.hear() == concat("published ", ticket));
+  }
+  CHECK(machine.stat(1, "entries") == (by_size ? 9 : 10));
+  CHECK(machine.stat(1, "bytes") <= machine.stat(1, "max_bytes"));
+  must(machine.as(2, launcher));
+  CHECK(machine.stat(2, "hits") == 1);
+
+  machine.reload("user_max_entries = 3");
+  wait_until("the lower cap holds", [&] { return machine.stat(1, "entries") == 3; });
+  CHECK(machine.stat(2, "entries") == 2);
+}
+
+TEST_CASE(
+    "past their connections or requests a user is refused, and builds locally; others are not") {
+  if (Machine::skip_if_impossible()) return;
+  const bool by_connections = GENERATE(true, false);
+  const Machine machine(
+      concat("stall_timeout = '10min'\njobs = 4\n",
+             by_connections ? "user_max_connections = 2" : "user_max_requests = 2"));
+  std::array<Speaker, 2> first{Speaker(machine, 1), Speaker(machine, 1)};
+  for (size_t i = 0; i < first.size(); ++i) {
+    first[i].ask(1, concat(i));
+    REQUIRE(first[i].hear() == "lease 1");
+  }
+  for (const int user : {1, 2}) {
+    machine.write(user, "k.cpp", kernel("1"));
+    const Ran ran = run(machine.as(user, "kiln compile k.cpp -o k.so"));
+    CHECK(ran.status == 0);
+    CHECK(contains(ran.err, by_connections ? "user_max_connections is 2"
+                                           : "user_max_requests is 2") == (user == 1));
+    must(machine.as(user, launcher));
+  }
+  CHECK(machine.lab.tally() == "compiles=2");
+}
+
+TEST_CASE("a batch larger than the limit on requests is fed in as there is room") {
+  if (Machine::skip_if_impossible()) return;
+  const Machine machine("user_max_requests = 2");
+  std::vector<Request> requests;
+  for (int i = 0; i < 7; ++i) requests.push_back({.source = kernel(concat(i))});
+  for (const Origin expected : {Origin::compiled, Origin::hit}) {
+    int value = 0;
+    for (const Result& result : Client().compile_all(requests)) {
+      CHECK(result.origin() == expected);
+      CHECK(value_of(result) == value++);
+    }
+  }
+  CHECK(machine.lab.stat("sandboxed") == 7);
+}
+
+TEST_CASE("half-sent messages cannot fill the daemon's memory") {
+  if (Machine::skip_if_impossible()) return;
+  const Machine machine;
+  std::string most(max_frame_bytes, '\0');
+  most[3] = max_frame_bytes >> 24;  // The header promises eight bytes more than come.
+  std::deque<Speaker> stalled;
+  size_t sent = 0;
+  for (; sent < 6; ++sent) {
+    Speaker& speaker = stalled.emplace_back(machine, 1);
+    REQUIRE(speaker.hears_nothing());
+    const int socket = speaker.channel.socket().get();
+    fcntl(socket, F_SETFL, 0);
+    if (send(socket, most.data(), most.size(), MSG_NOSIGNAL) != static_cast<ssize_t>(most.size()))
+      break;
+  }
+  CHECK(sent == 4);
+  CHECK(stalled.back().hear() ==
+        "refused: too much is on its way for one user: the limit is 256 MiB");
+  CHECK(Speaker(machine, 2).hears_nothing());
+}
+
+}  // namespace
+}  // namespace kiln::test

@@ -1,0 +1,52 @@
+#!/bin/bash
+# What scripts/package-check runs in its virtual machine, as root.
+exec >/dev/console 2>&1
+set -euo pipefail
+trap 'echo "Line $LINENO failed."; journalctl --no-pager -n 40 -u kilnd' ERR
+export PATH=/usr/sbin:/usr/bin
+
+as() { runuser -l "$1" -c "$2"; }
+counters() { kiln stats --json | sed -nE 's/^  "(compiles|hits|joined|sandboxed)": ([0-9]+).*/\2/p' | xargs; }
+expect() { [[ $2 == "$3" ]] || { echo "$1: expected \"$2\", and got \"$3\"" && false; }; echo "$1: $3"; }
+
+systemctl start multi-user.target
+dpkg -i /kiln.deb
+systemd-analyze verify --recursive-errors=no kilnd.service kilnd.socket
+systemd-analyze security kilnd.service | tail -n 1
+kiln stats | grep -x 'sandbox *on'
+expect "The daemon's account" kiln "$(stat -c %U "/proc/$(systemctl show -P MainPID kilnd)/.")"
+for user in one two; do useradd -m -K HOME_MODE=0700 $user; done
+
+echo "The main job"
+c++ -std=c++20 -O1 /srv/elementwise.cpp -lkiln-engine -lkiln -o /usr/local/bin/elementwise
+as one /usr/local/bin/elementwise
+as two /usr/local/bin/elementwise
+expect "Compiles, hits, joined, sandboxed" "2 2 0 2" "$(counters)"
+
+echo "A project that finds Kiln"
+as one 'cmake -S /srv/consumer -B consumer && cmake --build consumer' | tail -n 1
+expect "It prints" 42 "$(as one consumer/consumer)"
+
+echo "The launcher, through a reload, a restart and a crash"
+build='mkdir -p inc; echo "#define V 1" > inc/v.h; echo "int f() { return V; }" > k.c
+  kiln gcc -shared -fPIC -include v.h -Iinc k.c -o k.so'
+as one "$build"
+echo 'max_size = "1G"' >>/etc/kiln/kilnd.toml
+systemctl reload kilnd
+as two "$build"
+kiln stats | grep 'of 1 GiB'
+systemctl restart kilnd
+expect "Compiles, hits, joined, sandboxed" "5 3 0 5" "$(counters)"
+systemctl kill --signal=KILL kilnd
+as two "$build"
+expect "Compiles, hits, joined, sandboxed" "5 4 0 5" "$(counters)"
+
+echo "The user units"
+systemctl stop kilnd.socket kilnd.service
+systemctl start "user@$(id -u one)"
+as one "export XDG_RUNTIME_DIR=/run/user/$(id -u one) && systemctl --user start kilnd.socket && $build &&
+  systemctl --user is-active kilnd && kiln stats | grep -x 'compiles *1'"
+
+dpkg --purge kiln
+[[ ! -e /var/lib/kiln && ! -e /usr/bin/kiln ]]
+echo "All checks passed."

@@ -1,0 +1,92 @@
+#include "tests/support/machine.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/process.hpp"
+
+namespace kiln::test {
+namespace {
+
+std::string become(uid_t uid, const std::string& groups = "") {
+  return concat("setpriv --reuid=", uid, " --regid=", uid,
+                groups.empty() ? " --clear-groups " : " --groups=" + groups + ' ');
+}
+
+}  // namespace
+
+bool Machine::skip_if_impossible() {
+  if (geteuid() != 0 || run(become(uid(1)) + "true").status != 0) {
+    skip("only root can act as several users");
+    return true;
+  }
+  const Ran trial = run(become(uid(0)) + "bwrap --unshare-all --ro-bind / / --proc /proc true");
+  if (trial.status != 0) skip("bubblewrap cannot run here: " + trial.err);
+  return trial.status != 0;
+}
+
+// The programs are copied, since other users may be unable to reach the build directory.
+Machine::Machine(const std::string& settings, bool started) {
+  umask(0022);
+  must(concat(
+      "chmod 755 .. . && chmod 1777 ", lab.temporary(), " && mkdir prefix homes homes/socket",
+      " && cp -r " KILN_BUILD_DIR "/bin " KILN_BUILD_DIR "/libexec prefix && chmod -R a+rX prefix",
+      " && chown ", uid(0), " homes/socket"));
+  test::write("kilnd.toml", settings);
+  variables_.emplace_back("PATH", concat(lab.path("prefix/bin"), ':', environment_value("PATH")));
+  variables_.emplace_back("KILN_SOCKET", socket());
+  if (started) start();
+}
+
+void Machine::start(const std::string& prefix) {
+  daemon_.emplace(concat("exec ", become(uid(0)), prefix,
+                         " kilnd --system --config kilnd.toml --store ", store(), " --socket ",
+                         socket(), " 2>>kilnd.log"));
+  wait_until("the daemon listens", [&] {
+    if (!is_running(daemon())) fail("the daemon ended: ", log());
+    return run("kiln stats").status == 0;
+  });
+}
+
+Ran Machine::stop(int signal) {
+  kill(daemon(), signal);
+  return daemon_->wait();
+}
+
+void Machine::reload(const std::string& settings) const {
+  const size_t before = log().size();
+  test::write(lab.path("kilnd.toml"), settings);
+  kill(daemon(), SIGHUP);
+  wait_until("the daemon has read its settings", [&] {
+    const std::string news = log().substr(before);
+    return contains(news, "settings are reloaded") || contains(news, "settings stay");
+  });
+}
+
+std::string Machine::home(int user) const {
+  std::string path = lab.path(concat("homes/", user));
+  if (mkdir(path.c_str(), 0700) == 0 && chown(path.c_str(), uid(user), uid(user)) != 0) {
+    fail_errno("cannot give away ", path);
+  }
+  return path;
+}
+
+std::string Machine::as(int user, const std::string& command, const std::string& groups) const {
+  return concat("cd ", home(user), " && HOME=$PWD exec ", become(uid(user), groups), "/bin/sh -c ",
+                shell_word(command));
+}
+
+void Machine::write(int user, const std::string& path, const std::string& text) const {
+  test::write(concat(home(user), '/', path), text);
+  must(concat("chown -R ", uid(user), ' ', home(user)));
+}
+
+std::int64_t Machine::stat(int user, const std::string& name) const {
+  const std::string json = must(as(user, "kiln stats --json"));
+  const std::string own = json.substr(json.find("\"users\""));
+  return counter_in(own.substr(0, own.find("\n  }")), name);
+}
+
+}  // namespace kiln::test

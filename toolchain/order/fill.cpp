@@ -1,0 +1,121 @@
+#include "toolchain/order/fill.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "schema/codec.hpp"
+#include "toolchain/invocation.hpp"
+#include "toolchain/target.hpp"
+
+namespace kiln::toolchain {
+namespace {
+
+using schema::Form;
+
+/// Compilers can put an input's mtime in their output.
+constexpr time_t fixed_mtime = 1'000'000'000;
+
+/// A namespace's first process cannot be signalled from within. With this it cannot be traced or
+/// looked into either, so no compiler can stop it from keeping the limits.
+void confine(const Limits& limits) {
+  if (getpid() != 1) fail("--sandboxed is for the first process of a sandbox");
+  write_all(open_file("/proc/self/oom_score_adj", O_WRONLY).get(), "1000");
+  prctl(PR_SET_DUMPABLE, 0);
+  for (const auto& [resource, most] :
+       {std::pair(RLIMIT_NPROC, limits.processes), std::pair(RLIMIT_FSIZE, limits.file_size),
+        std::pair(RLIMIT_DATA, limits.memory), std::pair(RLIMIT_NOFILE, uint64_t{4096}),
+        std::pair(RLIMIT_CORE, uint64_t{0})}) {
+    rlimit limit{};
+    getrlimit(resource, &limit);
+    limit.rlim_cur = limit.rlim_max = std::min<rlim_t>(most, limit.rlim_max);
+    if (setrlimit(resource, &limit) != 0) fail_errno("cannot set a resource limit");
+  }
+}
+
+/// What cannot be made is left out, and the trace will show that it is missing.
+void make_node(const schema::NodeT& node, std::string_view bytes) try {
+  make_directories(std::string(directory_name(node.path)));
+  const char* path = node.path.c_str();
+  switch (node.form) {
+    case Form::directory: return make_directories(node.path);
+    case Form::symlink: std::ignore = symlink(node.target.c_str(), path); return;
+    case Form::hard_link: std::ignore = link(node.target.c_str(), path); return;
+    case Form::file:
+    case Form::executable: break;
+  }
+  const Fd file =
+      open_file(node.path, O_WRONLY | O_CREAT | O_EXCL, node.form == Form::file ? 0600 : 0700);
+  write_all(file.get(), bytes);
+  const timespec modified{fixed_mtime + node.age, 0};
+  futimens(file.get(), std::array{modified, modified}.data());
+} catch (const std::system_error& error) {
+  if (error.code() == std::errc::no_space_on_device) throw;
+}
+
+void lay_out(const schema::OrderT& order, std::string_view rest) {
+  for (const auto& node : order.nodes) {
+    if (node->size > rest.size()) schema::reject("order: its pack is too short");
+    make_node(*node, rest.substr(0, node->size));
+    rest.remove_prefix(node->size);
+  }
+}
+
+bool has_string(const std::string& program, std::string_view text) {
+  const Mapping mapping = Mapping::copy_on_write(open_file(program, O_RDONLY));
+  return memmem(mapping.data(), mapping.bytes().size(), text.data(), text.size()) != nullptr;
+}
+
+/// nvcc, and GCC for link-time optimisation, make names unique with a process id or a random
+/// number. The first is the same in every sandbox, so that two objects could clash, and the second
+/// is the same in none. A digest of the order is both unique and repeatable.
+void choose_seed(schema::JobT& job, std::string_view order, std::string_view pack) {
+  std::vector<std::string>& words = job.request->arguments;
+  auto mentions = [&](std::string_view part) {
+    auto has_part = [&](const std::string& text) { return contains(text, part); };
+    return std::ranges::any_of(words, has_part) || std::ranges::any_of(job.environment, has_part);
+  };
+  const bool is_nvcc = job.family == schema::Family::nvcc;
+  const bool keeps_lto =
+      job.family == schema::Family::gcc && mentions("-flto") &&
+      std::ranges::any_of(words, [&](auto& word) { return names_step(word, job.family); });
+  if ((!is_nvcc && !keeps_lto) || mentions("frandom-seed")) return;
+  if (is_nvcc && !has_string(job.request->compiler, "frandom-seed")) {
+    if (mentions("-dc") || mentions("-rdc") || mentions("-device-c")) {
+      fail("relocatable device code needs an nvcc that has --frandom-seed");
+    }
+    return;
+  }
+  words.push_back(concat("-frandom-seed=", Hasher().add(order).add(pack).finish().prefix() >> 33));
+}
+
+}  // namespace
+
+Finished fill_order(std::string_view encoded, const Fd& pack, const Limits& limits, Memo& memo,
+                    int cancel) {
+  confine(limits);
+  const auto order = schema::decode<schema::Order>(encoded, "order");
+  schema::JobT& job = *order.job;
+  if (!job.request || job.paths.size() <= temporary_place) schema::reject("order");
+  if (!job.request->target.empty() && job.request->target != native_processor()) {
+    fail("the order is for another processor");
+  }
+  const Mapping files = Mapping::of_sealed(pack);
+  lay_out(order, files.bytes());
+  choose_seed(job, encoded, files.bytes());
+  const std::string directory = std::exchange(job.paths[working_place], ".");
+  make_directories(directory);
+  if (chdir(directory.c_str()) != 0) fail_errno("cannot enter ", directory);
+  job.time_limit = limits.time.count();
+  return run_job(job, {memo, cancel, limits.memory});
+}
+
+}  // namespace kiln::toolchain

@@ -1,0 +1,35 @@
+// A job made ready for someone else to run. schema/job.fbs describes it.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+
+namespace kiln::toolchain {
+
+struct Order {
+  std::string encoded;
+  Fd pack;
+};
+
+/// What a sandboxed run may use. They reach kiln-run as its arguments.
+struct Limits {
+  Duration time;
+  uint64_t memory;
+  uint64_t processes;
+  uint64_t file_size;
+
+  [[nodiscard]] std::vector<std::string> words() const {
+    return {concat(time.count()), concat(memory), concat(processes), concat(file_size)};
+  }
+  static Limits parse(std::span<const std::string> words) {
+    auto number = [&](size_t at) { return std::stoull(at < words.size() ? words[at] : ""); };
+    return {Duration(number(0)), number(1), number(2), number(3)};
+  }
+};
+
+}  // namespace kiln::toolchain

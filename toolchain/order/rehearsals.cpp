@@ -1,0 +1,159 @@
+#include "toolchain/order/rehearsals.hpp"
+
+#include <algorithm>
+
+#include "base/files.hpp"
+#include "base/text.hpp"
+#include "toolchain/arguments.hpp"
+#include "toolchain/invocation.hpp"
+#include "toolchain/places.hpp"
+
+namespace kiln::toolchain {
+namespace {
+
+using Words = std::vector<std::string>;
+
+class Planner {
+ public:
+  Planner(const schema::JobT& job, const Words& roots)
+      : job_(job),
+        roots_(roots),
+        arguments_(parse_arguments(std::span(job.request->arguments).subspan(1), job.family)),
+        languages_(languages_of(arguments_)) {}
+
+  [[nodiscard]] std::vector<RehearsalJob> finish() const {
+    const bool has_sources = std::ranges::any_of(languages_, [](auto& it) { return !it.empty(); });
+    const bool links = job_.family != Family::nvrtc && !has([&](const Argument& argument) {
+                         return names_step(argument.option, job_.family);
+                       });
+    std::vector<RehearsalJob> jobs;
+    if (has_sources && !is_self_contained()) jobs.push_back({preprocessing(), true});
+    if (links && (!has_sources || may_link_private_files())) jobs.push_back({linking(), false});
+    return jobs;
+  }
+
+ private:
+  template <class Test>
+  [[nodiscard]] bool has(const Test& test) const {
+    return std::ranges::any_of(arguments_, test);
+  }
+
+  /// Whether the text names a place, or a path that the sandbox lacks.
+  [[nodiscard]] bool mentions_private_path(std::string_view text) const {
+    return std::ranges::any_of(split(text, ":,="), [&](std::string_view piece) {
+      if (piece.starts_with('-')) piece.remove_prefix(std::min<size_t>(piece.size(), 2));
+      return piece.find_first_of(std::string_view("/\0", 2)) != std::string_view::npos
+                 ? !is_within_any(piece, roots_)
+                 : piece.starts_with('.') || piece.starts_with('@');
+    });
+  }
+
+  [[nodiscard]] bool has_private_variable() const {
+    return std::ranges::any_of(job_.request->environment,
+                               [&](auto& variable) { return mentions_private_path(variable); });
+  }
+
+  /// Clang's driver searches /opt and elsewhere, whatever it compiles.
+  [[nodiscard]] bool is_self_contained() const {
+    if (job_.family == Family::clang || has_private_variable()) return false;
+    for (size_t i = 0; i < arguments_.size(); ++i) {
+      const Argument& argument = arguments_[i];
+      if (argument.meaning == Meaning::output || argument.meaning == Meaning::depfile) continue;
+      if (!languages_[i].empty()) {
+        if (contains(text_of(argument.value), "include")) return false;
+      } else if (argument.meaning != Meaning::other ||
+                 mentions_private_path(argument.option + ',' + argument.value)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  [[nodiscard]] std::string text_of(const std::string& pattern) const {
+    const auto marked = leading_mark(pattern);
+    const bool is_text = marked && job_.request->places[marked->place]->role == schema::Role::text;
+    return is_text ? job_.text : read_file(expand(pattern, job_.paths));
+  }
+
+  /// The linker's own options can name a file in too many ways to tell.
+  [[nodiscard]] bool may_link_private_files() const {
+    for (size_t i = 0; i < arguments_.size(); ++i) {
+      if (arguments_[i].meaning == Meaning::input && languages_[i].empty()) return true;
+    }
+    return has_private_variable() || has([&](const Argument& argument) {
+             const std::string& option = argument.option;
+             if (option == "-L" || contains(option, "-library-")) {
+               return !is_within_any(argument.value, roots_);
+             }
+             return option.starts_with("-Wl,") || contains(option, "linker") ||
+                    option.starts_with("-T") || option.starts_with("-B");
+           });
+  }
+
+  [[nodiscard]] static bool concerns_depfile(const Argument& argument) {
+    return argument.meaning == Meaning::depfile || asks_for_depfile(argument.option) ||
+           names_depfile_target(argument) || argument.option == "-MP";
+  }
+
+  [[nodiscard]] schema::JobT blank() const {
+    schema::JobT job = job_;
+    job.terminal.clear();
+    job.request->stands_in = false;
+    job.request->arguments.resize(1);
+    return job;
+  }
+
+  [[nodiscard]] schema::JobT preprocessing() const {
+    schema::JobT job = blank();
+    Words& words = job.request->arguments;
+    if (job.family == Family::nvrtc) {
+      words = job_.request->arguments;
+      words.insert(words.begin() + 1, "--fdevice-syntax-only");
+      return job;
+    }
+    for (size_t i = 0; i < arguments_.size(); ++i) {
+      const Argument& argument = arguments_[i];
+      if (argument.option == "-dc" || argument.option == "--device-c") {
+        words.emplace_back("-rdc=true");
+      }
+      if (argument.meaning == Meaning::output || concerns_depfile(argument) ||
+          names_step(argument.option, job.family) ||
+          (argument.meaning == Meaning::input && languages_[i].empty())) {
+        continue;
+      }
+      argument.write(words, argument.value);
+    }
+    words.insert(words.end(), {"-M", "-w"});
+    if (job.family == Family::gcc) words.emplace_back("-fpch-preprocess");
+    return job;
+  }
+
+  [[nodiscard]] schema::JobT linking() const {
+    schema::JobT job = blank();
+    job.text.clear();
+    auto& place = job.request->places.emplace_back(std::make_unique<schema::PlaceT>());
+    place->role = schema::Role::text;
+    place->name = job.paths.emplace_back("kiln_empty.c");
+    const std::string empty = mark(job.paths.size() - 1);
+    for (size_t i = 0; i < arguments_.size(); ++i) {
+      const Argument& argument = arguments_[i];
+      if (concerns_depfile(argument) || argument.meaning == Meaning::header) continue;
+      argument.write(job.request->arguments, languages_[i].empty() ? argument.value : empty);
+    }
+    job.request->arguments.emplace_back("-w");
+    return job;
+  }
+
+  const schema::JobT& job_;
+  const Words& roots_;
+  std::vector<Argument> arguments_;
+  Words languages_;
+};
+
+}  // namespace
+
+std::vector<RehearsalJob> plan_rehearsals(const schema::JobT& job, const Words& roots) {
+  return Planner(job, roots).finish();
+}
+
+}  // namespace kiln::toolchain
