@@ -41,6 +41,7 @@ TEST_CASE("a thousand modules, loaded and unloaded, each run their own code") {
   const std::vector<Result> batch = client.compile_all(requests);
   for (int i = 0; i < 1000; ++i) REQUIRE(value_of(batch[i]) == i);
   setrlimit(RLIMIT_NOFILE, &limit);
+  INFO(run("grep 'not cached' " + lab.dir() + "/kilnd.log").out);
   CHECK(lab.tally() == "compiles=1000 hits=2000");
 }
 
