@@ -82,8 +82,8 @@ Mapping Mapping::copy_on_write(const Fd& file) {
   return mapping;
 }
 
-std::optional<MappedFile> mapped_file_at(const void* address) {
-  const std::string table = try_read_file("/proc/self/maps").value_or("");
+std::optional<MappedFile> mapped_file_at(const void* address, std::string_view process) {
+  const std::string table = try_read_file(concat("/proc/", process, "/maps")).value_or("");
   const auto wanted = reinterpret_cast<uintptr_t>(address);
   for (std::string_view line : split(table, "\n")) {  // BEGIN-END ... /PATH
     size_t slash = line.find('/');

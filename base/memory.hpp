@@ -49,7 +49,7 @@ struct MappedFile {
   std::span<char> range;
   std::string path;
 };
-/// The file that this process has mapped at `address`.
-std::optional<MappedFile> mapped_file_at(const void* address);
+/// The file that a process, by default this one, has mapped at `address`.
+std::optional<MappedFile> mapped_file_at(const void* address, std::string_view process = "self");
 
 }  // namespace kiln

@@ -1,11 +1,15 @@
 #include "base/process.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <spawn.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstdlib>
+
+#include <climits>
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
@@ -95,6 +99,14 @@ Child::Child(const Launch& launch) {
   errno = posix_spawn(&pid_, launch.program.c_str(), &options.actions, &options.attributes,
                       exec_list(launch.arguments).data(), exec_list(launch.environment).data());
   if (errno != 0) fail_errno("cannot run ", launch.program);
+}
+
+bool Child::ends_within(uint64_t milliseconds) const {
+  const Fd process(static_cast<int>(syscall(SYS_pidfd_open, pid_, 0)));
+  pollfd ended{process.get(), POLLIN, 0};
+  return !process || uninterrupted([&] {
+                       return poll(&ended, 1, std::min<uint64_t>(milliseconds, INT_MAX));
+                     }) != 0;
 }
 
 int Child::wait() {

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <csignal>
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
@@ -54,6 +55,8 @@ class Child {
   ~Child() { wait(); }
 
   [[nodiscard]] pid_t pid() const { return pid_; }
+  /// Whether it ends within that time. On a kernel that cannot tell, it is taken to.
+  [[nodiscard]] bool ends_within(uint64_t milliseconds) const;
   /// The status as `waitpid` gives it, or -1 if the host program reaped the child first.
   int wait();
 

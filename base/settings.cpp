@@ -88,6 +88,11 @@ constexpr auto definitions = std::to_array<SettingDefinition>({
      [](Settings& to, Text value) { to.background = parse_choice(value, priorities) == 1; }},
     {"sandbox", "on|off", "Whether a system daemon builds for everyone, from inputs sent to it",
      [](Settings& to, Text value) { to.sandbox = parse_switch(value); }},
+    {"tag", "TEXT", "Labels these requests, for kiln report, export, warm and pin",
+     [](Settings& to, Text value) {
+       if (value.size() > max_tag_bytes) fail("it is longer than ", max_tag_bytes, " bytes");
+       to.tag = value;
+     }},
     {"max_size", "SIZE", "The most that stored results may take on disk",
      [](Settings& to, Text value) { to.max_size = positive(parse_size(value)); }},
     {"max_entries", "N", "The most results to store",
@@ -112,6 +117,18 @@ constexpr auto definitions = std::to_array<SettingDefinition>({
      [](Settings& to, Text value) {
        to.log_level = split(log_levels, "|")[parse_choice(value, log_levels)];
      }},
+    {"farm", "DIR", "This machine's credentials for a farm, from kiln farm init",
+     [](Settings& to, Text value) { to.farm = parse_path(value); }},
+    {"farm_compilers", "NAME,...", "Which compilers go to the farm, or are run for it",
+     [](Settings& to, Text value) { to.farm_compilers = parse_list(value); }},
+    {"farm_jobs", "N", "How many builds this machine may have on the farm at once",
+     [](Settings& to, Text value) { to.farm_jobs = positive(parse_count(value)); }},
+    {"farm_timeout", "TIME", "How long a silent worker is waited for",
+     [](Settings& to, Text value) { to.farm_timeout = positive(parse_duration(value)); }},
+    {"farm_queue_timeout", "TIME", "How long a build waits for a busy farm to begin it",
+     [](Settings& to, Text value) { to.farm_queue_timeout = positive(parse_duration(value)); }},
+    {"trusted_keys", "KEY,...", "Workers' public keys to accept, besides the farm's own",
+     [](Settings& to, Text value) { to.trusted_keys = parse_list(value); }},
     {"toolchain_roots", "DIR,...", "More directories for the sandbox to show, read-only",
      [](Settings& to, Text value) { to.toolchain_roots = parse_roots(value); }, true},
     {"trusted_groups", "GROUP,...", "Groups whose members may be served each other's own builds",
@@ -178,7 +195,7 @@ void apply_file(Settings& settings, const NamedValues& overrides) {
   if (!text) return;
   for (auto& [name, value, line] : parse_settings_file(*text, path)) {
     // A relative path starts at the file, not at wherever each program happens to run.
-    if ((name.ends_with("dir") || name == "socket") && !value.empty() && !value.starts_with('/') &&
+    if (is_path_setting(name) && !value.empty() && !value.starts_with('/') &&
         !is_within(value, "~")) {
       value = concat(directory_name(path), '/', value);
     }
@@ -249,6 +266,10 @@ void Settings::prepare_dir() const {
 }
 
 std::span<const SettingDefinition> setting_definitions() { return definitions; }
+
+bool is_path_setting(std::string_view name) {
+  return name.ends_with("dir") || name == "socket" || name == "farm" || name == "config";
+}
 
 std::string setting_flag(std::string_view name) { return "--" + replace_all(name, "_", "-"); }
 

@@ -17,6 +17,8 @@ enum class TracerChoice { automatic, seccomp, ptrace };
 /// Where clients that were told of no daemon look first.
 inline constexpr const char* system_socket = "/run/kiln/socket";
 
+inline constexpr size_t max_tag_bytes = 200;
+
 using NamedValues = std::vector<std::pair<std::string, std::string>>;
 
 struct Settings {
@@ -39,6 +41,7 @@ struct Settings {
   TracerChoice tracer = TracerChoice::automatic;
   bool background = false;
   bool sandbox = true;
+  std::string tag;
 
   uint64_t max_size = uint64_t{10} << 30;
   uint64_t max_entries = 200'000;
@@ -52,7 +55,14 @@ struct Settings {
   Duration drain_timeout = std::chrono::seconds(30);
   std::string log_level = "info";
 
-  // For a system daemon alone.
+  std::string farm;  ///< A directory of credentials.
+  std::vector<std::string> farm_compilers;
+  uint64_t farm_jobs = 32;
+  Duration farm_timeout = std::chrono::seconds(5);
+  Duration farm_queue_timeout = std::chrono::seconds(30);
+  std::vector<std::string> trusted_keys;
+
+  // For a system daemon or a worker.
   std::vector<std::string> toolchain_roots;
   std::vector<std::string> trusted_groups;
   uint64_t user_max_size = 0;     ///< Zero: a quarter of `max_size`.
@@ -76,6 +86,7 @@ struct SettingDefinition {
 };
 std::span<const SettingDefinition> setting_definitions();
 
+bool is_path_setting(std::string_view name);
 /// "max_size" as the flag "--max-size".
 std::string setting_flag(std::string_view name);
 /// And as the variable "KILN_MAX_SIZE".

@@ -1,6 +1,8 @@
 #include "base/settings_file.hpp"
 
 #define TOML_ENABLE_FORMATTERS 0
+#include <algorithm>
+
 #include <toml++/toml.h>
 
 #include "base/error.hpp"
@@ -28,6 +30,7 @@ toml::table parse_table(std::string_view text, const std::string& path) {
 }  // namespace
 
 std::vector<WrittenSetting> parse_settings_file(std::string_view text, const std::string& path) {
+  auto is_plain = [](const toml::node& item) { return item.is_string() || item.is_integer(); };
   std::vector<WrittenSetting> settings;
   for (const auto& [key, node] : parse_table(text, path)) {
     WrittenSetting& setting = settings.emplace_back();
@@ -42,14 +45,16 @@ std::vector<WrittenSetting> parse_settings_file(std::string_view text, const std
     } else if (const auto* boolean = node.as_boolean()) {
       setting.value = boolean->get() ? "true" : "false";
     } else if (const auto* list = node.as_array();
-               list != nullptr && (list->empty() || list->is_homogeneous<std::string>())) {
+               list != nullptr && std::ranges::all_of(*list, is_plain)) {
       for (const toml::node& item : *list) {
-        setting.value += concat(setting.value.empty() ? "" : "\n", item.as_string()->get());
+        setting.value +=
+            concat(setting.value.empty() ? "" : "\n",
+                   item.is_string() ? item.as_string()->get() : concat(item.as_integer()->get()));
       }
     } else {
       fail(path, ':', setting.line, ": ", setting.name,
            node.is_table() ? " is a section, and Kiln's settings have none"
-                           : " must be a string, a number or a list of strings");
+                           : " must be a string, a number or a list of those");
     }
   }
   return settings;

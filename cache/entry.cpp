@@ -24,14 +24,14 @@ std::vector<Digest> Entry::blobs() const {
 
 std::string Entry::encode() const {
   const std::array hashes{hash_cast(id.key), hash_cast(id.trace), hash_cast(report),
-                          hash_cast(recipe)};
+                          hash_cast(recipe), hash_cast(origin.value_or(Digest{}))};
   std::vector<schema::Hash> output_hashes;
   output_hashes.reserve(outputs.size());
   for (const Digest& output : outputs) output_hashes.push_back(hash_cast(output));
   flatbuffers::FlatBufferBuilder builder;
-  builder.Finish(schema::CreateEntryDirect(builder, &hashes[0], &hashes[1], &hashes[2], &hashes[3],
-                                           &output_hashes, bytes, milliseconds, used, expires,
-                                           worth, redirect, owner));
+  builder.Finish(schema::CreateEntryDirect(
+      builder, &hashes[0], &hashes[1], &hashes[2], &hashes[3], &output_hashes, bytes, milliseconds,
+      used, expires, worth, redirect, owner, pinned, origin ? &hashes[4] : nullptr));
   return schema::finished_bytes(builder);
 }
 
@@ -48,7 +48,9 @@ std::optional<Entry> Entry::decode(std::string_view bytes) try {
               .expires = stored.expires(),
               .worth = stored.worth(),
               .redirect = stored.redirect(),
-              .owner = stored.owner()};
+              .owner = stored.owner(),
+              .pinned = stored.pinned()};
+  if (stored.origin() != nullptr) entry.origin = hash_cast<Digest>(*stored.origin());
   for (const auto* output : *stored.outputs()) entry.outputs.push_back(hash_cast<Digest>(*output));
   return entry;
 } catch (const std::runtime_error&) {

@@ -37,6 +37,8 @@ struct Entry {
   uint64_t worth = 0;
   bool redirect = false;
   uid_t owner = 0;
+  bool pinned = false;
+  std::optional<Digest> origin{};
 
   /// Every blob that it needs, each once.
   [[nodiscard]] std::vector<Digest> blobs() const;

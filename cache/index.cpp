@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "base/memory.hpp"
 #include "base/text.hpp"
@@ -33,10 +34,16 @@ std::array<uint64_t, Count> unpack(std::optional<std::string_view> row) {
 }
 
 std::string order_key(const Entry& entry) {
-  return pack({entry.worth, entry.used}).append(bytes_of(entry.id));
+  return pack({entry.pinned ? UINT64_MAX : entry.worth, entry.used}).append(bytes_of(entry.id));
 }
 
 std::string holding_key(const Entry& entry) { return pack({entry.owner}) + order_key(entry); }
+
+EntryId id_ending(std::string_view key) {
+  EntryId id;
+  key.copy(reinterpret_cast<char*>(&id), sizeof id, key.size() - std::min(key.size(), sizeof id));
+  return id;
+}
 
 /// A row that does not hold its own key has been damaged, and must not be served.
 std::optional<Entry> decode_row(std::string_view key, std::string_view value) {
@@ -91,8 +98,7 @@ Totals Index::totals(const Transaction& transaction) const {
 Usage Index::usage(uid_t owner) const { return usage(Transaction(database_, Access::read), owner); }
 
 Usage Index::usage(const Transaction& transaction, uid_t owner) const {
-  const auto [entries, bytes] = unpack<2>(transaction.get(owners_, pack({owner})));
-  return {entries, bytes};
+  return std::bit_cast<Usage>(unpack<4>(transaction.get(owners_, pack({owner}))));
 }
 
 void Index::release_memory() const {
@@ -126,6 +132,16 @@ std::vector<uid_t> Index::Change::owners() const {
   return owners;
 }
 
+std::vector<EntryId> Index::Change::pinned_by(uid_t owner) const {
+  std::vector<EntryId> pinned;
+  transaction_.scan(index_.holdings_, pack({owner, UINT64_MAX}),
+                    [&](std::string_view key, std::string_view) {
+                      pinned.push_back(id_ending(key));
+                      return true;
+                    });
+  return pinned;
+}
+
 std::optional<Entry> Index::Change::least_worthy(const EntryId& spared,
                                                  std::optional<uid_t> owner) {
   const lmdb::Table table = owner ? index_.holdings_ : index_.order_;
@@ -137,10 +153,10 @@ std::optional<Entry> Index::Change::least_worthy(const EntryId& spared,
       return first.empty();
     });
     if (first.size() < sizeof(EntryId)) return std::nullopt;
-    EntryId id;
-    first.copy(reinterpret_cast<char*>(&id), sizeof id, first.size() - sizeof id);
-    if (auto entry = get(id); entry && (owner ? holding_key : order_key)(*entry) == first)
-      return entry;
+    if (auto entry = get(id_ending(first));
+        entry && (owner ? holding_key : order_key)(*entry) == first) {
+      return entry->pinned ? std::nullopt : entry;
+    }
     transaction_.erase(table, first);  // Left by a damaged entry.
   }
 }
@@ -181,18 +197,28 @@ void Index::Change::put_rows(const Entry& entry) {
   transaction_.put(index_.entries_, bytes_of(entry.id), entry.encode());
   transaction_.put(index_.order_, order_key(entry), "");
   transaction_.put(index_.holdings_, holding_key(entry), "");
-  const auto [entries, bytes] = usage(entry.owner);
-  transaction_.put(index_.owners_, pack({entry.owner}), pack({entries + 1, bytes + entry.bytes}));
+  count(entry, +1);
 }
 
 void Index::Change::erase_rows(const Entry& entry) {
   transaction_.erase(index_.entries_, bytes_of(entry.id));
   transaction_.erase(index_.order_, order_key(entry));
   transaction_.erase(index_.holdings_, holding_key(entry));
-  const auto [entries, bytes] = usage(entry.owner);
-  if (entries <= 1) return transaction_.erase(index_.owners_, pack({entry.owner}));
+  count(entry, -1);
+}
+
+void Index::Change::count(const Entry& entry, int sign) {
+  Usage used = usage(entry.owner);
+  auto add = [&](uint64_t& total, uint64_t amount) {
+    total = sign > 0 ? total + amount : total - std::min(total, amount);
+  };
+  add(used.entries, 1);
+  add(used.bytes, entry.bytes);
+  add(used.pinned_entries, entry.pinned ? 1 : 0);
+  add(used.pinned_bytes, entry.pinned ? entry.bytes : 0);
+  if (used.entries == 0) return transaction_.erase(index_.owners_, pack({entry.owner}));
   transaction_.put(index_.owners_, pack({entry.owner}),
-                   pack({entries - 1, bytes - std::min(bytes, entry.bytes)}));
+                   pack({used.entries, used.bytes, used.pinned_entries, used.pinned_bytes}));
 }
 
 std::vector<Digest> Index::Change::take_freed() { return std::exchange(freed_, {}); }

@@ -3,10 +3,11 @@
 //   entries   key, trace                 -> Entry
 //   order     worth, used, key, trace    -> nothing
 //   holdings  owner, then as in order    -> nothing
-//   owners    owner                      -> entries, bytes
+//   owners    owner                      -> entries, bytes, and the same for those pinned
 //   blobs     digest                     -> references, bytes on disk
 //   meta      "totals"                   -> entries, bytes, clock
 //
+// A pinned entry's worth counts as the greatest there is.
 // Numbers are big-endian uint64. The totals are stored so that opening costs the same at any size.
 #pragma once
 
@@ -29,6 +30,8 @@ struct Totals {
 struct Usage {
   uint64_t entries = 0;
   uint64_t bytes = 0;
+  uint64_t pinned_entries = 0;
+  uint64_t pinned_bytes = 0;
 };
 
 /// Any thread may read while one has a Change.
@@ -53,7 +56,8 @@ class Index {
     [[nodiscard]] std::optional<Entry> get(const EntryId& id) const;
     [[nodiscard]] Usage usage(uid_t owner) const { return index_.usage(transaction_, owner); }
     [[nodiscard]] std::vector<uid_t> owners() const;
-    /// The next to evict, other than `spared`: of one owner's, or else of all.
+    [[nodiscard]] std::vector<EntryId> pinned_by(uid_t owner) const;
+    /// The next to evict, other than `spared` or a pinned one: of one owner's, or else of all.
     std::optional<Entry> least_worthy(const EntryId& spared, std::optional<uid_t> owner);
 
     /// `sizes` has the disk size of each of its blobs.
@@ -67,6 +71,7 @@ class Index {
     void commit();
 
    private:
+    void count(const Entry& entry, int sign);
     void put_rows(const Entry& entry);
     void erase_rows(const Entry& entry);
 

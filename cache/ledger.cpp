@@ -1,11 +1,13 @@
 #include "cache/ledger.hpp"
 
 #include <array>
+#include <set>
 
 #include <sqlite3.h>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "schema/codec.hpp"
 
 namespace kiln::cache {
 namespace {
@@ -43,9 +45,14 @@ class Statement {
   ~Statement() { sqlite3_finalize(handle_); }
 
   template <class... Values>
-  void run(const Values&... values) {
+  void set(const Values&... values) {
     int index = 0;
     (bind(++index, values), ...);
+  }
+
+  template <class... Values>
+  void run(const Values&... values) {
+    set(values...);
     next_row();
     sqlite3_reset(handle_);
   }
@@ -59,7 +66,7 @@ class Statement {
 
  private:
   void bind(int index, uint64_t value) { sqlite3_bind_int64(handle_, index, value); }
-  /// The text must outlive run().
+  /// The text must last until the statement has run.
   void bind(int index, const std::string& value) {
     sqlite3_bind_text(handle_, index, value.data(), std::min(value.size(), max_text), nullptr);
   }
@@ -146,6 +153,56 @@ void Ledger::write(std::span<const BuildRecord> builds, const CountersByUser& co
     for (const auto& [name, value] : values) set.run(user, name, value);
   }
   transaction.commit();
+}
+
+void Ledger::write(std::span<const TagRecord> records) {
+  sqlite3* database = database_.get();
+  Transaction transaction(database);
+  Statement add(
+      database,
+      "INSERT INTO tag_uses (uid, tag, key, trace, signature, compiler, hits, joined, compiles, "
+      "uncached, "
+      "failures, build_ms, saved_ms, detail) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+      "ON CONFLICT DO UPDATE SET hits = hits + excluded.hits, joined = joined + excluded.joined, "
+      "compiles = compiles + excluded.compiles, uncached = uncached + excluded.uncached, "
+      "failures = failures + excluded.failures, build_ms = build_ms + excluded.build_ms, "
+      "saved_ms = saved_ms + excluded.saved_ms, detail = excluded.detail");
+  auto bounded = [](uint64_t milliseconds) { return std::min<uint64_t>(milliseconds, UINT32_MAX); };
+  std::set<uid_t> users;
+  for (const auto& [user, tag, use] : records) {
+    users.insert(user);
+    add.run(user, tag, schema::hash_cast<Digest>(use.key).hex(),
+            schema::hash_cast<Digest>(use.trace).hex(), use.signature, use.compiler, use.hits,
+            use.joined, use.compiles, use.uncached, use.failures, bounded(use.build_ms),
+            bounded(use.saved_ms), use.detail);
+  }
+  Statement trim(database,
+                 "DELETE FROM tag_uses WHERE uid = ?1 AND id <= "
+                 "(SELECT id FROM tag_uses WHERE uid = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)");
+  for (const uid_t user : users) trim.run(user, max_builds_);
+  transaction.commit();
+}
+
+std::vector<schema::TagUseT> Ledger::read_tag(uid_t user, const std::string& tag) const {
+  Statement query(database_.get(),
+                  "SELECT key, trace, signature, compiler, detail, hits, joined, compiles, "
+                  "uncached, failures, build_ms, "
+                  "saved_ms FROM tag_uses WHERE uid = ? AND tag = ? ORDER BY id");
+  std::vector<schema::TagUseT> uses;
+  for (query.set(user, tag); query.next_row();) {
+    schema::TagUseT& use = uses.emplace_back();
+    int column = 0;
+    for (schema::Hash* hash : {&use.key, &use.trace}) {
+      *hash = schema::hash_cast(Digest::from_hex(query.text(column++)).value_or(Digest{}));
+    }
+    for (std::string* text : {&use.signature, &use.compiler, &use.detail})
+      *text = query.text(column++);
+    for (uint64_t* count : {&use.hits, &use.joined, &use.compiles, &use.uncached, &use.failures,
+                            &use.build_ms, &use.saved_ms}) {
+      *count = query.number(column++);
+    }
+  }
+  return uses;
 }
 
 }  // namespace kiln::cache

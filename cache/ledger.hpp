@@ -10,6 +10,7 @@
 
 #include "cache/entry.hpp"
 #include "cache/store_directory.hpp"
+#include "schema/protocol_generated.h"
 
 struct sqlite3;
 
@@ -27,6 +28,12 @@ struct BuildRecord {
   uint64_t peak_memory;
 };
 
+struct TagRecord {
+  uid_t user;
+  std::string tag;
+  schema::TagUseT use;
+};
+
 using Counters = std::map<std::string, uint64_t, std::less<>>;
 using CountersByUser = std::map<uid_t, Counters>;
 
@@ -34,13 +41,16 @@ using CountersByUser = std::map<uid_t, Counters>;
 class Ledger {
  public:
   /// Brings the database up to date. One that is damaged is set aside; one from a newer version is
-  /// an error. Only the last `max_builds` builds are kept.
+  /// an error. Only the last `max_builds` builds are kept, and as many of each user's tag records.
   explicit Ledger(const StoreDirectory& directory, uint64_t max_builds = 50'000);
 
   [[nodiscard]] const CountersByUser& counters_at_start() const { return counters_at_start_; }
 
   /// Adds the builds and sets the counters, in one transaction.
   void write(std::span<const BuildRecord> builds, const CountersByUser& counters);
+  /// Adds each record's counts to those that its request already has under its tag.
+  void write(std::span<const TagRecord> records);
+  [[nodiscard]] std::vector<schema::TagUseT> read_tag(uid_t user, const std::string& tag) const;
 
  private:
   void open(const std::string& path);

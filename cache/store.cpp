@@ -18,6 +18,20 @@ uint64_t worth_of(const Entry& entry, const Totals& totals) {
   return totals.clock + static_cast<uint64_t>(turnovers * static_cast<double>(totals.entries + 1));
 }
 
+size_t set_pins(Index::Change& change, uid_t owner, std::span<const EntryId> ids, bool pinned) {
+  size_t count = 0;
+  for (const EntryId& id : ids) {
+    const auto before = change.get(id);
+    if (!before || before->owner != owner || before->expires != 0 || !(pinned || before->pinned))
+      continue;
+    Entry after = *before;
+    after.pinned = pinned;
+    change.replace(*before, after);
+    ++count;
+  }
+  return count;
+}
+
 std::unique_ptr<Index> open_index(const StoreDirectory& directory, uint64_t max_entries,
                                   bool synced) {
   constexpr std::string_view name = "index";
@@ -52,6 +66,13 @@ std::vector<Entry> Store::find(const Digest& key, Time time) const {
   return entries;
 }
 
+std::optional<Entry> Store::get(const EntryId& id) const {
+  for (Entry& entry : index_->find(id.key)) {
+    if (entry.id == id) return std::move(entry);
+  }
+  return std::nullopt;
+}
+
 size_t Store::publish(const Draft& draft, Time time) {
   std::unordered_map<Digest, std::string_view> contents;
   std::unordered_map<Digest, uint64_t> sizes;
@@ -73,11 +94,17 @@ size_t Store::publish(const Draft& draft, Time time) {
   entry.expires = draft.expires;
   entry.redirect = draft.redirect;
   entry.owner = draft.owner;
+  entry.origin = draft.origin;
 
   Index::Change change(*index_);
-  if (auto old = change.get(entry.id)) change.remove(*old);
+  if (auto old = change.get(entry.id)) {
+    change.remove(*old);
+    entry.pinned = old->pinned;
+    if (old->pinned) entry.owner = old->owner;
+  }
   size_t evicted = 0;
   if (auto siblings = change.find(draft.key); siblings.size() >= max_entries_per_key) {
+    std::ranges::stable_partition(siblings, &Entry::pinned);
     change.remove(siblings.back());
     ++evicted;
   }
@@ -85,6 +112,8 @@ size_t Store::publish(const Draft& draft, Time time) {
   change.add(entry, sizes);
   evicted += evict(change, entry.id, entry.owner);
   evicted += evict(change, entry.id, std::nullopt);
+  if (is_over(change, entry.owner) || is_over(change, std::nullopt))
+    fail("pinned entries leave no room for a result");
   remove_freed(change);
   try {
     for (const auto& [digest, bytes] : contents) blobs_.write(digest, bytes);
@@ -96,6 +125,33 @@ size_t Store::publish(const Draft& draft, Time time) {
   }
   change.commit();
   return evicted;
+}
+
+size_t Store::pin(uid_t owner, std::span<const EntryId> ids) {
+  Index::Change change(*index_);
+  const size_t count = set_pins(change, owner, ids, true);
+  auto check = [](const Usage& pins, uint64_t bytes, uint64_t entries, std::string_view whose) {
+    if (pins.pinned_bytes <= bytes / 2 && pins.pinned_entries <= entries / 2) return;
+    fail(whose, " pins would come to ", format_size(pins.pinned_bytes), " in ", pins.pinned_entries,
+         " entries, and may take only half of ", format_size(bytes), " and of ", entries);
+  };
+  Usage all;
+  for (const uid_t each : change.owners()) {
+    all.pinned_bytes += change.usage(each).pinned_bytes;
+    all.pinned_entries += change.usage(each).pinned_entries;
+  }
+  check(change.usage(owner), caps_.owner_bytes, caps_.owner_entries, "your");
+  check(all, caps_.bytes, caps_.entries, "the store's");
+  change.commit();
+  return count;
+}
+
+size_t Store::unpin(uid_t owner, std::optional<std::span<const EntryId>> ids) {
+  Index::Change change(*index_);
+  const size_t count = ids ? set_pins(change, owner, *ids, false)
+                           : set_pins(change, owner, change.pinned_by(owner), false);
+  change.commit();
+  return count;
 }
 
 void Store::record_uses(std::span<const Use> uses) {
@@ -142,15 +198,15 @@ size_t Store::sweep(unsigned shard) {
   return blobs_.sweep(shard, [&](const Digest& digest) { return index_->has_blob(digest); });
 }
 
+bool Store::is_over(const Index::Change& change, std::optional<uid_t> owner) const {
+  if (!owner) return change.totals().bytes > caps_.bytes || change.totals().entries > caps_.entries;
+  const Usage usage = change.usage(*owner);
+  return usage.bytes > caps_.owner_bytes || usage.entries > caps_.owner_entries;
+}
+
 size_t Store::evict(Index::Change& change, const EntryId& spared, std::optional<uid_t> owner) {
-  auto is_over = [&] {
-    if (!owner)
-      return change.totals().bytes > caps_.bytes || change.totals().entries > caps_.entries;
-    const Usage usage = change.usage(*owner);
-    return usage.bytes > caps_.owner_bytes || usage.entries > caps_.owner_entries;
-  };
   size_t evicted = 0;
-  while (is_over()) {
+  while (is_over(change, owner)) {
     const auto victim = change.least_worthy(spared, owner);
     if (!victim) break;
     change.remove(*victim);

@@ -40,6 +40,7 @@ struct Draft {
   Time expires = 0;
   bool redirect = false;
   uid_t owner = 0;
+  std::optional<Digest> origin{};
 };
 
 struct Use {
@@ -59,11 +60,17 @@ class Store {
   [[nodiscard]] Usage usage(uid_t owner) const { return index_->usage(owner); }
   /// The key's entries that have not expired, the most recently used first.
   [[nodiscard]] std::vector<Entry> find(const Digest& key, Time time) const;
+  [[nodiscard]] std::optional<Entry> get(const EntryId& id) const;
   void release_memory() const { index_->release_memory(); }
 
   /// Makes room, then stores, in place of any entry with the same key and trace. Returns how many
   /// entries it evicted. Throws if the draft alone exceeds the cap, or the disk is full.
   size_t publish(const Draft& draft, Time time);
+  /// Exempts from eviction those of the entries that are the owner's, and says how many they are.
+  /// Throws, and pins none, if pins would take more than half of a cap.
+  size_t pin(uid_t owner, std::span<const EntryId> ids);
+  /// The reverse, for these or else for all of the owner's.
+  size_t unpin(uid_t owner, std::optional<std::span<const EntryId>> ids);
   /// Renews the entries' worth.
   void record_uses(std::span<const Use> uses);
   /// The index was sized when it was opened, so the cap on entries can at most double.
@@ -76,6 +83,7 @@ class Store {
   size_t sweep(unsigned shard);
 
  private:
+  [[nodiscard]] bool is_over(const Index::Change& change, std::optional<uid_t> owner) const;
   size_t evict(Index::Change& change, const EntryId& spared, std::optional<uid_t> owner);
   void remove_freed(Index::Change& change);
 

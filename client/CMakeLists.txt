@@ -14,7 +14,8 @@ add_dependencies(kiln kilnd kiln-run)
 
 find_package(nlohmann_json 3 REQUIRED)
 kiln_program(kiln-command libexec/kiln
-  command/administer.cpp command/compile.cpp command/main.cpp command/shims.cpp
+  command/administer.cpp command/compile.cpp command/main.cpp command/report.cpp
+  command/shims.cpp command/tags.cpp command/warm.cpp
   USES kiln_client nlohmann_json::nlohmann_json)
 
 kiln_program(kiln-launcher bin launcher/deliver.cpp launcher/launch.cpp launcher/main.cpp
@@ -23,4 +24,4 @@ set_target_properties(kiln-launcher PROPERTIES OUTPUT_NAME kiln)
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   target_link_options(kiln-launcher PRIVATE -static)
 endif()
-add_dependencies(kiln-launcher kiln-command kilnd kiln-run)
+add_dependencies(kiln-launcher kiln-command kiln-farm kilnd kiln-run)

@@ -230,16 +230,19 @@ class Batch {
       const std::span<Fd> outputs = descriptors.first(offer->outputs());
       descriptors = descriptors.subspan(outputs.size());
       Task& task = asked(offer->ticket());
-      if (!judge || offer->waited() || task.has_shared || judge->is_old())
+      if (!judge || offer->waited() || offer->shared() || judge->is_old())
         judge.emplace(connection_->memo(), environment());
       if (auto difference = judge->difference(record(offer->trace()), task.plan.paths,
                                               !task.plan.request.stands_in)) {
         auto& rejection = decision.rejected.emplace_back(std::make_unique<schema::RejectionT>());
         rejection->ticket = task.ticket;
+        rejection->outdated = terms_ && std::ranges::any_of(terms_->roots, [&](auto& root) {
+                                return difference->starts_with(root);
+                              });
         rejection->reason = *std::move(difference);
         continue;
       }
-      if (task.has_shared) ++publishing_;  // The daemon files it under this request's key too.
+      if (offer->shared()) ++publishing_;
       complete(task, record(offer->report()), outputs,
                {.origin = offer->built()    ? Origin::compiled
                           : offer->waited() ? Origin::joined

@@ -1,5 +1,6 @@
 #include "client/connection.hpp"
 
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -77,6 +78,7 @@ Connection::Connection(const Settings& settings, Handshake handshake)
   schema::HelloT hello;
   hello.oldest_version = hello.newest_version = schema::protocol_version;
   hello.background = settings.background;
+  hello.tag = settings.tag;
   link_.queue({schema::encode_message(hello)});
   if (handshake == Handshake::now) shake_hands();
 }
@@ -100,6 +102,7 @@ void Connection::shake_hands() {
     frame = link_.receive(stall_timeout_);
   } catch (const std::system_error& error) {
     if (error.code() != std::errc::broken_pipe) throw;
+    if (link_.fill()) frame = link_.take();  // It may have said why.
   }
   if (!frame) throw NoDaemon("the daemon closed the connection");
   welcome(read_message(*frame), frame->descriptors);
@@ -158,6 +161,35 @@ schema::StatisticsT Connection::statistics() {
   const auto* statistics = frame ? read_message(*frame).body_as_Statistics() : nullptr;
   if (statistics == nullptr) fail("the daemon gave no statistics");
   return schema::unpack(*statistics);
+}
+
+Counters Connection::run_chore(Frame request,
+                               const std::function<void(const schema::Message&)>& hear) {
+  link_.queue(std::move(request));
+  for (restart_pings();; keep_alive()) {
+    const short events = link_.flush() ? POLLIN : POLLIN | POLLOUT;
+    pollfd watched{link_.socket().get(), events, 0};
+    if (poll(&watched, 1, until_next_ping().count()) <= 0) continue;
+    if (!link_.fill()) fail("the daemon closed the connection");
+    note_alive();
+    while (const auto frame = link_.take()) {
+      const schema::Message& message = read_message(*frame);
+      const schema::Done* done = message.body_as_Done();
+      if (done == nullptr) {
+        hear(message);
+        continue;
+      }
+      const schema::DoneT ending = schema::unpack(*done);
+      if (!ending.error.empty()) fail(ending.error);
+      return counters_in(ending.counters);
+    }
+  }
+}
+
+Counters counters_in(const std::vector<std::unique_ptr<schema::CounterT>>& list) {
+  Counters counters;
+  for (const auto& counter : list) counters[counter->name] = counter->value;
+  return counters;
 }
 
 void Connection::stop_daemon() {

@@ -1,6 +1,7 @@
 // A connection to the daemon.
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "base/settings.hpp"
@@ -20,6 +21,9 @@ struct NoDaemon : std::runtime_error {
 struct Stalled : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
+
+using Counters = std::map<std::string, uint64_t>;
+Counters counters_in(const std::vector<std::unique_ptr<schema::CounterT>>& list);
 
 /// For one thread at a time. Members throw, naming the cause, when the daemon fails or refuses.
 class Connection {
@@ -65,6 +69,8 @@ class Connection {
   std::optional<Judge>& judge() { return judge_; }
 
   schema::StatisticsT statistics();
+  /// Sends a TagRequest or an Import, and passes on each answer before Done. Throws its error.
+  Counters run_chore(Frame request, const std::function<void(const schema::Message&)>& hear);
   /// Returns when the daemon has let go of its store.
   void stop_daemon();
 

@@ -1,14 +1,22 @@
 find_package(Boost 1.81 REQUIRED)
+find_package(nlohmann_json 3 REQUIRED)
 find_package(spdlog REQUIRED)
+find_library(NATS_LIBRARY nats REQUIRED)
 find_library(SYSTEMD_LIBRARY systemd REQUIRED)
 
-# Everything but sockets and threads, so that tests can drive it.
+# Everything but the clients' sockets and the threads that serve them, so that tests can drive it.
 kiln_part(kiln_daemon
-  accounts.cpp broker.cpp build.cpp conversation.cpp detour.cpp keeper.cpp log.cpp memos.cpp
-  policy.cpp sandbox/sandbox.cpp sandbox/view.cpp scheduler.cpp service_manager.cpp services.cpp
-  workshop.cpp
+  accounts.cpp broker.cpp build.cpp chores.cpp conversation.cpp detour.cpp keeper.cpp log.cpp
+  memos.cpp policy.cpp scheduler.cpp service_manager.cpp services.cpp workshop.cpp
+  farm/bus.cpp farm/foreman.cpp farm/host.cpp farm/membership.cpp farm/parts.cpp
+  farm/toolchains.cpp farm/worker.cpp
+  sandbox/sandbox.cpp sandbox/view.cpp
   USES kiln_cache kiln_toolchain)
-target_link_libraries(kiln_daemon PRIVATE spdlog::spdlog ${SYSTEMD_LIBRARY})
+target_link_libraries(kiln_daemon PRIVATE spdlog::spdlog ${NATS_LIBRARY} ${SYSTEMD_LIBRARY})
 
 kiln_program(kilnd bin main.cpp server.cpp USES kiln_daemon Boost::headers)
 add_dependencies(kilnd kiln-run)
+
+kiln_program(kiln-farm libexec/kiln
+  farm/admin/authority.cpp farm/admin/initialise.cpp farm/admin/main.cpp farm/admin/status.cpp
+  USES kiln_daemon nlohmann_json::nlohmann_json)

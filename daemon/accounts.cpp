@@ -29,6 +29,9 @@ void Accounts::count_reason(uid_t user, std::string_view counter, std::string_vi
 void Accounts::record(const Build& build, std::string cause) {
   using schema::Reuse;
   const schema::OutcomeT& outcome = build.outcome;
+  if (build.provenance == Provenance::farm_joined || build.provenance == Provenance::farm_stored) {
+    return count(build.user, "fetched", build.redirect ? 0 : 1);
+  }
   std::string result = build.failed ? "failed" : "built";
   if (build.redirect) {
     result = "redirected";
@@ -37,6 +40,8 @@ void Accounts::record(const Build& build, std::string cause) {
     count_reason(build.user, "uncached", outcome.reason);
   } else {
     count(build.user, "compiles");
+    if (build.provenance != Provenance::caller)
+      count(build.user, build.provenance == Provenance::sandbox ? "sandboxed" : "farmed");
   }
   if (build.failed) count(build.user, "failures");
   if (!outcome.unshared.empty() && !build.redirect)
@@ -53,7 +58,41 @@ void Accounts::record(const Build& build, std::string cause) {
                         outcome.peak_memory});
 }
 
-void Accounts::flush() {
+void Accounts::tag(uid_t user, const std::string& tag, const cache::EntryId& entry,
+                   const Subject& subject, Served how, uint64_t milliseconds,
+                   std::string_view encoded_report, std::string_view reason) {
+  constexpr size_t max_unwritten = 100'000;
+  if (tagged_.size() >= max_unwritten) return;
+  schema::TagUseT& use = tagged_[{user, tag, entry}];
+  use.key = schema::hash_cast(entry.key);
+  use.trace = schema::hash_cast(entry.trace);
+  use.signature = subject.signature.substr(0, 500);
+  use.compiler = subject.compiler.substr(0, 500);
+  use.detail = reason.substr(0, 500);
+  if (how == Served::imported) return;
+  (how == Served::hit || how == Served::joined ? use.saved_ms : use.build_ms) += milliseconds;
+  if (!encoded_report.empty()) {
+    const auto& report = schema::view<schema::Report>(encoded_report, "report");
+    if (report.verdict() != schema::Verdict::finished)
+      return;  // It is asked again, and counts then.
+    if (report.status() != 0) {
+      ++use.failures;
+      use.detail += first_error(schema::text(report.err()));
+    }
+  }
+  ++*std::array{&use.hits, &use.joined, &use.compiles, &use.uncached}.at(static_cast<size_t>(how));
+}
+
+void Accounts::flush(bool now) {
+  if (!tagged_.empty() && (now || tag_writes_ == 0)) {
+    std::vector<cache::TagRecord> records;
+    for (auto& [name, use] : std::exchange(tagged_, {}))
+      records.push_back({get<0>(name), get<1>(name), std::move(use)});
+    ++tag_writes_;
+    workers_.run(
+        Lane::writing, [this, records = std::move(records)] { ledger_.write(records); },
+        [this] { --tag_writes_; });
+  }
   if (!std::exchange(changed_, false)) return;
   workers_.run(
       Lane::writing,
@@ -65,9 +104,9 @@ void Accounts::flush() {
 
 cache::Counters Accounts::totals(std::optional<uid_t> user) const {
   cache::Counters totals;
-  for (const char* name :
-       {"hits", "joined", "compiles", "uncached", "failures", "redirects", "abandoned", "evictions",
-        "damaged", "orphans", "unstored", "sandboxed", "unshared", "saved_ms"}) {
+  for (const char* name : {"hits", "joined", "compiles", "uncached", "failures", "redirects",
+                           "abandoned", "evictions", "damaged", "orphans", "unstored", "sandboxed",
+                           "unshared", "farmed", "fetched", "fallbacks", "refused", "saved_ms"}) {
     totals[name] = 0;
   }
   for (const auto& [each, counters] : counters_) {

@@ -11,6 +11,8 @@
 
 namespace kiln::daemon {
 
+enum class Served { hit, joined, compiled, uncached, imported };
+
 class Accounts {
  public:
   Accounts(cache::Ledger& ledger, Workers& workers);
@@ -20,7 +22,14 @@ class Accounts {
   void count_reason(uid_t user, std::string_view counter, std::string_view reason);
   /// Counts, logs and records a run of a compiler. `cause` is why no entry served.
   void record(const Build& build, std::string cause);
-  void flush();
+  /// Records a request under a user's tag. `report` is its encoded Report, if it has one.
+  void tag(uid_t user, const std::string& tag, const cache::EntryId& entry, const Subject& subject,
+           Served how, uint64_t milliseconds, std::string_view report,
+           std::string_view reason = "");
+  /// Unless `now`, tags wait while an earlier write of them does.
+  void flush(bool now = false);
+  /// For the writing lane, after a flush.
+  [[nodiscard]] const cache::Ledger& ledger() const { return ledger_; }
 
   /// Over all time, for one user or for all. The standard counters are there even when they are
   /// zero.
@@ -32,6 +41,8 @@ class Accounts {
   Workers& workers_;
   cache::CountersByUser counters_;
   std::vector<cache::BuildRecord> unwritten_;
+  std::map<std::tuple<uid_t, std::string, cache::EntryId>, schema::TagUseT> tagged_;
+  size_t tag_writes_ = 0;
   bool changed_ = false;
 };
 

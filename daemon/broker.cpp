@@ -8,8 +8,11 @@ namespace kiln::daemon {
 
 using schema::Reuse;
 
-void Broker::ask(Caller& caller, uint32_t number, const Digest& key, std::string compiler) {
-  advance(create(caller, number, key, std::move(compiler)));
+void Broker::ask(Caller& caller, uint32_t number, const Digest& key, std::string compiler,
+                 std::string signature) {
+  Ticket& ticket = create(caller, number, key, std::move(compiler));
+  ticket.signature = std::move(signature);
+  advance(ticket);
   start_builds();
 }
 
@@ -21,19 +24,27 @@ void Broker::accept(Caller& caller, uint32_t number) {
     accounts_.count(ticket.claimant.user, offer.waited ? "joined" : "hits");
     accounts_.count(ticket.claimant.user, "saved_ms", offer.milliseconds);
   }
+  if (!caller.tag().empty()) {
+    accounts_.tag(ticket.claimant.user, caller.tag(), {ticket.own.key, offer.id.trace},
+                  {ticket.signature, ticket.compiler, ""},
+                  offer.built    ? Served::compiled
+                  : offer.waited ? Served::joined
+                                 : Served::hit,
+                  offer.milliseconds, *offer.parcel.report);
+  }
   ticket.detour ? adopt_offer(ticket) : erase(ticket);
 }
 
-void Broker::reject(Caller& caller, uint32_t number, std::string reason) {
+void Broker::reject(Caller& caller, uint32_t number, std::string reason, bool outdated) {
   Ticket& ticket = offered_ticket(caller, number);
   const Offer offer = std::exchange(ticket.offered, {});
   Search& search = ticket.search();
   if (search.rejected.empty()) ticket.cause = reason;
   search.rejected.push_back(offer.id.trace);
   search.independent |= offer.waited;
-  if (ticket.detour && (offer.waited || offer.built)) {
+  if (ticket.detour) {
     ticket.cause = std::move(reason);
-    turn_back(ticket, "sees other files or another terminal than the sandbox");
+    reject_shared(ticket, offer, outdated);
   } else {
     advance(ticket);
   }
@@ -48,20 +59,28 @@ void Broker::publish(Caller& caller, uint32_t number, const std::shared_ptr<cons
   } else if (ticket->state != State::leased || ticket->own.key != build->key) {
     fail("ticket ", number, " has no lease for the request that it published");
   }
+  if (!caller.tag().empty()) {
+    const Reuse reuse = build->outcome.reuse;
+    accounts_.tag(
+        build->user, caller.tag(),
+        {build->key, reuse == Reuse::cacheable ? Digest::of(*build->parcel.trace) : Digest{}},
+        build->subject, reuse == Reuse::uncacheable ? Served::uncached : Served::compiled,
+        build->outcome.milliseconds, *build->parcel.report, build->outcome.reason);
+  }
   land(*ticket, build);
 }
 
 void Broker::land(Ticket& ticket, const std::shared_ptr<const Build>& build) {
   accounts_.record(*build, ticket.cause);
-  scheduler_.observe(build->user, ticket.compiler, build->outcome.peak_memory);
-  scheduler_.remove(ticket.id);
+  scheduler_of(ticket).observe(build->user, ticket.compiler, build->outcome.peak_memory);
+  scheduler_of(ticket).remove(ticket.id);
   store(ticket, build);
   start_builds();
 }
 
 void Broker::store(Ticket& ticket, const std::shared_ptr<const Build>& build) {
   ticket.state = State::publishing;
-  keeper_.publish(build, [this, id = ticket.id, build] { finish_publishing(id, *build); });
+  keeper_.publish(build, [this, id = ticket.id, build](bool) { finish_publishing(id, *build); });
 }
 
 void Broker::finish_publishing(Id id, const Build& build) {
@@ -71,7 +90,8 @@ void Broker::finish_publishing(Id id, const Build& build) {
   Offer result{{build.key, is_wanted ? Digest::of(*build.parcel.trace) : Digest{}},
                build.parcel,
                build.outcome.milliseconds,
-               build.redirect};
+               build.redirect,
+               build.provenance};
   const Reuse reuse = build.outcome.reuse;
   for (Id waiter_id : waiters) {
     Ticket* waiter = find(waiter_id);
@@ -85,7 +105,9 @@ void Broker::finish_publishing(Id id, const Build& build) {
     }
   }
   if (holder != nullptr && holder->detour) {
-    result.built = true;
+    result.built =
+        build.provenance == Provenance::sandbox || build.provenance == Provenance::farm_built;
+    holder->search().waited |= build.provenance == Provenance::farm_joined;
     offer(*holder, result);
   } else if (holder != nullptr) {
     holder->caller->confirm_published(holder->number);
@@ -98,15 +120,16 @@ void Broker::forget(Caller& caller) {
   std::vector<Id> stranded;
   while (has_tickets(caller)) {
     Ticket& ticket = tickets_.at(numbers_[&caller].begin()->second);
-    if (ticket.state == State::sandboxed) bequeath_sandbox(ticket);
-    if (scheduler_.is_running(ticket.id)) accounts_.count(ticket.claimant.user, "abandoned");
+    if (ticket.state == State::ordered) bequeath_order(ticket);
+    if (scheduler_of(ticket).is_running(ticket.id))
+      accounts_.count(ticket.claimant.user, "abandoned");
     for (const Search* search : {&ticket.own, &ticket.search()}) {
       // A flight that is being published will land without its holder.
       if (ticket.state == State::publishing && search == &ticket.search()) continue;
       const std::vector<Id> waiters = end_flight(search->key, ticket.id);
       stranded.insert(stranded.end(), waiters.begin(), waiters.end());
     }
-    scheduler_.remove(ticket.id);
+    scheduler_of(ticket).remove(ticket.id);
     erase(ticket);
   }
   advance_all(stranded);
@@ -127,34 +150,40 @@ std::optional<cache::Entry> Broker::next_candidate(Ticket& ticket) const {
 void Broker::advance(Ticket& ticket) {
   const Search& search = ticket.search();
   if (const auto entry = next_candidate(ticket)) {
-    scheduler_.remove(ticket.id);
+    scheduler_of(ticket).remove(ticket.id);
     const std::vector<Id> waiters = end_flight(search.key, ticket.id);
     serve(ticket, *entry);
     return advance_all(waiters);
   }
-  Flight& flight = flights_.try_emplace(search.key, Flight{ticket.id}).first->second;
-  const bool has_slot = scheduler_.is_running(ticket.id);
-  if (flight.holder != ticket.id && !search.independent) {
-    // Nobody waits in another's line. Whichever of them first has a slot builds for both.
-    Ticket* holder = find(flight.holder);
-    if (holder == nullptr || holder->state != State::queued || holder->search().key != search.key ||
-        (holder->claimant == ticket.claimant && !has_slot)) {
-      return wait_for(ticket, flight);
-    }
-    if (has_slot) {
-      flight.holder = ticket.id;
-      wait_for(*holder, flight);
-    }
-  }
-  if (!has_slot) {
+  if (!take_or_join_flight(ticket)) return;
+  if (!scheduler_of(ticket).is_running(ticket.id)) {
     ticket.state = State::queued;
-    scheduler_.enqueue(ticket.id, ticket.claimant, ticket.compiler);
+    scheduler_of(ticket).enqueue(ticket.id, ticket.claimant, ticket.compiler);
   } else if (ticket.detour) {
-    start_sandbox(ticket);
+    start_order(ticket);
   } else {
     ticket.state = State::leased;
     ticket.caller->lease(ticket.number);
   }
+}
+
+bool Broker::take_or_join_flight(Ticket& ticket) {
+  const Search& search = ticket.search();
+  Flight& flight = flights_.try_emplace(search.key, Flight{ticket.id}).first->second;
+  if (flight.holder == ticket.id || search.independent) return true;
+
+  // Nobody waits in another's line. Both queue, and whichever first has a slot builds for both.
+  Ticket* holder = find(flight.holder);
+  if (holder != nullptr && holder->state == State::queued && holder->search().key == search.key) {
+    if (scheduler_of(ticket).is_running(ticket.id)) {
+      flight.holder = ticket.id;
+      wait_for(*holder, flight);
+      return true;
+    }
+    if (holder->claimant != ticket.claimant) return true;
+  }
+  wait_for(ticket, flight);
+  return false;
 }
 
 void Broker::advance_all(const std::vector<Id>& ids) {
@@ -164,7 +193,7 @@ void Broker::advance_all(const std::vector<Id>& ids) {
 }
 
 void Broker::wait_for(Ticket& ticket, Flight& flight) {
-  scheduler_.remove(ticket.id);
+  scheduler_of(ticket).remove(ticket.id);
   ticket.state = State::waiting;
   ticket.search().waited = true;
   flight.waiters.push_back(ticket.id);
@@ -189,8 +218,10 @@ void Broker::serve(Ticket& ticket, const cache::Entry& entry) {
 
 void Broker::offer(Ticket& ticket, Offer offer) {
   offer.waited = ticket.search().waited && !offer.built;
+  offer.shared = ticket.detour.has_value();
   ticket.caller->offer(ticket.number, offer);
-  if (!ticket.detour) offer.parcel = {};  // Only a detour needs it again.
+  if (!ticket.detour)
+    offer.parcel = {{}, offer.parcel.report, {}};  // Only a detour needs it all again.
   ticket.offered = std::move(offer);
   ticket.state = State::offered;
 }
@@ -202,19 +233,27 @@ std::vector<Broker::Id> Broker::end_flight(const Digest& key, Id holder) {
 }
 
 void Broker::start_builds() {
-  while (!draining_) {
-    const auto id = scheduler_.start_next(std::chrono::steady_clock::now());
-    if (!id) break;
+  while (!halted_) {
+    const auto now = std::chrono::steady_clock::now();
+    auto id = scheduler_.start_next(now);
+    if (!id && !(id = farm_scheduler_.start_next(now))) break;
     advance(tickets_.at(*id));  // Something may have been published while it queued.
   }
 }
 
+void Broker::drain() {
+  draining_ = true;
+  for (auto& [id, ticket] : tickets_) {
+    ticket.delays_exit =
+        ticket.detour || ticket.state == State::leased || ticket.state == State::publishing;
+  }
+}
+
 bool Broker::is_drained() const {
-  return scheduler_.running() == 0 && std::ranges::none_of(tickets_, [](const auto& row) {
-           const Ticket& ticket = row.second;
-           return ticket.state == State::publishing ||
-                  (ticket.state == State::offered && (ticket.detour || ticket.offered.waited));
-         });
+  return std::ranges::none_of(tickets_, [](const auto& row) {
+    const Ticket& ticket = row.second;
+    return ticket.delays_exit || (ticket.state == State::offered && ticket.offered.waited);
+  });
 }
 
 cache::Counters Broker::gauges(std::optional<uid_t> user) const {
@@ -222,7 +261,8 @@ cache::Counters Broker::gauges(std::optional<uid_t> user) const {
     return row.second.state == State::waiting && (!user || user == row.second.claimant.user);
   });
   return {{"running", scheduler_.running(user)},
-          {"queued", scheduler_.queued(user)},
+          {"on_farm", farm_scheduler_.running(user)},
+          {"queued", scheduler_.queued(user) + farm_scheduler_.queued(user)},
           {"waiting", waiting}};
 }
 
@@ -262,6 +302,10 @@ Broker::Ticket& Broker::offered_ticket(Caller& caller, uint32_t number) {
     fail("ticket ", number, " has no offer to decide on");
   }
   return *ticket;
+}
+
+Scheduler& Broker::scheduler_of(const Ticket& ticket) {
+  return ticket.detour && ticket.detour->remote ? farm_scheduler_ : scheduler_;
 }
 
 void Broker::erase(Ticket& ticket) {

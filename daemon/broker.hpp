@@ -11,11 +11,12 @@
 // connection. When the holder goes, the waiters look again and the first takes its place.
 //
 // A caller may answer its lease with an order. The ticket then takes a detour (detour.cpp), on
-// which it goes through the same states under the order's key, except that the sandbox does the
-// building. The result that it accepts there is published under its own key too. If there is none,
-// it comes back for a second lease.
+// which it goes through the same states under the order's key, except that the farm does the
+// building, or failing that the sandbox. The result that it accepts there is published under its
+// own key too. If there is none, it comes back for a second lease.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <unordered_map>
@@ -32,8 +33,10 @@ struct Offer {
   cache::Parcel parcel;
   uint64_t milliseconds = 0;
   bool redirect = false;
+  std::optional<Provenance> fresh{};  ///< Where it came from, unless it was from the store.
   bool waited = false;  ///< It comes from another ticket's build, which this one waited for.
   bool built = false;   ///< It was built for this ticket.
+  bool shared = false;  ///< The ticket is on a detour.
 };
 
 /// Someone who asks, as the broker sees them. It names its own tickets.
@@ -42,6 +45,8 @@ class Caller {
   virtual ~Caller() = default;
 
   [[nodiscard]] virtual Claimant claimant() const = 0;
+  /// Empty if its requests are not to be recorded.
+  [[nodiscard]] virtual const std::string& tag() const = 0;
   virtual void offer(uint32_t ticket, const Offer& offer) = 0;
   /// The ticket has a slot, and nobody else is building for it. The caller runs the compiler.
   virtual void lease(uint32_t ticket) = 0;
@@ -54,16 +59,18 @@ class Broker {
   static constexpr size_t max_tickets_per_caller = 10'000;
 
   Broker(Keeper& keeper, Accounts& accounts, Workshop& workshop, const Policy& policy,
-         Scheduler& scheduler)
+         Scheduler& scheduler, Scheduler& farm_scheduler)
       : keeper_(keeper),
         accounts_(accounts),
         workshop_(workshop),
         policy_(policy),
-        scheduler_(scheduler) {}
+        scheduler_(scheduler),
+        farm_scheduler_(farm_scheduler) {}
 
-  void ask(Caller& caller, uint32_t number, const Digest& key, std::string compiler);
+  void ask(Caller& caller, uint32_t number, const Digest& key, std::string compiler,
+           std::string signature);
   void accept(Caller& caller, uint32_t number);
-  void reject(Caller& caller, uint32_t number, std::string reason);
+  void reject(Caller& caller, uint32_t number, std::string reason, bool outdated);
   /// The ticket may be unknown, if the build outlived its lease.
   void publish(Caller& caller, uint32_t number, const std::shared_ptr<const Build>& build);
   void share(Caller& caller, uint32_t number, Subject subject, toolchain::Order order);
@@ -72,9 +79,14 @@ class Broker {
 
   /// Starts what the scheduler allows. Time alone can change that.
   void start_builds();
-  /// From now on entries are served, and builds that have begun go on, but no other begins.
-  void drain() { draining_ = true; }
+  /// Marks the builds that have begun. Later ones should be their callers' own, and so outlive the
+  /// daemon.
+  void drain();
+  [[nodiscard]] bool is_draining() const { return draining_; }
+  /// Whether those have all been delivered.
   [[nodiscard]] bool is_drained() const;
+  /// No build starts after this.
+  void halt() { halted_ = true; }
 
   [[nodiscard]] bool has_tickets(Caller& caller) const { return numbers_.contains(&caller); }
   [[nodiscard]] bool is_idle() const { return tickets_.empty() && flights_.empty(); }
@@ -83,7 +95,7 @@ class Broker {
 
  private:
   using Id = Scheduler::JobId;
-  enum class State { loading, offered, waiting, queued, leased, sandboxed, publishing };
+  enum class State { loading, offered, waiting, queued, leased, ordered, publishing };
 
   /// How far a ticket has come under one key.
   struct Search {
@@ -93,7 +105,7 @@ class Broker {
     bool independent = false;  ///< A flight did not serve it, so it joins no other.
   };
 
-  /// A run in the sandbox. It ends with the last ticket that wants it.
+  /// A run in the sandbox or on the farm. It ends with the last ticket that wants it.
   struct Run {
     Id ticket;
     Fd lifeline{};
@@ -102,6 +114,7 @@ class Broker {
   struct Detour {
     Subject subject;
     Workshop::Order order;
+    bool remote = false;  ///< It is the farm that would build.
     Search search{};
     std::shared_ptr<Run> run{};
   };
@@ -117,7 +130,9 @@ class Broker {
     State state = State::loading;
     Offer offered{};
     std::string cause = "new";  ///< Why no entry has served.
+    std::string signature{};    ///< Only if its caller has a tag.
     bool has_shared = false;
+    bool delays_exit = false;
 
     Search& search() { return detour ? detour->search : own; }
   };
@@ -132,10 +147,13 @@ class Broker {
   Ticket* find(Caller& caller, uint32_t number);
   Ticket& offered_ticket(Caller& caller, uint32_t number);
   void erase(Ticket& ticket);
+  Scheduler& scheduler_of(const Ticket& ticket);
 
   std::optional<cache::Entry> next_candidate(Ticket& ticket) const;
   void advance(Ticket& ticket);
   void advance_all(const std::vector<Id>& ids);
+  /// Whether the ticket may go on to build. If not, it now waits for whoever will.
+  bool take_or_join_flight(Ticket& ticket);
   void wait_for(Ticket& ticket, Flight& flight);
   void serve(Ticket& ticket, const cache::Entry& entry);
   static void offer(Ticket& ticket, Offer offer);
@@ -146,9 +164,13 @@ class Broker {
   void finish_publishing(Id id, const Build& build);
 
   // In detour.cpp.
-  void start_sandbox(Ticket& ticket);
-  void finish_sandbox(Ticket& ticket, Attempt attempt);
-  void bequeath_sandbox(Ticket& ticket);
+  void start_order(Ticket& ticket);
+  void finish_order(Ticket& ticket, Attempt attempt);
+  void bequeath_order(Ticket& ticket);
+  void reject_shared(Ticket& ticket, const Offer& offer, bool outdated);
+  /// Null if the user has too much in orders already.
+  Workshop::Order hold(uid_t user, toolchain::Order order, uint64_t more_bytes);
+  void leave_farm(Ticket& ticket, std::string_view reason);
   void adopt_offer(Ticket& ticket);
   void turn_back(Ticket& ticket, std::string_view reason);
 
@@ -157,8 +179,11 @@ class Broker {
   Workshop& workshop_;
   const Policy& policy_;
   Scheduler& scheduler_;
+  Scheduler& farm_scheduler_;
   Id last_id_ = 0;
   bool draining_ = false;
+  bool halted_ = false;
+  std::unordered_map<uid_t, std::shared_ptr<std::atomic<uint64_t>>> order_bytes_per_user_;
   std::unordered_map<Id, Ticket> tickets_;
   std::unordered_map<Caller*, std::unordered_map<uint32_t, Id>> numbers_;
   std::unordered_map<uid_t, size_t> tickets_per_user_;

@@ -9,6 +9,17 @@ namespace kiln::daemon {
 
 std::string short_text(std::string_view text) { return std::string(text.substr(0, 4096)); }
 
+std::string first_error(std::string_view pattern) {
+  const size_t at = pattern.find("error");
+  if (at != std::string_view::npos) pattern.remove_prefix(pattern.rfind('\n', at) + 1);
+  std::string text;
+  bool is_mark = false;
+  for (const std::string_view piece : split(pattern.substr(0, 500), std::string_view("\0", 1))) {
+    text += std::exchange(is_mark, !is_mark) ? "..." : piece;
+  }
+  return text;
+}
+
 Subject Subject::of(const schema::RecipeT& recipe) {
   if (!recipe.request) schema::reject("result: it has no request");
   return {short_text(recipe.request->signature), short_text(recipe.request->compiler),

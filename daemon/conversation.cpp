@@ -33,7 +33,8 @@ void Conversation::hear(Frame frame) {
     case Body::Ask:
       for (const schema::Want* want : *message.body_as_Ask()->wants()) {
         const schema::Request& request = *want->request();
-        broker.ask(*this, want->ticket(), key_of(request), short_text(text(request.compiler())));
+        broker.ask(*this, want->ticket(), key_of(request), short_text(text(request.compiler())),
+                   tag_.empty() ? "" : short_text(text(request.signature())));
       }
       return;
     case Body::Decide:
@@ -41,14 +42,21 @@ void Conversation::hear(Frame frame) {
         broker.accept(*this, ticket);
       }
       for (const auto* rejection : items(message.body_as_Decide()->rejected())) {
-        broker.reject(*this, rejection->ticket(), short_text(text(rejection->reason())));
+        broker.reject(*this, rejection->ticket(), short_text(text(rejection->reason())),
+                      rejection->outdated());
       }
       return;
     case Body::Publish: return publish(*message.body_as_Publish(), std::move(frame.descriptors));
     case Body::Share: return share(*message.body_as_Share(), std::move(frame.descriptors));
-    case Body::Bypassed:
-      return services_.accounts.count_reason(peer_.user, "uncached",
-                                             text(message.body_as_Bypassed()->reason()));
+    case Body::Bypassed: return note_bypass(text(message.body_as_Bypassed()->reason()));
+    case Body::TagRequest: {
+      const schema::TagRequest& request = *message.body_as_TagRequest();
+      return begin(
+          Chore::for_tag(services_, peer_.user, request.action(), short_text(text(request.tag()))));
+    }
+    case Body::Import:
+      if (frame.descriptors.size() != 1) schema::reject("import: it needs one bundle");
+      return begin(Chore::for_import(services_, peer_, std::move(frame.descriptors.front())));
     case Body::Ping: return say({schema::encode_message(schema::PongT{})});
     case Body::GetStatistics:
       return say({schema::encode_message(services_.statistics_for(peer_.user))});
@@ -72,6 +80,7 @@ void Conversation::greet(const schema::Hello& hello) {
   }
   greeted_ = true;
   background_ = hello.background();
+  tag_ = text(hello.tag()).substr(0, max_tag_bytes);
   schema::WelcomeT welcome;
   welcome.version = schema::protocol_version;
   welcome.stall_timeout = services_.settings.stall_timeout.count();
@@ -97,6 +106,31 @@ void Conversation::share(const schema::Share& message, std::vector<Fd> pack) {
   if (pack.size() != 1) schema::reject("order: it needs one pack");
   services_.broker.share(*this, message.ticket(), Subject::of(schema::unpack(*message.recipe())),
                          {message.order()->str(), std::move(pack.front())});
+}
+
+void Conversation::note_bypass(std::string_view reason) {
+  services_.accounts.count_reason(peer_.user, "uncached", reason);
+  if (!tag_.empty())
+    services_.accounts.tag(peer_.user, tag_, {Digest::of(reason), {}}, {}, Served::uncached, 0, "",
+                           reason);
+}
+
+void Conversation::begin(std::shared_ptr<Chore> chore) {
+  if (chore_) fail("malformed conversation: the last request is not Done yet");
+  chore_ = std::move(chore);
+}
+
+void Conversation::continue_chore() {
+  if (!chore_ || step_) return;
+  step_ = std::make_shared<Conversation*>(this);
+  chore_->step([step = std::weak_ptr(step_)](std::vector<std::string> messages, bool is_done) {
+    if (step.expired()) return;
+    Conversation& self = **step.lock();
+    self.step_.reset();
+    if (is_done) self.chore_.reset();
+    for (std::string& message : messages) self.replies_.push_back({std::move(message)});
+    self.wake_();
+  });
 }
 
 Digest Conversation::key_of(const schema::Request& request) const {
@@ -130,6 +164,7 @@ std::optional<Frame> Conversation::speak() {
     replies_.pop_front();
     return frame;
   }
+  continue_chore();
   return offers_.empty() && leases_.empty() ? std::nullopt : std::optional(pack_answers());
 }
 
@@ -157,10 +192,12 @@ Frame Conversation::pack_answers() {
     const uint32_t trace = index_of(parcel.trace);
     const uint32_t report = index_of(parcel.report);
     offers.push_back(schema::CreateOffer(builder, ticket, trace, report, parcel.outputs.size(),
-                                         offer.waited, offer.milliseconds, offer.built));
+                                         offer.waited, offer.milliseconds, offer.built,
+                                         offer.shared));
     for (const auto& output : parcel.outputs) frame.descriptors.push_back(output->reopen());
   }
-  const schema::TermsT* terms = leases_.empty() ? nullptr : services_.workshop.terms();
+  const schema::TermsT* terms =
+      leases_.empty() || services_.broker.is_draining() ? nullptr : services_.workshop.terms();
   const auto packed_terms = terms != nullptr ? schema::Terms::Pack(builder, terms) : 0;
   frame.payload = schema::encode_message(
       builder, schema::CreateAnswersDirect(builder, &offers, &records, &leases_, packed_terms));
@@ -170,6 +207,8 @@ Frame Conversation::pack_answers() {
 
 void Conversation::end() {
   services_.broker.forget(*this);
+  chore_.reset();
+  step_.reset();
   offers_.clear();
   leases_.clear();
 }

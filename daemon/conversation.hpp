@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "base/channel.hpp"
-#include "daemon/services.hpp"
+#include "daemon/chores.hpp"
 #include "schema/codec.hpp"
 
 namespace kiln::daemon {
@@ -30,6 +30,7 @@ class Conversation final : private Caller {
 
  private:
   [[nodiscard]] Claimant claimant() const override { return {peer_.user, background_}; }
+  [[nodiscard]] const std::string& tag() const override { return tag_; }
   void offer(uint32_t ticket, const Offer& offer) override;
   void lease(uint32_t ticket) override;
   void confirm_published(uint32_t ticket) override;
@@ -37,6 +38,9 @@ class Conversation final : private Caller {
   void greet(const schema::Hello& hello);
   void publish(const schema::Publish& message, std::vector<Fd> outputs);
   void share(const schema::Share& message, std::vector<Fd> pack);
+  void note_bypass(std::string_view reason);
+  void begin(std::shared_ptr<Chore> chore);
+  void continue_chore();
   void say(Frame frame);
   Frame pack_answers();
   [[nodiscard]] Digest key_of(const schema::Request& request) const;
@@ -46,6 +50,10 @@ class Conversation final : private Caller {
   std::function<void()> wake_;
   bool greeted_ = false;
   bool background_ = false;
+  std::string tag_;
+  std::shared_ptr<Chore> chore_;
+  std::shared_ptr<Conversation*>
+      step_;  ///< Set while the chore takes one. Its end leads back here.
   bool asked_to_stop_ = false;
   std::deque<Frame> replies_;
   std::deque<std::pair<uint32_t, Offer>> offers_;

@@ -12,8 +12,9 @@ namespace {
 constexpr std::string_view no_sandbox = "finds the sandbox gone";
 
 /// Of the order alone, since the caller's own recipe is not in the key.
-Subject subject_of(const toolchain::Order& order) {
+Subject subject_of(const toolchain::Order& order, const std::string& attestation = "") {
   schema::RecipeT recipe;
+  recipe.attestation = attestation;
   if (const auto* request = schema::view<schema::Order>(order.encoded, "order").job()->request()) {
     recipe.request = std::make_unique<schema::RequestT>(schema::unpack(*request));
   }
@@ -35,55 +36,104 @@ void Broker::share(Caller& caller, uint32_t number, Subject subject, toolchain::
   if (order.pack.size() > terms->max_bytes)
     return turn_back(*ticket, "has inputs that are too large");
 
+  Workshop::Order held = hold(ticket->claimant.user, std::move(order), subject.recipe.size());
+  if (!held) return turn_back(*ticket, "finds too many of its user's inputs waiting");
+
   ticket->state = State::loading;
-  ticket->detour = {std::move(subject), std::make_shared<toolchain::Order>(std::move(order))};
+  ticket->detour = {std::move(subject), std::move(held)};
   workshop_.identify(ticket->detour->order, [this, id = ticket->id](std::optional<Digest> key) {
     Ticket* identified = find(id);
     if (identified == nullptr) return;
     identified->detour->search.key = key.value_or(Digest{});
+    if (key && workshop_.has_farm()) {
+      scheduler_.remove(id);
+      identified->detour->remote = true;
+    }
     key ? advance(*identified) : turn_back(*identified, "cannot be sent");
     start_builds();
   });
 }
 
-void Broker::start_sandbox(Ticket& ticket) {
-  ticket.state = State::sandboxed;
-  if (workshop_.terms() == nullptr)
-    return finish_sandbox(ticket, {.reason = std::string(no_sandbox)});
-  const auto run = ticket.detour->run = std::make_shared<Run>(Run{ticket.id});
+void Broker::start_order(Ticket& ticket) {
+  Detour& detour = *ticket.detour;
+  ticket.state = State::ordered;
+  if (detour.remote ? !workshop_.has_farm() : !workshop_.has_sandbox()) {
+    return finish_order(ticket, {.reason = std::string(no_sandbox)});
+  }
+  detour.run = std::make_shared<Run>(Run{ticket.id});
+  auto then = [this, wanted = std::weak_ptr(detour.run)](Attempt attempt) {
+    if (const auto run = wanted.lock()) finish_order(tickets_.at(run->ticket), std::move(attempt));
+    start_builds();
+  };
   try {
-    run->lifeline =
-        workshop_.start(ticket.detour->order, [this, wanted = std::weak_ptr(run)](Attempt attempt) {
-          if (const auto still = wanted.lock())
-            finish_sandbox(tickets_.at(still->ticket), std::move(attempt));
-          start_builds();
-        });
+    detour.run->lifeline = detour.remote ? workshop_.start_on_farm(detour.order, detour.search.key,
+                                                                   detour.search.rejected, then)
+                                         : workshop_.start_here(detour.order, then);
   } catch (const std::system_error& error) {
-    finish_sandbox(ticket, {.reason = "cannot be sent", .detail = error.what()});
+    finish_order(ticket, {.reason = "cannot be sent", .detail = error.what()});
   }
 }
 
-// A failure here may be the sandbox's doing, so each caller finds out for itself.
-void Broker::finish_sandbox(Ticket& ticket, Attempt attempt) {
+void Broker::finish_order(Ticket& ticket, Attempt attempt) {
   const Detour& detour = *ticket.detour;
+  const uid_t user = ticket.claimant.user;
+  const std::string label =
+      concat("uid ", user, ' ', ticket.compiler, " \"", detour.subject.signature, "\": ");
+  if (!attempt.refusal.empty()) {
+    accounts_.count(user, "refused");
+    log(Level::warning, label, "refused the farm's result: ", attempt.refusal);
+  }
   if (attempt.build) {
-    attempt.build->user = ticket.claimant.user;
+    attempt.build->user = user;
     attempt.build->key = detour.search.key;
-    attempt.build->subject = subject_of(*detour.order);
-    accounts_.count(ticket.claimant.user, "sandboxed", attempt.build->redirect ? 0 : 1);
+    attempt.build->subject = subject_of(*detour.order, attempt.build->attestation);
     return land(ticket, std::make_shared<Build>(*std::move(attempt.build)));
   }
-  log(Level::info, "uid ", ticket.claimant.user, ' ', ticket.compiler, " \"",
-      detour.subject.signature, "\" ", attempt.reason, trim(attempt.detail).empty() ? "" : ": ",
+  log(Level::info, label, attempt.reason, trim(attempt.detail).empty() ? "" : ": ",
       trim(attempt.detail));
-  const std::vector<Id> waiters = end_flight(detour.search.key, ticket.id);
-  turn_back(ticket, attempt.reason);
-  for (const Id id : waiters) {
-    if (Ticket* waiter = find(id)) turn_back(*waiter, attempt.reason);
+  // A failure there may be the sandbox's doing, so each caller finds out for itself.
+  const bool was_remote = detour.remote;
+  std::vector<Id> stranded = end_flight(detour.search.key, ticket.id);
+  stranded.insert(stranded.begin(), ticket.id);
+  for (const Id id : stranded) {
+    if (Ticket* each = find(id))
+      was_remote ? leave_farm(*each, attempt.reason) : turn_back(*each, attempt.reason);
   }
 }
 
-void Broker::bequeath_sandbox(Ticket& ticket) {
+void Broker::reject_shared(Ticket& ticket, const Offer& offer, bool outdated) {
+  if (!outdated || offer.fresh == Provenance::sandbox) {  // Any sandbox would do the same again.
+    return turn_back(ticket, "sees other files or another terminal than the sandbox");
+  }
+  if (offer.fresh && offer.fresh != Provenance::farm_stored)
+    return leave_farm(ticket, "the worker has other files");
+  ticket.search().independent = false;
+  advance(ticket);
+}
+
+Workshop::Order Broker::hold(uid_t user, toolchain::Order order, uint64_t more_bytes) {
+  auto& held = order_bytes_per_user_[user];
+  if (!held) held = std::make_shared<std::atomic<uint64_t>>();
+  const uint64_t bytes = order.encoded.size() + order.pack.size() + more_bytes;
+  if (*held != 0 && *held + bytes > 4 * workshop_.terms()->max_bytes) return nullptr;
+  *held += bytes;
+  return {new toolchain::Order(std::move(order)), [held, bytes](const toolchain::Order* gone) {
+            *held -= bytes;
+            delete gone;
+          }};
+}
+
+void Broker::leave_farm(Ticket& ticket, std::string_view reason) {
+  farm_scheduler_.remove(ticket.id);
+  Detour& detour = *ticket.detour;
+  if (std::exchange(detour.remote, false))
+    accounts_.count_reason(ticket.claimant.user, "fallbacks", reason);
+  detour.search.independent = detour.search.waited = false;
+  if (!workshop_.has_sandbox() || reason == fails_on_worker) ticket.detour.reset();
+  advance(ticket);
+}
+
+void Broker::bequeath_order(Ticket& ticket) {
   const auto flight = flights_.find(ticket.search().key);
   if (flight == flights_.end() || flight->second.holder != ticket.id) return;
   std::vector<Id>& waiters = flight->second.waiters;
@@ -92,8 +142,9 @@ void Broker::bequeath_sandbox(Ticket& ticket) {
 
   Ticket& heir = tickets_.at(waiters.front());
   waiters.erase(waiters.begin());
-  scheduler_.hand_over(ticket.id, heir.id, heir.claimant);
-  heir.state = State::sandboxed;
+  heir.detour->remote = ticket.detour->remote;
+  scheduler_of(heir).hand_over(ticket.id, heir.id, heir.claimant);
+  heir.state = State::ordered;
   heir.detour->run = std::move(ticket.detour->run);
   heir.detour->run->ticket = flight->second.holder = heir.id;
 }
@@ -105,7 +156,8 @@ void Broker::adopt_offer(Ticket& ticket) {
                                              .key = ticket.own.key,
                                              .subject = std::move(ticket.detour->subject),
                                              .parcel = offer.parcel,
-                                             .redirect = offer.redirect});
+                                             .redirect = offer.redirect,
+                                             .origin = offer.id.key});
   build->outcome.milliseconds = offer.milliseconds;
   ticket.detour.reset();
   store(ticket, build);

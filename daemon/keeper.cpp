@@ -66,17 +66,17 @@ bool Keeper::has_repeated(const Build& build) {
   return std::exchange(seen->second, failure) == failure && !is_new;
 }
 
-void Keeper::publish(const std::shared_ptr<const Build>& build, std::function<void()> then) {
+void Keeper::publish(const std::shared_ptr<const Build>& build, std::function<void(bool)> then) {
   constexpr size_t max_writes_per_user = 256;
   if (build->outcome.reuse != schema::Reuse::cacheable ||
       (build->failed &&
        (settings_.failure_lifetime == Duration::zero() || !has_repeated(*build)))) {
-    return then();
+    return then(false);
   }
   std::deque<Write>& writes = writes_[build->user];
   if (writes.size() >= max_writes_per_user) {
     accounts_.count(build->user, "unstored");
-    return then();
+    return then(false);
   }
   writes.push_back({build, std::move(then)});
   if (writes.size() == 1) write_next(build->user);
@@ -96,7 +96,8 @@ void Keeper::write_next(uid_t user) {
                        .milliseconds = build->outcome.milliseconds,
                        .expires = build->failed ? time + lifetime.count() : 0,
                        .redirect = build->redirect,
-                       .owner = build->user};
+                       .owner = build->user,
+                       .origin = build->origin};
     std::vector<Mapping> outputs;
     for (const auto& file : build->parcel.outputs) {
       draft.outputs.push_back(outputs.emplace_back(Mapping::of_sealed(*file)).bytes());
@@ -109,7 +110,7 @@ void Keeper::write_next(uid_t user) {
     const Write done = std::move(writes.front());
     writes.pop_front();
     if (!writes.empty()) write_next(user);
-    done.then();
+    done.then(evicted->has_value());
   });
 }
 

@@ -32,7 +32,7 @@ class Keeper {
   void note_use(const cache::EntryId& id) { uses_[id] = cache::now(); }
 
   /// Stores a cacheable build; a failure, though, only once it has repeated. Users take turns.
-  void publish(const std::shared_ptr<const Build>& build, std::function<void()> then);
+  void publish(const std::shared_ptr<const Build>& build, std::function<void(bool stored)> then);
 
   /// Writes down which entries were used.
   void flush();
@@ -48,7 +48,7 @@ class Keeper {
  private:
   struct Write {
     std::shared_ptr<const Build> build;
-    std::function<void()> then;
+    std::function<void(bool)> then;
   };
 
   bool has_repeated(const Build& build);

@@ -18,6 +18,7 @@
 #include "base/process.hpp"
 #include "base/setting_flags.hpp"
 #include "base/socket.hpp"
+#include "daemon/farm/worker.hpp"
 #include "daemon/log.hpp"
 #include "daemon/policy.hpp"
 #include "daemon/server.hpp"
@@ -96,14 +97,25 @@ void choose_paths(const Settings& settings, ServerOptions& options) {
   }
 }
 
-void run(const NamedValues& overrides, ServerOptions options) {
-  options.load_settings = settings_loader(overrides, options);
-  const Settings settings = options.load_settings();
-  choose_paths(settings, options);
+void settle_in() {
   umask(0077);
   for (const int number : {SIGHUP, SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
   raise_soft_limits();
   if (chdir("/") != 0) fail_errno("cannot leave the working directory");
+}
+
+void run_worker(const Settings& settings) {
+  settle_in();
+  start_logging("");
+  set_log_level(settings.log_level);
+  farm::work(settings);
+}
+
+void run(const NamedValues& overrides, ServerOptions options) {
+  options.load_settings = settings_loader(overrides, options);
+  const Settings settings = options.load_settings();
+  choose_paths(settings, options);
+  settle_in();
 
   Fd ready = options.on_demand ? detach() : Fd();
   options.on_ready = [&] {
@@ -137,15 +149,19 @@ int main(int argc, char** argv) try {
   add_setting_flags(app, overrides, true);
   app.add_option("--store", options.store, "The store's directory")->type_name("DIR");
   auto* system = app.add_flag("--system", options.system, "Serve every user of this machine");
+  bool worker = false;
+  auto* working = app.add_flag("--worker", worker, "Build for the farm, and serve no clients")
+                      ->excludes(system);
   app.add_flag("--on-demand", options.on_demand,
                "Run in the background, log to a file, and exit when idle")
-      ->excludes(system);
+      ->excludes(system, working);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  daemon::run(overrides, std::move(options));
+  worker ? daemon::run_worker(Settings::load(overrides))
+         : daemon::run(overrides, std::move(options));
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "kilnd: %s\n", kiln::printable(error.what()).c_str());

@@ -18,7 +18,7 @@ std::optional<Scheduler::JobId> Scheduler::start_next(Time now) {
   const uint64_t memory = estimate(*chosen);
   const JobId job = chosen->second.queued.begin()->first;
   chosen->second.queued.erase(job);
-  occupy(job, chosen->first, memory);
+  occupy(job, chosen->first, {memory, now});
   return job;
 }
 
@@ -34,7 +34,7 @@ Scheduler::Lines::iterator Scheduler::choose(Time now) {
     if (next == lines_.end() || rank(at) < rank(next)) next = at;
     if (claimant.background || !line.running.empty()) continue;
     if (!line.starved_since) line.starved_since = now;
-    if (now - *line.starved_since < capacity_.patience) continue;
+    if (now - *line.starved_since < capacity_.patience && !is_stuck(now)) continue;
     if (overdue == lines_.end() || rank(at) < rank(overdue)) overdue = at;
   }
   if (next != lines_.end() && running_ < capacity_.slots &&
@@ -44,13 +44,22 @@ Scheduler::Lines::iterator Scheduler::choose(Time now) {
   return running_ < 2 * capacity_.slots ? overdue : lines_.end();
 }
 
-void Scheduler::occupy(JobId job, Claimant claimant, uint64_t memory) {
+bool Scheduler::is_stuck(Time now) const {
+  uint64_t old = 0;
+  for (const auto& [claimant, line] : lines_) {
+    for (const auto& [job, slot] : line.running)
+      old += now - slot.since >= capacity_.patience ? 1 : 0;
+  }
+  return old >= std::min(capacity_.slots, running_);
+}
+
+void Scheduler::occupy(JobId job, Claimant claimant, Slot slot) {
   Line& line = lines_[claimant];
-  line.running[job] = memory;
+  line.running[job] = slot;
   line.turn = ++last_turn_;
   line.starved_since.reset();
   claimants_[job] = claimant;
-  reserved_ += memory;
+  reserved_ += slot.memory;
   ++running_;
 }
 
@@ -60,7 +69,7 @@ void Scheduler::remove(JobId job) {
   Line& line = lines_.at(known.mapped());
   line.queued.erase(job);
   if (const auto ended = line.running.extract(job)) {
-    reserved_ -= ended.mapped();
+    reserved_ -= ended.mapped().memory;
     --running_;
     line.turn = ++last_turn_;  // Behind whoever came while it ran.
   }

@@ -4,8 +4,9 @@
 // the line with the fewest builds running, and among those to the one that has gone longest without
 // a turn. Background lines get only what no other wants.
 //
-// Nothing can be taken from a build that runs, and it may run for an hour. So a line that has had
-// nothing for too long starts one build regardless, up to twice the slots in all.
+// Nothing can be taken from a build that runs, and it may run for an hour. So a line with nothing
+// running starts one build regardless, up to twice the slots in all, once it has waited too long or
+// the slots have all been held that long.
 #pragma once
 
 #include <sys/types.h>
@@ -64,9 +65,13 @@ class Scheduler {
   [[nodiscard]] size_t running(std::optional<uid_t> user = std::nullopt) const;
 
  private:
+  struct Slot {
+    uint64_t memory;
+    Time since;
+  };
   struct Line {
     std::map<JobId, std::string> queued;  ///< To its compiler.
-    std::map<JobId, uint64_t> running;    ///< To its memory.
+    std::map<JobId, Slot> running;
     uint64_t turn = 0;
     std::optional<Time> starved_since;
   };
@@ -74,7 +79,8 @@ class Scheduler {
 
   Lines::iterator choose(Time now);
   [[nodiscard]] uint64_t estimate(const Lines::value_type& line) const;
-  void occupy(JobId job, Claimant claimant, uint64_t memory);
+  [[nodiscard]] bool is_stuck(Time now) const;
+  void occupy(JobId job, Claimant claimant, Slot slot);
 
   Capacity capacity_;
   Lines lines_;

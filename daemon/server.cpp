@@ -304,7 +304,7 @@ class Server {
     if (!draining_) announce_ready();
   }
 
-  // Hits are served to the last. Queued requests are asked again of the next daemon.
+  // It serves to the last. What is then unanswered is asked again of the next daemon.
   Task drain() {
     log(Level::info, "draining");
     notify_manager("STOPPING=1\nSTATUS=Finishing the builds that have begun");
@@ -373,7 +373,7 @@ class Server {
     notify_manager("STOPPING=1");
     if (!options_.activated_socket && inode_at(options_.socket) == socket_inode_)
       unlink(options_.socket.c_str());
-    services_.broker.drain();
+    services_.broker.halt();
     listener_watch_.interrupt();
     timer_.cancel();
     signals_.cancel();

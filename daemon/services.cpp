@@ -12,6 +12,10 @@ Capacity capacity_of(const Settings& settings) {
           settings.stall_timeout};
 }
 
+Capacity farm_capacity_of(const Settings& settings) { return {settings.farm_jobs, UINT64_MAX}; }
+
+}  // namespace
+
 std::vector<std::unique_ptr<schema::CounterT>> list_of(const cache::Counters& counters) {
   std::vector<std::unique_ptr<schema::CounterT>> list;
   for (const auto& [name, value] : counters) {
@@ -22,28 +26,31 @@ std::vector<std::unique_ptr<schema::CounterT>> list_of(const cache::Counters& co
   return list;
 }
 
-}  // namespace
-
 Services::Services(const Settings& chosen, bool system, std::vector<std::string> secrets,
-                   cache::Store& store, cache::Ledger& ledger, Workers& workers)
-    : settings(chosen),
+                   cache::Store& its_store, cache::Ledger& ledger, Workers& its_workers)
+    : store(its_store),
+      workers(its_workers),
+      settings(chosen),
       policy(chosen, system),
       memos(store.directory()),
       accounts(ledger, workers),
       keeper(store, accounts, workers, settings, policy),
       scheduler(capacity_of(chosen)),
+      farm_scheduler(farm_capacity_of(chosen)),
       workshop(workers),
-      broker(keeper, accounts, workshop, policy, scheduler),
+      broker(keeper, accounts, workshop, policy, scheduler, farm_scheduler),
       secrets_(std::move(secrets)) {
-  if (system) workshop.open(settings, secrets_);
+  workshop.open(settings, system, secrets_);
 }
 
 void Services::reconfigure(const Settings& chosen) {
-  policy = Policy(chosen, policy.is_system());
+  Policy next(chosen, policy.is_system());
+  workshop.open(chosen, policy.is_system(), secrets_);
+  policy = std::move(next);
   settings = chosen;
   keeper.reconfigure();
   scheduler.set_capacity(capacity_of(settings));
-  if (policy.is_system()) workshop.open(settings, secrets_);
+  farm_scheduler.set_capacity(farm_capacity_of(settings));
   broker.start_builds();
 }
 

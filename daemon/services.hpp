@@ -6,11 +6,13 @@
 
 namespace kiln::daemon {
 
+std::vector<std::unique_ptr<schema::CounterT>> list_of(const cache::Counters& counters);
+
 class Services {
  public:
   /// `secrets` are the daemon's own files, which no sandbox may show.
   Services(const Settings& chosen, bool system, std::vector<std::string> secrets,
-           cache::Store& store, cache::Ledger& ledger, Workers& workers);
+           cache::Store& its_store, cache::Ledger& ledger, Workers& its_workers);
 
   /// Throws, and changes nothing, if the settings will not do.
   void reconfigure(const Settings& chosen);
@@ -18,14 +20,18 @@ class Services {
   /// The totals, and as much more as this user may see.
   [[nodiscard]] schema::StatisticsT statistics_for(uid_t user) const;
 
+  cache::Store& store;
+  Workers& workers;
   Settings settings;
   Policy policy;
   Memos memos;
   Accounts accounts;
   Keeper keeper;
   Scheduler scheduler;
+  Scheduler farm_scheduler;
   Workshop workshop;
   Broker broker;
+  std::map<uid_t, std::shared_ptr<void>> chore_shares;
 
  private:
   std::vector<std::string> secrets_;

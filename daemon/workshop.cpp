@@ -2,21 +2,39 @@
 
 #include "base/memory.hpp"
 #include "cache/key.hpp"
+#include "daemon/farm/host.hpp"
 #include "daemon/log.hpp"
 
 namespace kiln::daemon {
 
-void Workshop::open(const Settings& settings, std::vector<std::string> secrets) {
+void Workshop::open(const Settings& settings, bool system, std::vector<std::string> secrets) {
+  cache::Keyring keyring;
+  if (!settings.farm.empty()) keyring = farm::Membership::load(settings.farm).workers;
+  for (const std::string& key : settings.trusted_keys) cache::add_key(keyring, key);
+  const bool uses_farm = !settings.farm.empty() && settings.sandbox;
+  farm_ = uses_farm ? std::make_shared<farm::Host>(settings,
+                                                   sandbox_roots(settings.toolchain_roots), keyring)
+                    : nullptr;
+  keyring_ = std::move(keyring);
+
   sandbox_.reset();
-  state_ = "off: the settings say so";
-  try {
-    if (settings.sandbox) sandbox_ = std::make_shared<Sandbox>(settings, std::move(secrets));
-  } catch (const std::runtime_error& error) {
-    state_ = concat("off: ", error.what());
+  if (system) {
+    state_ = "off: the settings say so";
+    if (!settings.farm.empty()) secrets.push_back(settings.farm);
+    try {
+      if (settings.sandbox) sandbox_ = std::make_shared<Sandbox>(settings, std::move(secrets));
+    } catch (const std::runtime_error& error) {
+      state_ = concat("off: ", error.what());
+    }
+    if (sandbox_) state_ = "on";
+    log(sandbox_ || !settings.sandbox ? Level::info : Level::warning, "the sandbox is ", state_,
+        sandbox_ ? "" : ". Callers run their own compilers, and users share no results");
   }
-  if (sandbox_) state_ = "on";
-  log(sandbox_ || !settings.sandbox ? Level::info : Level::warning, "the sandbox is ", state_,
-      sandbox_ ? "" : ". Callers run their own compilers, and users share no results");
+  if (terms() == nullptr) return;
+  terms_.roots = sandbox_roots(settings.toolchain_roots);
+  terms_.max_bytes = settings.sandbox_file_size;
+  terms_.time_limit = std::min(settings.sandbox_time_limit, settings.time_limit).count();
+  terms_.remote = uses_farm;
 }
 
 void Workshop::identify(Order order, std::function<void(std::optional<Digest>)> then) {
@@ -29,14 +47,26 @@ void Workshop::identify(Order order, std::function<void(std::optional<Digest>)> 
       [key, then = std::move(then)] { then(*key); });
 }
 
-Fd Workshop::start(Order order, std::function<void(Attempt)> then) {
+Fd Workshop::start_here(Order order, Then then) {
+  return start([sandbox = sandbox_,
+                order = std::move(order)](int cancel) { return sandbox->run(*order, cancel); },
+               std::move(then));
+}
+
+Fd Workshop::start_on_farm(Order order, const Digest& key, std::vector<Digest> rejected,
+                           Then then) {
+  return start([farm = farm_, order = std::move(order), key, rejected = std::move(rejected)](
+                   int cancel) { return farm->build(*order, key, rejected, cancel); },
+               std::move(then));
+}
+
+Fd Workshop::start(std::function<Attempt(int cancel)> work, Then then) {
   Pipe cancel;
   auto attempt = std::make_shared<Attempt>(Attempt{.reason = "cannot be sent"});
   workers_.run(
       Lane::building,
-      [sandbox = sandbox_, order = std::move(order), attempt,
-       watched = std::make_shared<Fd>(std::move(cancel.reader))] {
-        *attempt = sandbox->run(*order, watched->get());
+      [work = std::move(work), attempt, watched = std::make_shared<Fd>(std::move(cancel.reader))] {
+        *attempt = work(watched->get());
       },
       [attempt, then = std::move(then)] { then(std::move(*attempt)); });
   return std::move(cancel.writer);

@@ -1,38 +1,58 @@
-// The builds that the daemon runs itself, as its one thread sees them.
+// The builds that callers do not run, in the sandbox or on the farm, as the daemon's one thread
+// sees them.
 #pragma once
 
 #include <functional>
 #include <memory>
 
+#include "cache/attestation.hpp"
 #include "daemon/sandbox/sandbox.hpp"
 #include "daemon/workers.hpp"
+
+namespace kiln::farm {
+class Host;
+}
 
 namespace kiln::daemon {
 
 class Workshop {
  public:
   using Order = std::shared_ptr<const toolchain::Order>;
+  using Then = std::function<void(Attempt)>;
 
   explicit Workshop(Workers& workers) : workers_(workers) {}
 
-  /// Sets up a sandbox that hides `secrets`, and logs how that went. Runs keep the one they have.
-  void open(const Settings& settings, std::vector<std::string> secrets);
+  /// Joins the settings' farm, if any. A system daemon also sets up a sandbox that hides `secrets`,
+  /// and logs how that went. Throws, and changes nothing, for bad settings. Runs keep what they
+  /// began with.
+  void open(const Settings& settings, bool system, std::vector<std::string> secrets);
 
-  /// Null if there is no sandbox.
+  [[nodiscard]] bool has_sandbox() const { return sandbox_ != nullptr; }
+  [[nodiscard]] bool has_farm() const { return farm_ != nullptr; }
+  /// Null if there is neither.
   [[nodiscard]] const schema::TermsT* terms() const {
-    return sandbox_ ? &sandbox_->terms() : nullptr;
+    return sandbox_ || farm_ ? &terms_ : nullptr;
   }
-  /// "on", or "off: " and why.
+  /// "on", or "off: " and why. Empty for a private daemon.
   [[nodiscard]] const std::string& state() const { return state_; }
+  /// The workers whose results are served.
+  [[nodiscard]] const cache::Keyring& keyring() const { return keyring_; }
 
   /// Hashes the order. It gives no key if that failed.
   void identify(Order order, std::function<void(std::optional<Digest>)> then);
-  /// There must be a sandbox. Closing the returned descriptor cuts the run short.
-  [[nodiscard]] Fd start(Order order, std::function<void(Attempt)> then);
+  /// Closing the descriptor that either returns cuts the run short.
+  [[nodiscard]] Fd start_here(Order order, Then then);
+  [[nodiscard]] Fd start_on_farm(Order order, const Digest& key, std::vector<Digest> rejected,
+                                 Then then);
 
  private:
+  Fd start(std::function<Attempt(int cancel)> work, Then then);
+
   Workers& workers_;
   std::shared_ptr<const Sandbox> sandbox_;
+  std::shared_ptr<farm::Host> farm_;
+  cache::Keyring keyring_;
+  schema::TermsT terms_;
   std::string state_;
 };
 

@@ -26,12 +26,21 @@ install_packages() {
 build() {
   install_packages g++ cmake ninja-build catch2 flatbuffers-compiler libflatbuffers-dev \
     libboost1.81-dev libcli11-dev liblmdb-dev libspdlog-dev libsqlite3-dev libssl-dev \
-    libopenblas-dev libsystemd-dev libtomlplusplus-dev nlohmann-json3-dev
+    libnats-dev libopenblas-dev libsystemd-dev libtomlplusplus-dev libzstd-dev nlohmann-json3-dev
   local options=()
   [[ -f build/CMakeCache.txt ]] || options+=(-G Ninja)
   [[ -z ${CI:-} ]] || options+=(-DKILN_WERROR=ON)
   cmake -S . -B build --log-level=WARNING "${options[@]}" >/dev/null
   cmake --build build --parallel "$(nproc)" --target "$@"
+}
+
+# Puts nats-server on PATH. Debian's package is only unpacked, since installing it starts a server.
+provide_nats_server() {
+  PATH=$PATH:/usr/sbin:$PWD/build/nats/usr/sbin
+  if command -v nats-server >/dev/null || ! command -v apt-get >/dev/null; then return; fi
+  mkdir -p build/nats
+  (cd build/nats && apt-get download -qq nats-server 2>/dev/null && dpkg -x nats-server_*.deb .) ||
+    install_packages nats-server
 }
 
 # python_environment NAME REQUIREMENT...: makes build/NAME a virtual environment that has them.

@@ -255,6 +255,8 @@ schema::JobT make_job(const Command& command, const Plan& plan) {
 schema::RecipeT make_recipe(const Command& command, const Plan& plan) {
   schema::RecipeT recipe;
   recipe.request = std::make_unique<schema::RequestT>(plan.request);
+  recipe.paths = plan.paths;
+  recipe.directory = working_directory();
   size_t kept = 0;
   for (const auto& input : plan.request.inputs) {
     const std::string path = expand(input->path, plan.paths);

@@ -1,4 +1,5 @@
 #include <pwd.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <map>
@@ -6,24 +7,21 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "base/process.hpp"
 #include "client/command/commands.hpp"
 #include "client/connection.hpp"
 
 namespace kiln::command {
 namespace {
 
-using Counters = std::map<std::string, uint64_t>;
-
-Counters counters_in(const std::vector<std::unique_ptr<schema::CounterT>>& list) {
-  Counters counters;
-  for (const auto& counter : list) counters[counter->name] = counter->value;
-  return counters;
-}
+using client::Counters;
+using client::counters_in;
 
 /// A counter named "COUNTER.REASON" goes under "COUNTER_reasons".
 nlohmann::json as_json(const Counters& counters) {
   nlohmann::json json{{"uncached_reasons", nlohmann::json::object()},
-                      {"unshared_reasons", nlohmann::json::object()}};
+                      {"unshared_reasons", nlohmann::json::object()},
+                      {"fallbacks_reasons", nlohmann::json::object()}};
   for (const auto& [name, value] : counters) {
     const size_t dot = name.find('.');
     (dot == std::string::npos ? json[name]
@@ -55,9 +53,9 @@ void print_counters(Counters counters) {
     }
   };
   for (const char* name : {"hits", "joined", "compiles", "uncached"}) print(name);
-  for (const char* name :
-       {"sandboxed", "unshared", "failures", "redirects", "abandoned", "evictions", "damaged",
-        "orphans", "unstored", "running", "queued", "waiting"}) {
+  for (const char* name : {"sandboxed", "unshared", "farmed", "fetched", "fallbacks", "refused",
+                           "failures", "redirects", "abandoned", "evictions", "damaged", "orphans",
+                           "unstored", "running", "on_farm", "queued", "waiting"}) {
     if (counters[name] != 0) print(name);
   }
   print_row("time saved", format_duration(Duration(counters["saved_ms"])));
@@ -88,13 +86,23 @@ int show_statistics(const Settings& settings, bool wants_json) {
   return 0;
 }
 
+void run_farm_tool(std::vector<std::string> words) {
+  const std::string program = find_own_program("libexec/kiln/kiln-farm");
+  words.insert(words.begin(), program);
+  execv(program.c_str(), exec_list(words).data());
+  fail_errno("cannot run ", program);
+}
+
 int stop_daemon(Settings settings) {
   // The system daemon is stopped only by naming its socket.
   const bool is_named = std::exchange(settings.names_dir, true) || !settings.socket.empty();
   try {
     client::Connection(settings).stop_daemon();
   } catch (const client::NoDaemon&) {
-    std::fputs(is_named ? "kiln: no daemon is running\n" : "kiln: no private daemon is running\n",
+    const bool has_system = !is_named && access(system_socket, F_OK) == 0;
+    std::fputs(has_system ? "kiln: no private daemon is running. The system's is stopped with "
+                            "systemctl, or --socket\n"
+                          : "kiln: no daemon is running\n",
                stderr);
   }
   return 0;

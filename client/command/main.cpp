@@ -30,75 +30,204 @@ Format format_for(const std::string& chosen, const std::string& file, const std:
   return extension(output) == ".so" ? Format::module : Format::automatic;
 }
 
-int dispatch(std::vector<std::string> words) {
-  CLI::App app("Compiles each kernel once, however many processes ask for it.", "kiln");
-  app.set_version_flag("--version", "kiln " KILN_VERSION);
-  app.require_subcommand(0, 1)->fallthrough();
-  app.footer("To cache any compiler command, put kiln before it: kiln g++ -c x.cpp");
+/// The command line as it is read. Each subcommand says what it would do, once it all has been.
+struct Line {
+  CLI::App app{"Compiles each kernel once, however many processes ask for it.", "kiln"};
   NamedValues overrides;
-  add_setting_flags(app, overrides, false);
+  std::vector<std::string> passed_on;  ///< The words after --.
+  std::function<int()> action;
 
-  Request request;
-  std::string output;
-  std::string format;
-  CLI::App& build = *app.add_subcommand("compile", "Build a shared object, or a cubin from CUDA");
-  build.add_option("FILE", request.file, "A .c, .cpp or .cu file")->required()->type_name("");
-  build.add_option("-o,--output", output, "Where to write the result")
+  [[nodiscard]] Settings settings() const { return Settings::load(overrides); }
+
+  /// `Options` lives as long as the subcommand, and `act` gets it.
+  template <class Options, class Act>
+  std::pair<CLI::App&, Options&> add(CLI::App& parent, const char* name, const char* help,
+                                     Act act) {
+    auto options = std::make_shared<Options>();
+    CLI::App& command = *parent.add_subcommand(name, help)->fallthrough();
+    command.final_callback(
+        [this, options, act] { action = [options, act] { return act(*options); }; });
+    return {command, *options};
+  }
+};
+
+struct Nothing {};
+
+void add_compile(Line& line) {
+  struct Options {
+    Request request;
+    std::string output;
+    std::string format;
+  };
+  auto [command, options] = line.add<Options>(
+      line.app, "compile", "Build a shared object, or a cubin from CUDA", [&](Options& given) {
+        given.request.flags = line.passed_on;
+        given.request.format = format_for(given.format, given.request.file, given.output);
+        return compile(line.overrides, given.request, given.output);
+      });
+  Request& request = options.request;
+  command.add_option("FILE", request.file, "A .c, .cpp or .cu file")->required()->type_name("");
+  command.add_option("-o,--output", options.output, "Where to write the result")
       ->required()
       ->type_name("OUT");
-  build.add_option("--compiler", request.compiler,
-                   "A program, or nvrtc; by default cc, c++ or nvcc");
-  build.add_option("--arch", request.arch, "A -march value, a GPU such as sm_90, or native");
-  build.add_option("--signature", request.signature,
-                   "Names the operation in errors and the ledger");
-  build.add_option("--format", format, "For CUDA; by default OUT's extension says, or else cubin")
+  command.add_option("--compiler", request.compiler,
+                     "A program, or nvrtc; by default cc, c++ or nvcc");
+  command.add_option("--arch", request.arch, "A -march value, a GPU such as sm_90, or native");
+  command.add_option("--signature", request.signature,
+                     "Names the operation in errors and the ledger");
+  command
+      .add_option("--format", options.format,
+                  "For CUDA; by default OUT's extension says, or else cubin")
       ->check(CLI::IsMember({"module", "cubin", "ptx", "fatbin"}));
-  build.add_option("--name", request.names, "For NVRTC: instantiate this, and print its symbol")
+  command.add_option("--name", request.names, "For NVRTC: instantiate this, and print its symbol")
       ->allow_extra_args(false);
-  build.footer("Words after -- go to the compiler: kiln compile k.cpp -o k.so -- -O3 -Iinclude");
+  command.footer("Words after -- go to the compiler: kiln compile k.cpp -o k.so -- -O3 -Iinclude");
+}
 
-  std::string directory;
-  std::vector<std::string> names;
-  CLI::App& shims =
-      *app.add_subcommand("shims", "Make stand-ins for compilers, for PATH or a setting");
-  shims.add_option("DIR", directory, "Where to put them")->required()->type_name("");
-  shims.add_option("COMPILER", names, "Names or paths; by default every compiler on PATH")
+void add_launcher_commands(Line& line) {
+  struct Shims {
+    std::string directory;
+    std::vector<std::string> names;
+  };
+  auto [shims, options] =
+      line.add<Shims>(line.app, "shims", "Make stand-ins for compilers, for PATH or a setting",
+                      [](Shims& given) { return make_shims(given.directory, given.names); });
+  shims.add_option("DIR", options.directory, "Where to put them")->required()->type_name("");
+  shims.add_option("COMPILER", options.names, "Names or paths; by default every compiler on PATH")
       ->type_name("");
-  CLI::App& run =
-      *app.add_subcommand("run", "Run a command with its compilers cached: kiln run -- make");
+  line.add<Nothing>(line.app, "run", "Run a command with its compilers cached: kiln run -- make",
+                    [&](Nothing) {
+                      if (line.passed_on.empty()) throw CLI::RequiredError("A command after --");
+                      return run_with_shims(line.settings(), line.passed_on);
+                    });
+}
 
-  bool as_json = false;
-  CLI::App& stats = *app.add_subcommand("stats", "Show hits, compiles and the store's size");
-  stats.add_flag("--json", as_json, "Print JSON");
-  const CLI::App& stop = *app.add_subcommand("stop", "Stop the private daemon; its store stays");
+void add_daemon_commands(Line& line) {
+  auto [stats, wants_json] =
+      line.add<bool>(line.app, "stats", "Show hits, compiles and the store's size",
+                     [&](bool given) { return show_statistics(line.settings(), given); });
+  stats.add_flag("--json", wants_json, "Print JSON");
+  line.add<Nothing>(line.app, "stop", "Stop the private daemon; its store stays",
+                    [&](Nothing) { return stop_daemon(line.settings()); });
+}
 
-  std::vector<std::string> passed_on;
+void add_tag_commands(Line& line) {
+  auto tagged = [&line] {
+    Settings settings = line.settings();
+    if (settings.tag.empty()) throw CLI::RequiredError("--tag");
+    return settings;
+  };
+  struct Report {
+    std::string against;
+    ReportFormat format = ReportFormat::text;
+  };
+  auto [summary, wanted] = line.add<Report>(
+      line.app, "report", "Show what the requests under a --tag came to",
+      [=](Report& given) { return report(tagged(), given.against, given.format); });
+  auto* against =
+      summary.add_option("--against", wanted.against, "An earlier tag to compare it with")
+          ->type_name("TAG");
+  auto* json = summary.add_flag_callback(
+      "--json", [&format = wanted.format] { format = ReportFormat::json; }, "Print JSON");
+  summary
+      .add_flag_callback(
+          "--junit", [&format = wanted.format] { format = ReportFormat::junit; }, "Print JUnit XML")
+      ->excludes(against, json);
+
+  auto [outward, output] =
+      line.add<std::string>(line.app, "export", "Write a --tag's entries as one bundle",
+                            [=](std::string& path) { return export_bundle(tagged(), path); });
+  outward.add_option("-o,--output", output, "Where to write it")->required()->type_name("FILE");
+  auto [inward, input] = line.add<std::string>(
+      line.app, "import", "Store the entries of a bundle",
+      [&](std::string& path) { return import_bundle(line.settings(), path); });
+  inward.add_option("FILE", input, "From kiln export")->required()->type_name("");
+
+  auto [rebuild, retargeting] = line.add<Retargeting>(
+      line.app, "warm", "Build a --tag's requests again, for a new target or toolchain",
+      [=](Retargeting& given) { return warm(tagged(), given); });
+  rebuild
+      .add_option("--arch", retargeting.architectures, "In place of each -march value, or each GPU")
+      ->allow_extra_args(false);
+  rebuild.add_option("--compiler", retargeting.compilers, "In place of each compiler of its kind")
+      ->allow_extra_args(false);
+  rebuild.add_option("--as", retargeting.tag, "A tag for the new requests")->type_name("TAG");
+
+  line.add<Nothing>(line.app, "pin", "Keep a --tag's entries from eviction",
+                    [=](Nothing) { return pin(tagged(), true); });
+  line.add<Nothing>(line.app, "unpin", "Undo that for a --tag, or for all",
+                    [&](Nothing) { return pin(line.settings(), false); });
+}
+
+void add_farm_commands(Line& line) {
+  CLI::App& farm = *line.app.add_subcommand("farm", "Set up or inspect a compile farm")
+                        ->require_subcommand(1)
+                        ->fallthrough();
+  struct Init {
+    std::string directory;
+    std::string size;
+    std::map<std::string, std::vector<std::string>> lists;
+  };
+  auto [init, options] = line.add<Init>(
+      farm, "init", "Write a farm's settings, certificates and keys, and create its streams",
+      [](Init& given) -> int {
+        std::vector<std::string> words{"init", given.directory, given.size};
+        for (const auto& [kind, names] : given.lists) {
+          for (const std::string& name : names) words.insert(words.end(), {kind, name});
+        }
+        run_farm_tool(words);
+      });
+  init.add_option("DIR", options.directory, "The farm's directory. Run it again to add to it")
+      ->required()
+      ->type_name("");
+  init.add_option("--size", options.size, "How much of results the servers keep; at first 10G")
+      ->type_name("SIZE");
+  for (const auto& [kind, placeholder, help] :
+       {std::tuple("server", "HOST[:PORT]", "A NATS server; give one, or three"),
+        {"host", "NAME", "Credentials for daemons; by default one set, named host"},
+        {"worker", "NAME", "And for workers; by default one set, named worker"}}) {
+    init.add_option(concat("--", kind), options.lists[kind], help)
+        ->type_name(placeholder)
+        ->allow_extra_args(false);
+  }
+  auto [status, wants_json] =
+      line.add<bool>(farm, "status", "Show the workers, toolchains and queue of the --farm",
+                     [&](bool given) -> int {
+                       const std::string member = line.settings().farm;
+                       if (member.empty()) throw CLI::RequiredError("--farm");
+                       run_farm_tool({"status", member, given ? "json" : "text"});
+                     });
+  status.add_flag("--json", wants_json, "Print JSON");
+}
+
+int dispatch(std::vector<std::string> words) {
+  Line line;
+  CLI::App& app = line.app;
+  app.set_version_flag("--version", "kiln " KILN_VERSION);
+  app.require_subcommand(0, 1);
+  app.footer("To cache any compiler command, put kiln before it: kiln g++ -c x.cpp");
+  add_setting_flags(app, line.overrides, false);
+  for (auto* add : {add_compile, add_launcher_commands, add_daemon_commands, add_tag_commands,
+                    add_farm_commands})
+    add(line);
+
   if (const auto dashes = std::ranges::find(words, "--"); dashes != words.end()) {
-    passed_on.assign(dashes + 1, words.end());
+    line.passed_on.assign(dashes + 1, words.end());
     words.erase(dashes, words.end());
   }
   std::ranges::reverse(words);  // As CLI11 wants them.
   try {
     app.parse(words);
-    if (run && passed_on.empty()) throw CLI::RequiredError("A command after --");
+    if (line.action) return line.action();
   } catch (const CLI::Success& shown) {
     return app.exit(shown);
   } catch (const CLI::ParseError& error) {
     std::fprintf(stderr, "kiln: %s\n%s\n", printable(error.what()).c_str(),
-                 build ? "Options for the compiler go after --. Run with --help for more."
-                       : "Run with --help for more.");
+                 app.got_subcommand("compile")
+                     ? "Options for the compiler go after --. Run with --help for more."
+                     : "Run with --help for more.");
     return usage_error;
   }
-
-  if (build) {
-    request.flags = passed_on;
-    request.format = format_for(format, request.file, output);
-    return compile(overrides, request, output);
-  }
-  if (shims) return make_shims(directory, names);
-  if (run) return run_with_shims(Settings::load(overrides), passed_on);
-  if (stats) return show_statistics(Settings::load(overrides), as_json);
-  if (stop) return stop_daemon(Settings::load(overrides));
   std::fputs(app.help().c_str(), stderr);
   return usage_error;
 }

@@ -96,7 +96,7 @@ int make_shims(const std::string& directory, std::vector<std::string> compilers)
 
 int run_with_shims(const Settings& settings, const std::vector<std::string>& command) {
   for (const auto& [name, value] : settings.overrides) {
-    const bool is_path = name.ends_with("dir") || name == "socket" || name == "config";
+    const bool is_path = is_path_setting(name);
     if (name == "dir") unsetenv("KILN_SOCKET");
     setenv(setting_variable(name).c_str(),
            is_path && !value.starts_with('~') ? absolute_path(value).c_str() : value.c_str(), 1);

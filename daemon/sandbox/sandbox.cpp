@@ -35,6 +35,18 @@ std::string first_line_of(const Fd& file) {
   return text.substr(0, text.find('\n'));
 }
 
+std::string describe(const Build& build) {
+  const schema::OutcomeT& outcome = build.outcome;
+  if (outcome.reuse == schema::Reuse::cacheable && !build.failed)
+    return "its outputs are larger than sandbox_file_size";
+  const std::string error =
+      first_error(schema::text(schema::view<schema::Report>(*build.parcel.report, "report").err()));
+  // In here every failure is under a resource limit, and that says nothing.
+  const bool is_plain = build.failed && outcome.reuse == schema::Reuse::uncacheable;
+  return concat(is_plain ? "the compiler failed" : outcome.reason, ' ', outcome.detail, ' ',
+                split(error, "\n").front());
+}
+
 std::string_view remedy_for(std::string_view complaint) {
   if (!complaint.starts_with("bwrap")) return "Check the sandbox_* limits, and the installation";
   if (contains(complaint, "Unknown option")) return "Install bubblewrap 0.8 or later";
@@ -95,9 +107,10 @@ Attempt Sandbox::run(const toolchain::Order& order, int cancel) const try {
   if (outcome.reuse != schema::Reuse::cacheable || build.failed || bytes > limits_.file_size) {
     const bool is_uncacheable = outcome.reuse == schema::Reuse::uncacheable && !build.failed;
     return {.reason = is_uncacheable ? outcome.reason : "fails in the sandbox, or meets its limits",
-            .detail = concat(outcome.reason, ' ', outcome.detail)};
+            .detail = describe(build)};
   }
   learn_from(schema::view<schema::Trace>(*build.parcel.trace, "trace"));
+  build.provenance = Provenance::sandbox;
   return {.build = std::move(build)};
 } catch (const std::runtime_error& error) {
   return {.reason = "fails in the sandbox, or meets its limits", .detail = error.what()};
@@ -121,7 +134,7 @@ Build Sandbox::converse(const toolchain::Order& order, const toolchain::Limits& 
     far = Fd();
     answer = await_answer(channel, Clock::now() + limits.time + 5s, cancel);
     channel.close();
-    kill(sandbox.pid(), SIGKILL);
+    if (!sandbox.ends_within(2000)) kill(sandbox.pid(), SIGKILL);  // That would leave an orphan.
   }
   if (!answer) {
     const std::string complaint = first_line_of(complaints);

@@ -13,13 +13,6 @@
 
 namespace kiln::daemon {
 
-/// A build that anyone with the same order may be served, or else why there is none.
-struct Attempt {
-  std::optional<Build> build{};
-  std::string reason{};  ///< To count.
-  std::string detail{};
-};
-
 /// For any number of threads.
 class Sandbox {
  public:

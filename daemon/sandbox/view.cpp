@@ -3,9 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "daemon/log.hpp"
 #include "toolchain/compiler.hpp"
 #include "toolchain/trace/inspector.hpp"
 
@@ -31,26 +33,36 @@ std::string need_program(std::string_view name, std::string_view package) {
 
 }  // namespace
 
+Words sandbox_roots(const Words& more_roots) {
+  Words roots(system_roots.begin(), system_roots.end());
+  auto add = [&](const std::string& root) {
+    if (is_within_any(root, roots)) return;
+    std::erase_if(roots, [&](const std::string& other) { return is_within(other, root); });
+    roots.push_back(root);
+  };
+  for (const std::string& root : more_roots) {
+    if (access(root.c_str(), R_OK) != 0) continue;
+    add(real_path(root).value_or(root));
+    add(root);
+  }
+  add(find_own_program("libexec/kiln/kiln-run"));
+  return roots;
+}
+
 View::View(const Words& more_roots, Words secrets)
     : runner_(find_own_program("libexec/kiln/kiln-run")),
       prefix_{need_program("bwrap", "bubblewrap")},
-      roots_(system_roots.begin(), system_roots.end()),
+      roots_(sandbox_roots(more_roots)),
       secrets_(std::move(secrets)) {
+  for (const std::string& root : more_roots) {
+    if (access(root.c_str(), R_OK) != 0)
+      log(Level::warning, "the toolchain root ", root, " is left out: ", strerror(errno));
+  }
   if (geteuid() ==
       0) {  // Root's files would be the sandbox's own, and no process limit would bind.
     prefix_.insert(prefix_.begin(), {need_program("setpriv", "util-linux"), "--reuid=65534",
                                      "--regid=65534", "--clear-groups"});
   }
-  auto add = [&](const std::string& root) {
-    if (is_within_any(root, roots_)) return;
-    std::erase_if(roots_, [&](const std::string& other) { return is_within(other, root); });
-    roots_.push_back(root);
-  };
-  for (const std::string& root : more_roots) {
-    add(real_path(root).value_or(root));
-    add(root);
-  }
-  add(runner_);
 }
 
 Launch View::command(const toolchain::Limits& limits) const {

@@ -9,9 +9,12 @@
 
 namespace kiln::daemon {
 
+/// The system's toolchains, `more_roots`, and kiln-run.
+std::vector<std::string> sandbox_roots(const std::vector<std::string>& more_roots);
+
 class View {
  public:
-  /// The system's toolchains and `more_roots`, less the daemon's own `secrets` should any lie
+  /// It shows sandbox_roots(), less the daemon's own `secrets` should any lie
   /// there. Throws if a program that it needs is missing.
   View(const std::vector<std::string>& more_roots, std::vector<std::string> secrets);
 

@@ -62,7 +62,7 @@ TEST_CASE("a mistake in a settings file is named with its line") {
       {"max_size = 10G", "needs double quotes"},
       {"jobs = 0", "kiln.toml:1: bad value for jobs: it must be more than zero"},
       {"paths = 'loose'", "\"loose\" is not one of auto, portable, exact"},
-      {"jobs = [1]", "kiln.toml:1: jobs must be a string, a number or a list of strings"},
+      {"jobs = [[1]]", "kiln.toml:1: jobs must be a string, a number or a list of those"},
       {"[daemon]\njobs = 1", "kiln.toml:1: daemon is a section"},
       {"jobs = 1\njobs = 2", "kiln.toml:2: "},
       {"\xff\xfej", "UTF-16"},

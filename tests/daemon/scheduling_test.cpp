@@ -75,10 +75,14 @@ TEST_CASE("a user who has had no slot for too long gets one regardless, within t
   scheduler.enqueue(4, {2, true}, "g++");
   for (int job = 5; job <= 8; ++job)
     scheduler.enqueue(job, {static_cast<uid_t>(std::max(job, 6))}, "g++");
-  CHECK(start_all(scheduler, Duration(100)).empty());
-  CHECK(start_all(scheduler, Duration(109)).empty());
-  CHECK(start_all(scheduler, Duration(110)) == Jobs{5, 7});
-  CHECK(start_all(scheduler, Duration(1000)).empty());
+  CHECK(start_all(scheduler, Duration(9)).empty());
+  CHECK(start_all(scheduler, Duration(10)) == Jobs{5, 7});
+  CHECK(start_all(scheduler, Duration(11)).empty());
+
+  // While the same builds hold the slots, nobody has that wait again.
+  for (const int job : {5, 6, 7, 8}) scheduler.remove(job);
+  scheduler.enqueue(9, {6}, "g++");
+  CHECK(start_all(scheduler, Duration(12)) == Jobs{9});
 }
 
 TEST_CASE("what one user says of a compiler's memory holds back nobody else") {

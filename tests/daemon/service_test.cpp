@@ -81,7 +81,7 @@ TEST_CASE("the units pass systemd's own check, which can fail") {
   CHECK(run(verify).status != 0);
 }
 
-TEST_CASE("SIGTERM lets begun builds finish and serves hits meanwhile, but begins no more") {
+TEST_CASE("SIGTERM waits for the builds that have begun, and for no others, and serves meanwhile") {
   if (Machine::skip_if_impossible()) return;
   Machine machine("jobs = 2");
   Speaker builder(machine, 1);
@@ -96,6 +96,7 @@ TEST_CASE("SIGTERM lets begun builds finish and serves hits meanwhile, but begin
 
   Speaker late(machine, 1);
   late.ask(1, "new");
+  CHECK(late.hear() == "lease 1");
   late.ask(2, "stored");
   CHECK(late.hear() == "offer 2: old");
   builder.publish(1, "begun", "finished");

@@ -92,6 +92,9 @@ TEST_CASE("a shared result is what the bare compiler gives, however the inputs l
        "-isystem $PWD/a"},
       {"a forced header and a depfile", "echo X > a/w.h; echo '#define X 6' > b/x.h", "clang++",
        "-Ia -include $PWD/b/x.h -MD -MF k.d"},
+      {"one directory by two routes", "echo '#include <c/v.h>' > a/w.h; echo 3 > a/c/v.h",
+       "clang++", "-Ia -Ia/c"},
+      {"parallel link-time optimisation", "echo 4 > w.h", "g++", "-I. -O2 -flto=auto"},
       {"a linker script", "echo 8 > w.h; echo '{ global: f; local: *; };' > a/exports", "g++",
        "-I. -Wl,--version-script=a/exports"},
       {"a library behind symlinks",
@@ -274,6 +277,48 @@ TEST_CASE("a result for which an input went unseen is refused by its trace") {
   must(machine.as(1, launcher));
   CHECK(value_of(machine.home(1) + "/k.so") == 1);
   CHECK(machine.stat(1, "sees other files or another terminal than the sandbox") == 1);
+}
+
+TEST_CASE("a shared result that cannot fit its callers is not built again for each of them") {
+  if (Machine::skip_if_impossible()) return;
+  const Machine machine;
+  for (const int user : {1, 2, 3}) {
+    machine.write(user, "k.cpp", "#warning in colour\n");
+    CHECK_THAT(must(machine.as(user, "TERM=xterm script -qec '" + launcher + "' /dev/null")),
+               Contains("\033[01"));
+  }
+  CHECK(machine.lab.stat("sandboxed") == 1);
+  CHECK(machine.lab.tally() == "compiles=4");
+}
+
+TEST_CASE("requests that come back from the sandbox can still be served by each other") {
+  if (Machine::skip_if_impossible()) return;
+  const Machine machine("jobs = 1");
+  for (const auto& [tree, value] : {std::pair("a", 1), {"b", 2}, {"c", 2}, {"d", 2}}) {
+    machine.write(1, concat(tree, "/k.cpp"),
+                  "#include \"v.h\"\nasm(\".data; .incbin \\\"data\\\"; .text\");\n" + kernel("V"));
+    machine.write(1, concat(tree, "/v.h"), concat("#define V ", value));
+    machine.write(1, concat(tree, "/data"), "bytes");
+  }
+  must(machine.as(1, "(cd a; timeout 60 " + launcher +
+                         ") & sleep 0.02; for t in b c d; do (cd $t; timeout 60 " + launcher +
+                         ") & done; wait"));
+  for (const char* tree : {"b", "c", "d"})
+    CHECK(value_of(concat(machine.home(1), '/', tree, "/k.so")) == 2);
+}
+
+TEST_CASE("a caller's own time limit holds in the sandbox too") {
+  if (Machine::skip_if_impossible()) return;
+  const Machine machine;
+  machine.write(
+      1, "k.cpp",
+      "constexpr long f() { long s = 0; for (;;) s ^= 1; return s; }\nstatic_assert(f());\n");
+  const Ran ran =
+      run(machine.as(1, "KILN_TIME_LIMIT=300ms " + launcher +
+                            "-fconstexpr-loop-limit=2000000000 -fconstexpr-ops-limit=99999999999"));
+  CHECK(ran == Ran{1, "", "kiln: the compiler ran past the time limit: 300 ms\n"});
+  CHECK_THAT(machine.log(),
+             Contains("meets its limits: the compiler ran past the time limit 300 ms"));
 }
 
 TEST_CASE("a daemon whose sandbox cannot run says why and how to mend it, and still serves") {

@@ -65,7 +65,7 @@ TEST_CASE("a result that one user uploads never reaches another") {
 
 TEST_CASE("what users compile themselves is shared only within a group that is listed") {
   if (Machine::skip_if_impossible()) return;
-  const Machine machine("trusted_groups = ['62001']");
+  const Machine machine("trusted_groups = [62001]");
   const Variable own_builds("KILN_SANDBOX", "off");
   auto build = [&](int user, const std::string& groups, const std::string& value) {
     machine.write(user, "k.cpp", kernel(value));

@@ -114,7 +114,8 @@ Finished fill_order(std::string_view encoded, const Fd& pack, const Limits& limi
   const std::string directory = std::exchange(job.paths[working_place], ".");
   make_directories(directory);
   if (chdir(directory.c_str()) != 0) fail_errno("cannot enter ", directory);
-  job.time_limit = limits.time.count();
+  job.time_limit =
+      std::min<uint64_t>(job.time_limit != 0 ? job.time_limit : UINT64_MAX, limits.time.count());
   return run_job(job, {memo, cancel, limits.memory});
 }
 

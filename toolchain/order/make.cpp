@@ -49,10 +49,11 @@ std::string search_path_for(const schema::JobT& job, const Sightings& seen, cons
   return chosen;
 }
 
-/// With exact paths the directory is in the key, so a result is of use only to those who can enter.
-void require_common_directory(const std::string& directory) {
+/// With exact paths the directory is in the key, so on one machine a result is of use only to
+/// those who can enter it.
+void require_common_directory(const std::string& directory, bool remote) {
   bool common = real_path(directory) == directory;
-  for (std::string at = directory; common && at != "/"; at = directory_name(at)) {
+  for (std::string at = directory; common && !remote && at != "/"; at = directory_name(at)) {
     struct stat status{};
     common = stat(at.c_str(), &status) == 0 && (status.st_mode & (S_IXGRP | S_IXOTH)) != 0;
   }
@@ -122,7 +123,7 @@ Order make_order(const schema::JobT& job, const schema::TermsT& terms,
   const schema::RequestT& request = *job.request;
   if (job.wrapper) throw Unshareable("uses a wrapper");
   require_system_program(request.compiler, roots);
-  if (!request.directory.empty()) require_common_directory(request.directory);
+  if (!request.directory.empty()) require_common_directory(request.directory, terms.remote);
 
   const Sightings seen = find_inputs(job, roots, surroundings);
   schema::OrderT order;
@@ -132,7 +133,8 @@ Order make_order(const schema::JobT& job, const schema::TermsT& terms,
   set_variable(sent.environment, "PATH", search_path_for(job, seen, roots));
   set_variable(sent.environment, nested_variable, nowhere);
   sent.tracer = schema::Tracer::any;
-  sent.time_limit = sent.columns = 0;
+  if (job.time_limit >= terms.time_limit) sent.time_limit = 0;
+  sent.columns = 0;
   sent.terminal.clear();
 
   sent.paths = move_places(job, seen, roots);
@@ -142,13 +144,13 @@ Order make_order(const schema::JobT& job, const schema::TermsT& terms,
     if (!there.starts_with('/')) there = concat(sent.paths[working_place], '/', there);
     if (!is_within_any(there, roots)) packer.add(expand(pattern, job.paths), there, sighting);
   };
-  for (const auto& [pattern, sighting] : seen) pack(pattern, sighting);
   for (size_t place = 0; place < job.paths.size(); ++place) {
-    if (request.places[place]->role != Role::directory) continue;
+    if (place != working_place && request.places[place]->role != Role::directory) continue;
     Sighting directory;
     directory.status = status_of(job.paths[place]);
     pack(mark(place), directory);
   }
+  for (const auto& [pattern, sighting] : seen) pack(pattern, sighting);
   Fd files = std::move(packer).finish(order);
   return {schema::encode(order), std::move(files)};
 }

@@ -27,7 +27,11 @@ void Packer::add(const std::string& here, const std::string& there, const Sighti
   } else if (status.is_file()) {
     add_file(here, there, status);
   } else if (status.kind == Kind::directory) {
-    add_node(there, Form::directory);
+    // A compiler may notice that it has come to one directory by two routes.
+    const auto [first, is_new] =
+        by_inode_.try_emplace({status.stamp.device, status.stamp.inode}, there);
+    is_new || sighting.link ? add_node(there, Form::directory)
+                            : add_node(there, Form::symlink, first->second);
     if (!sighting.opened) return;
     for (const std::string& name : names_in(here)) listed_.push_back(concat(there, '/', name));
   }

@@ -135,6 +135,8 @@ class Planner {
     place->role = schema::Role::text;
     place->name = job.paths.emplace_back("kiln_empty.c");
     const std::string empty = mark(job.paths.size() - 1);
+    // Or it would not look for what a library needs in turn.
+    job.request->arguments.insert(job.request->arguments.end(), {"-Xlinker", "--no-as-needed"});
     for (size_t i = 0; i < arguments_.size(); ++i) {
       const Argument& argument = arguments_[i];
       if (concerns_depfile(argument) || argument.meaning == Meaning::header) continue;

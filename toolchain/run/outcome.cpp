@@ -1,17 +1,13 @@
 #include "toolchain/run/outcome.hpp"
 
-#include <poll.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
 #include <cstring>
-
-#include <climits>
 
 #include "base/digest.hpp"
 #include "base/error.hpp"
@@ -179,10 +175,7 @@ Finished run_directly(const schema::JobT& job, std::string cause) {
   launch.descriptors = {-1, out.get(), err.get()};
   Execution execution;
   Child compiler(launch);
-  const Fd process(static_cast<int>(syscall(SYS_pidfd_open, compiler.pid(), 0)));
-  pollfd ended{process.get(), POLLIN, 0};
-  const int limit = std::min<uint64_t>(job.time_limit, INT_MAX);
-  execution.timed_out = process && uninterrupted([&] { return poll(&ended, 1, limit); }) == 0;
+  execution.timed_out = !compiler.ends_within(job.time_limit);
   if (execution.timed_out) kill(-compiler.pid(), SIGKILL);
   // If the host reaps children itself there is no status, and the output has to speak for it.
   execution.status = std::max(compiler.wait(), 0);

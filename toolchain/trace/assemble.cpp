@@ -8,6 +8,7 @@
 #include "toolchain/compiler.hpp"
 #include "toolchain/places.hpp"
 #include "toolchain/trace/likeness.hpp"
+#include "toolchain/trace/loader_cache.hpp"
 
 namespace kiln::toolchain {
 namespace {
@@ -26,6 +27,7 @@ class Assembler {
     }
     for (const auto& [pattern, sighting] : sightings_) {
       if (sighting.status.error == ENOENT && add_absence(pattern)) continue;
+      if (sighting.only_by_loader && add_libraries(sighting)) continue;
       const auto index = static_cast<uint32_t>(facts_.size());
       if (sighting.status.kind == Kind::directory) {
         peers_.push_back({index, sighting.status.stamp, 0});
@@ -40,7 +42,7 @@ class Assembler {
     const auto likenesses = find_likenesses(peers_);
     const auto path_hash = schema::hash_cast(Digest::of(search_path));
     builder_.Finish(schema::CreateTraceDirect(builder_, &facts_, &absences, &likenesses, &path_hash,
-                                              &programs, terminal));
+                                              &programs, terminal, libraries_));
     return schema::finished_bytes(builder_);
   }
 
@@ -54,6 +56,23 @@ class Assembler {
         builder_, path, status.kind, status.error != 0 ? status.error : sighting.read_error,
         sighting.digest ? &hash : nullptr, sighting.opened && status.kind == Kind::directory, link,
         sighting.dated ? status.stamp.modified_hash() : 0));
+  }
+
+  /// Whatever the cache said of a library, the loader went on to try a path that ends in its name.
+  bool add_libraries(const Sighting& cache) {
+    const std::string bytes = try_read_file(loader_cache_path).value_or("");
+    std::set<std::string_view> names;
+    for (const auto& [pattern, sighting] : sightings_) {
+      if (sighting.opened && contains(base_name(pattern), ".so")) names.insert(base_name(pattern));
+    }
+    const auto digest = digest_libraries(bytes, names);
+    if (!digest || Digest::of(bytes) != cache.digest) return false;
+    const auto hash = schema::hash_cast(*digest);
+    libraries_ = schema::CreateLibraries(
+        builder_,
+        builder_.CreateVectorOfStrings(std::vector<std::string>(names.begin(), names.end())),
+        &hash);
+    return true;
   }
 
   /// Files the path under the deepest directory that exists. Not so a dangling symlink, whose
@@ -102,6 +121,7 @@ class Assembler {
   std::span<const std::string> paths_;
   flatbuffers::FlatBufferBuilder builder_;
   std::vector<Offset<schema::Fact>> facts_;
+  Offset<schema::Libraries> libraries_;
   std::vector<Peer> peers_;
   std::map<std::string, std::vector<std::string>> absent_;
   std::unordered_map<std::string, bool> exists_;

@@ -9,6 +9,7 @@
 #include "toolchain/compiler.hpp"
 #include "toolchain/places.hpp"
 #include "toolchain/trace/likeness.hpp"
+#include "toolchain/trace/loader_cache.hpp"
 
 namespace kiln::toolchain {
 namespace {
@@ -64,6 +65,11 @@ std::optional<std::string> Checker::difference(const schema::Trace& trace,
   for (const schema::Absences* absences : *trace.absences()) {
     if (surveys && is_absolute(absences->directory())) continue;
     if (auto change = check(*absences, paths)) return change;
+  }
+  if (trace.libraries() != nullptr &&
+      !inspector_.lists(status(visit(loader_cache_path, paths), Links::follow),
+                        *trace.libraries())) {
+    return concat(loader_cache_path, " leads to other libraries");
   }
   if (auto change = check_likenesses(trace, paths)) return change;
   if (auto change = check_programs(trace)) return change;

@@ -12,6 +12,7 @@
 #include "base/files.hpp"
 #include "schema/codec.hpp"
 #include "toolchain/time_macros.hpp"
+#include "toolchain/trace/loader_cache.hpp"
 
 namespace kiln::toolchain {
 namespace {
@@ -124,6 +125,19 @@ bool Inspector::lacks_all(const std::string& directory, const Status& status,
         if (error != ENOENT) return Answer{hash, false};
       }
       return Answer{hash, true};
+    });
+  }
+  return answer && answer->flag && answer->digest == hash;
+}
+
+bool Inspector::lists(const Status& status, const schema::Libraries& libraries) {
+  const auto hash = schema::hash_cast<Digest>(*libraries.hash());
+  auto answer = memo_.recall(status.stamp, hash.prefix());
+  if (!answer && status.is_file()) {
+    answer = examine(loader_cache_path, hash.prefix(), [&](const Fd& cache) {
+      std::set<std::string_view> names;
+      for (const flatbuffers::String* name : *libraries.names()) names.insert(name->string_view());
+      return std::optional(Answer{hash, digest_libraries(read_all(cache), names) == hash});
     });
   }
   return answer && answer->flag && answer->digest == hash;

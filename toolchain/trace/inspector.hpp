@@ -58,6 +58,9 @@ class Inspector {
   bool lacks_all(const std::string& directory, const Status& status,
                  const schema::Absences& absences);
 
+  /// Whether the loader's cache, which has this status, still lists what it did.
+  bool lists(const Status& status, const schema::Libraries& libraries);
+
   /// Whether any answer, since this was last asked, took more than the memo.
   bool has_examined() { return std::exchange(examined_, false); }
 

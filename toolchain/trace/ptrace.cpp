@@ -42,7 +42,8 @@ class PtraceTracer final : public Tracer {
     if (ptrace(PTRACE_GET_SYSCALL_INFO, process, sizeof info, &info) < 0) {
       if (errno != ESRCH) observer_({Effect::unknown, process});
     } else if (info.op == PTRACE_SYSCALL_INFO_ENTRY) {
-      SystemCall call{process, info.arch, static_cast<long>(info.entry.nr), {}};
+      SystemCall call{
+          process, info.arch, static_cast<long>(info.entry.nr), info.instruction_pointer, {}};
       std::ranges::copy(info.entry.args, call.arguments.begin());
       decode(call, observer_);
     }

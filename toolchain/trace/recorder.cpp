@@ -167,7 +167,10 @@ void Recorder::note(const Access& access, const std::string& pattern) {
     }
   }
 
-  sighting.resolved |= access.resolved || access.effect == Effect::look_at_link;
+  // make, for one, asks for its working directory and then looks at that.
+  sighting.resolved |=
+      access.resolved || access.effect == Effect::look_at_link || path == working_directory_;
+  sighting.only_by_loader &= access.finds_libraries;
   // A script may be comparing ages.
   sighting.dated |= stage_.job().wrapper && access.effect == Effect::look &&
                     sighting.status.kind == Kind::file && !is_tool(program_of(access.process));

@@ -10,6 +10,7 @@
 #include <set>
 #include <string>
 
+#include "base/files.hpp"
 #include "toolchain/run/outcome.hpp"
 #include "toolchain/run/territory.hpp"
 #include "toolchain/trace/inspector.hpp"
@@ -24,8 +25,9 @@ struct Sighting {
   int read_error = 0;               ///< Why there is no digest.
   std::optional<std::string> link;  ///< If asked: the symlink's target, or empty.
   bool opened = false;
-  bool dated = false;     ///< Its mtime matters.
-  bool resolved = false;  ///< The compiler may have come here by resolving symlinks.
+  bool only_by_loader = true;  ///< If so, it is the loader's cache.
+  bool dated = false;          ///< Its mtime matters.
+  bool resolved = false;       ///< The compiler may have come here by resolving symlinks.
 };
 using Sightings = std::map<std::string, Sighting>;  ///< By pattern.
 
@@ -64,6 +66,7 @@ class Recorder {
   Territory& territory_;
   Inspector inspector_;
   Status input_;
+  std::string working_directory_ = working_directory();
   Recording recording_;
   std::set<std::string> written_;
   bool uses_clang_pch_ = false;

@@ -118,7 +118,11 @@ class SeccompTracer final : public Tracer {
       if ((watched[0].revents & POLLIN) == 0) return;
       seccomp_notif request{};
       if (ioctl(listener_.get(), SECCOMP_IOCTL_NOTIF_RECV, &request) != 0) continue;
-      SystemCall call{static_cast<pid_t>(request.pid), request.data.arch, request.data.nr, {}};
+      SystemCall call{static_cast<pid_t>(request.pid),
+                      request.data.arch,
+                      request.data.nr,
+                      request.data.instruction_pointer,
+                      {}};
       std::ranges::copy(request.data.args, call.arguments.begin());
       decode(call, observer_);
       seccomp_notif_resp response{request.id, 0, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE};

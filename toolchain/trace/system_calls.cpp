@@ -12,7 +12,9 @@
 #include <climits>
 
 #include "base/files.hpp"
+#include "base/memory.hpp"
 #include "base/text.hpp"
+#include "toolchain/trace/loader_cache.hpp"
 
 namespace kiln::toolchain {
 namespace {
@@ -107,6 +109,12 @@ Effect effect_of(const WatchedCall& row, const SystemCall& call) {
   return (flags & (O_ACCMODE | O_CREAT | O_TRUNC)) != 0 ? Effect::write : Effect::open;
 }
 
+bool is_from_loader(const SystemCall& call) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const auto code = mapped_file_at(reinterpret_cast<void*>(call.instruction), concat(call.process));
+  return code && base_name(code->path).starts_with("ld-linux-");
+}
+
 void decode_path(const WatchedCall& row, const SystemCall& call, const Observer& observer) {
   static const std::string starting_directory = working_directory();
   auto path = read_string(call.process, call.arguments[row.path]);
@@ -130,6 +138,7 @@ void decode_path(const WatchedCall& row, const SystemCall& call, const Observer&
     if (access.resolved) path = concat(*base, '/', *path);
   }
   access.path = tidy_path(*path);
+  access.finds_libraries = access.path == loader_cache_path && is_from_loader(call);
   observer(access);
 }
 

@@ -31,6 +31,8 @@ struct Access {
   std::string path{};
   /// The path came from the kernel, by way of a descriptor or a changed directory.
   bool resolved = false;
+  /// It is the dynamic loader, reading its cache.
+  bool finds_libraries = false;
 };
 using Observer = std::function<void(const Access&)>;
 
@@ -50,6 +52,7 @@ struct SystemCall {
   pid_t process;
   uint32_t architecture;
   long number;
+  uint64_t instruction;
   std::array<uint64_t, 6> arguments;
 };
 

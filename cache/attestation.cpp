@@ -1,0 +1,93 @@
+#include "cache/attestation.hpp"
+
+#include <algorithm>
+
+#include <openssl/evp.h>
+#include <openssl/pem.h>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "schema/codec.hpp"
+
+namespace kiln::cache {
+namespace {
+
+using schema::hash_cast;
+using Context = std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)>;
+
+std::string signed_text(std::string_view claim) { return concat("kiln claim 1\n", claim); }
+
+const unsigned char* bytes_in(std::string_view text) {
+  return reinterpret_cast<const unsigned char*>(text.begin());
+}
+
+}  // namespace
+
+void add_key(Keyring& keyring, std::string_view hex) {
+  const auto key = Digest::from_hex(hex);
+  if (!key) fail('"', hex, "\" is not a public key, which is 64 hexadecimal digits");
+  keyring.insert(*key);
+}
+
+schema::Part part_of(std::string_view bytes) {
+  return {hash_cast(Digest::of(bytes)), bytes.size()};
+}
+
+bool is_claimed(const schema::ClaimT& claim, std::span<const std::string_view> parts) {
+  return std::ranges::equal(claim.parts, parts,
+                            [](const schema::Part& part, std::string_view bytes) {
+                              return hash_cast<Digest>(part.hash()) == Digest::of(bytes);
+                            });
+}
+
+Signer::Signer(const std::string& path) {
+  const std::string pem = read_file(path);
+  const std::unique_ptr<BIO, decltype(&BIO_free)> source(BIO_new_mem_buf(pem.data(), pem.size()),
+                                                         BIO_free);
+  key_.reset(PEM_read_bio_PrivateKey(source.get(), nullptr, nullptr, nullptr), EVP_PKEY_free);
+  if (!key_ || EVP_PKEY_id(key_.get()) != EVP_PKEY_ED25519)
+    fail(path, " is not an Ed25519 private key");
+}
+
+Digest Signer::public_key() const {
+  Digest key;
+  size_t size = key.bytes.size();
+  EVP_PKEY_get_raw_public_key(key_.get(), key.bytes.data(), &size);
+  return key;
+}
+
+std::string Signer::attest(const schema::ClaimT& claim) const {
+  schema::AttestationT attestation;
+  attestation.claim = schema::encode(claim);
+  attestation.signer = hash_cast(public_key());
+  const std::string text = signed_text(attestation.claim);
+  std::array<unsigned char, 64> signature{};
+  size_t size = signature.size();
+  const Context context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  if (EVP_DigestSignInit(context.get(), nullptr, nullptr, nullptr, key_.get()) != 1 ||
+      EVP_DigestSign(context.get(), signature.data(), &size, bytes_in(text), text.size()) != 1) {
+    fail("cannot sign a result");
+  }
+  attestation.signature = bytes_of(signature);
+  return schema::encode(attestation);
+}
+
+schema::ClaimT verify(std::string_view encoded, const Keyring& keyring) {
+  const auto attestation = schema::decode<schema::Attestation>(std::string(encoded), "signature");
+  const auto signer = hash_cast<Digest>(attestation.signer);
+  if (!keyring.contains(signer)) fail("it is not signed by a listed key");
+  const std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)> key(
+      EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, nullptr, signer.bytes.data(),
+                                  signer.bytes.size()),
+      EVP_PKEY_free);
+  const Context context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  const std::string text = signed_text(attestation.claim);
+  if (!key || EVP_DigestVerifyInit(context.get(), nullptr, nullptr, nullptr, key.get()) != 1 ||
+      EVP_DigestVerify(context.get(), bytes_in(attestation.signature), attestation.signature.size(),
+                       bytes_in(text), text.size()) != 1) {
+    fail("its signature does not verify");
+  }
+  return schema::decode<schema::Claim>(attestation.claim, "claim");
+}
+
+}  // namespace kiln::cache

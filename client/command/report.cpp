@@ -1,0 +1,205 @@
+// `kiln report`.
+
+#include <algorithm>
+#include <cstdio>
+#include <set>
+
+#include <nlohmann/json.hpp>
+
+#include "base/files.hpp"
+#include "base/text.hpp"
+#include "client/command/commands.hpp"
+#include "client/command/tags.hpp"
+
+namespace kiln::command {
+namespace {
+
+using nlohmann::json;
+using Use = schema::TagUseT;
+using Uses = std::vector<Use>;
+
+constexpr size_t max_listed = 10;
+
+struct Column {
+  const char* name;
+  const char* label;
+  uint64_t Use::* field;
+  bool is_time = false;
+};
+constexpr std::array columns{Column{"hits", "hits", &Use::hits},
+                             Column{"joined", "joined", &Use::joined},
+                             Column{"compiles", "compiles", &Use::compiles},
+                             Column{"uncached", "uncached", &Use::uncached},
+                             Column{"failures", "failures", &Use::failures},
+                             Column{"build_ms", "time building", &Use::build_ms, true},
+                             Column{"saved_ms", "time saved", &Use::saved_ms, true}};
+
+bool was_built(const Use& use) { return use.compiles + use.uncached != 0; }
+bool has_failed(const Use& use) { return use.failures != 0; }
+
+std::string name_of(const Use& use) {
+  if (use.compiler.empty()) return "(run by the bare compiler: " + use.detail + ')';
+  return use.signature.empty()
+             ? "(unnamed " + schema::hash_cast<Digest>(use.key).hex().substr(0, 8) + ')'
+             : use.signature;
+}
+
+struct Run {
+  Run(const Settings& settings, std::string name) : tag(std::move(name)) {
+    ask_about(settings, tag, schema::TagAction::report, [&](const schema::Message& message) {
+      if (const auto* batch = message.body_as_TagUses()) {
+        for (const schema::TagUse* use : schema::items(batch->uses()))
+          uses.push_back(schema::unpack(*use));
+      }
+    });
+    for (const Use& use : uses) {
+      for (const Column& column : columns) total.*column.field += use.*column.field;
+    }
+    std::erase_if(uses,
+                  [](const Use& use) { return use.hits + use.joined == 0 && !was_built(use); });
+    std::ranges::stable_sort(uses, std::greater(), &Use::build_ms);
+  }
+
+  /// The slowest first. With `earlier`, only those whose names did not pass the test there.
+  [[nodiscard]] Uses those(bool (*test)(const Use&), const Run* earlier = nullptr) const {
+    std::set<std::string> known;
+    for (const Use& use : earlier != nullptr ? earlier->those(test) : Uses())
+      known.insert(name_of(use));
+    Uses chosen;
+    std::ranges::copy_if(uses, back_inserter(chosen), [&](const Use& use) {
+      return test(use) && !known.contains(name_of(use));
+    });
+    return chosen;
+  }
+
+  [[nodiscard]] Uses slowest() const {
+    Uses built = those([](const Use& use) { return was_built(use) && use.build_ms != 0; });
+    built.resize(std::min(built.size(), max_listed));
+    return built;
+  }
+
+  std::string tag;
+  Uses uses;
+  Use total;
+};
+
+std::string dump(const json& value, int indent = -1) {
+  return value.dump(indent, ' ', false, json::error_handler_t::replace);
+}
+
+json as_json(const Uses& uses) {
+  json list = json::array();
+  for (const Use& use : uses) {
+    json& item = list.emplace_back(
+        json{{"signature", name_of(use)}, {"compiler", use.compiler}, {"detail", use.detail}});
+    for (const Column& column : columns) item[column.name] = use.*column.field;
+  }
+  return list;
+}
+
+json as_json(const Run& run) {
+  json all{{"tag", run.tag},
+           {"slowest", as_json(run.slowest())},
+           {"failed", as_json(run.those(has_failed))}};
+  for (const Column& column : columns) all[column.name] = run.total.*column.field;
+  return all;
+}
+
+void print_json(const Run& run, const Run* earlier) {
+  json all = as_json(run);
+  if (earlier != nullptr) {
+    all["against"] = as_json(*earlier);
+    all["newly_built"] = as_json(run.those(was_built, earlier));
+    all["newly_failed"] = as_json(run.those(has_failed, earlier));
+  }
+  std::puts(dump(all, 2).c_str());
+}
+
+std::string on_one_line(std::string_view text) { return replace_all(printable(text), "\n", " "); }
+
+void print_list(const char* title, const Uses& uses) {
+  if (!uses.empty()) std::printf("\n%s\n", title);
+  for (const Use& use : std::span(uses).first(std::min(uses.size(), max_listed))) {
+    std::printf("%10s  %s  %s\n", format_duration(Duration(use.build_ms)).c_str(),
+                on_one_line(name_of(use)).c_str(), on_one_line(base_name(use.compiler)).c_str());
+    if (has_failed(use))
+      std::printf("%10s  %s\n", "", on_one_line(split(use.detail, "\n").front()).c_str());
+  }
+  if (uses.size() > max_listed) std::printf("%10s  and %zu more\n", "", uses.size() - max_listed);
+}
+
+void print_text(const Run& run, const Run* earlier) {
+  std::printf("%-14s %14s", "", on_one_line(run.tag).c_str());
+  if (earlier != nullptr) std::printf(" %14s %14s", on_one_line(earlier->tag).c_str(), "change");
+  for (const Column& column : columns) {
+    auto shown = [&](uint64_t value) {
+      return column.is_time ? format_duration(Duration(value)) : concat(value);
+    };
+    const uint64_t now = run.total.*column.field;
+    std::printf("\n%-14s %14s", column.label, shown(now).c_str());
+    if (earlier == nullptr) continue;
+    const uint64_t then = earlier->total.*column.field;
+    std::printf(" %14s", shown(then).c_str());
+    if (now != then)
+      std::printf(" %14s",
+                  (now > then ? '+' + shown(now - then) : '-' + shown(then - now)).c_str());
+  }
+  std::puts("");
+  print_list("Slowest builds", run.slowest());
+  print_list("Failed", run.those(has_failed));
+  if (earlier == nullptr) return;
+  print_list("Built now, and not before", run.those(was_built, earlier));
+  print_list("Failed now, and not before", run.those(has_failed, earlier));
+}
+
+/// XML takes only whole UTF-8 characters, and no control characters.
+std::string as_xml(const std::string& text) {
+  std::string escaped = json::parse(dump(printable(text))).get<std::string>();
+  for (const auto& [from, to] : {std::pair("&", "&amp;"),
+                                 {"<", "&lt;"},
+                                 {">", "&gt;"},
+                                 {"\"", "&quot;"},
+                                 {"\uFFFE", "?"},
+                                 {"\uFFFF", "?"}}) {
+    escaped = replace_all(escaped, from, to);
+  }
+  return escaped;
+}
+
+void print_junit(const Run& run) {
+  std::printf(
+      "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuite name=\"%s\" tests=\"%zu\" "
+      "failures=\"%zu\" time=\"%.3f\">\n  <properties>\n",
+      as_xml(run.tag).c_str(), run.uses.size(), run.those(has_failed).size(),
+      static_cast<double>(run.total.build_ms) / 1000);
+  for (const Column& column : columns)
+    std::printf("    <property name=\"%s\" value=\"%lu\"/>\n", column.name,
+                run.total.*column.field);
+  std::puts("  </properties>");
+  for (const Use& use : run.uses) {
+    std::printf("  <testcase classname=\"%s\" name=\"%s\" time=\"%.3f\"",
+                as_xml(use.compiler).c_str(), as_xml(name_of(use)).c_str(),
+                static_cast<double>(use.build_ms) / 1000);
+    if (!has_failed(use)) {
+      std::puts("/>");
+      continue;
+    }
+    std::printf(">\n    <failure message=\"%s\">%s</failure>\n  </testcase>\n",
+                as_xml(std::string(split(use.detail, "\n").front())).c_str(),
+                as_xml(use.detail).c_str());
+  }
+  std::puts("</testsuite>");
+}
+
+}  // namespace
+
+int report(const Settings& settings, const std::string& against, ReportFormat format) {
+  const Run run(settings, settings.tag);
+  const auto earlier = against.empty() ? nullptr : std::make_unique<Run>(settings, against);
+  if (format == ReportFormat::text) print_text(run, earlier.get());
+  if (format == ReportFormat::json) print_json(run, earlier.get());
+  if (format == ReportFormat::junit) print_junit(run);
+  return 0;
+}
+
+}  // namespace kiln::command

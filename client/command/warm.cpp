@@ -1,0 +1,111 @@
+// `kiln warm`. Each request has its own variables and working directory, and so its own process.
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <set>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/machine.hpp"
+#include "base/process.hpp"
+#include "client/batch.hpp"
+#include "client/command/commands.hpp"
+#include "client/command/tags.hpp"
+#include "toolchain/revival.hpp"
+
+namespace kiln::command {
+namespace {
+
+/// A child's exit status.
+enum Ending { was_warm, built, skipped, failed };
+
+Ending rebuild(const Settings& settings, const schema::RecipeT& recipe,
+               const std::string& scratch) {
+  auto complain = [&](std::string_view verb, std::string_view cause) {
+    const schema::RequestT& request = *recipe.request;
+    std::fprintf(
+        stderr, "kiln: %s\n",
+        printable(concat(verb, ' ', request.signature.empty() ? "a request" : request.signature,
+                         " for ", request.arguments.front(), ": ", trim(cause)))
+            .c_str());
+  };
+  try {
+    const toolchain::Command command = toolchain::revive(recipe, scratch);
+    client::Pool pool(settings);
+    client::Completion result;
+    client::run_batch(pool, {&command, 1},
+                      [&](size_t, client::Completion given) { result = std::move(given); });
+    if (result.status != 0) {
+      complain("could not build", result.reason + result.err.substr(0, 2000));
+      return failed;
+    }
+    if (result.needs_bare || result.origin == Origin::uncached)
+      fail("it is not cached: ", result.reason);
+    return result.origin == Origin::compiled ? built : was_warm;
+  } catch (const std::runtime_error& error) {
+    complain("skipped", error.what());
+    return skipped;
+  }
+}
+
+/// One for each distinct request, as it is to be now.
+std::vector<schema::RecipeT> fetch_recipes(const Settings& settings, const Retargeting& retargeting,
+                                           uint64_t& missing) {
+  std::vector<schema::RecipeT> recipes;
+  std::set<Digest> seen;
+  missing = ask_about(
+      settings, settings.tag, schema::TagAction::recipes, [&](const schema::Message& message) {
+        const schema::Piece* piece = message.body_as_Piece();
+        if (piece == nullptr) return;
+        auto recipe =
+            schema::decode<schema::Recipe>(std::string(schema::text(piece->bytes())), "recipe");
+        toolchain::retarget(recipe, retargeting.architectures, retargeting.compilers);
+        recipe.request->target.clear();
+        const Digest identity =
+            Hasher().add(schema::encode(*recipe.request)).add(join(recipe.paths, ":")).finish();
+        if (seen.insert(identity).second) recipes.push_back(std::move(recipe));
+      })["missing"];
+  return recipes;
+}
+
+}  // namespace
+
+int warm(const Settings& given, const Retargeting& retargeting) {
+  uint64_t missing = 0;
+  const std::vector<schema::RecipeT> recipes = fetch_recipes(given, retargeting, missing);
+  Settings settings = given;
+  settings.tag = retargeting.tag;
+  settings.background = true;
+  std::string scratch = absolute_path(
+      concat(environment_value("TMPDIR").empty() ? "/tmp" : environment_value("TMPDIR"),
+             "/kiln-warm-XXXXXX"));
+  if (mkdtemp(scratch.data()) == nullptr) fail_errno("cannot create ", scratch);
+
+  std::array<uint64_t, 4> endings{0, 0, missing, 0};
+  if (missing != 0)
+    std::fprintf(stderr, "kiln: skipped %s no longer stored\n",
+                 count_of(missing, "request that is", "requests that are").c_str());
+  const uint64_t at_once =
+      std::max(available_processors(), settings.farm_jobs);  // The daemon has the last word.
+  for (size_t started = 0, running = 0; started < recipes.size() || running != 0;) {
+    if (started < recipes.size() && running < at_once) {
+      const pid_t child = fork();
+      if (child == 0) _exit(rebuild(settings, recipes[started], concat(scratch, '/', started)));
+      ++started;
+      child > 0 ? ++running : ++endings[failed];
+    } else {
+      int status = 0;
+      const bool has_ended = wait(&status) > 0 && WIFEXITED(status) && WEXITSTATUS(status) < failed;
+      ++endings[has_ended ? Ending(WEXITSTATUS(status)) : failed];
+      --running;
+    }
+  }
+  remove_tree(scratch);
+  std::fprintf(stderr, "kiln: %lu built, %lu already warm, %lu skipped, %lu failed\n",
+               endings[built], endings[was_warm], endings[skipped], endings[failed]);
+  return endings[failed] == 0 ? 0 : 1;
+}
+
+}  // namespace kiln::command

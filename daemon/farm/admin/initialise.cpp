@@ -1,0 +1,232 @@
+// `kiln farm init`. The directory is the farm's whole description, so running it again keeps every
+// key.
+//
+//   admin/               the authority, the farm's size, and a member that may shape the streams
+//   servers/HOST_PORT/   nats.conf, and that server's certificate
+//   hosts/NAME/, workers/NAME/
+
+#include <algorithm>
+#include <cstdio>
+#include <thread>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "daemon/farm/admin/authority.hpp"
+#include "daemon/farm/admin/commands.hpp"
+#include "daemon/farm/bus.hpp"
+
+namespace kiln::farm {
+namespace {
+
+using namespace std::chrono_literals;
+using Words = std::vector<std::string>;
+
+constexpr std::string_view name_letters =
+    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-";
+/// Servers talk among themselves this far above their clients' port.
+constexpr uint64_t cluster_offset = 2000;
+
+struct Server {
+  static Server parse(std::string_view text, char separator) {
+    const size_t at = std::min(text.rfind(separator), text.size());
+    const Server server{std::string(text.substr(0, at)),
+                        at == text.size() ? 4222 : parse_count(text.substr(at + 1))};
+    if (server.host.empty() ||
+        server.host.find_first_not_of(concat(name_letters, '.')) != std::string::npos ||
+        server.port == 0 || server.port + cluster_offset > 65'535) {
+      fail('"', text,
+           "\" is not a server: give a host name or an IPv4 address, and a port up to 63535");
+    }
+    return server;
+  }
+
+  [[nodiscard]] std::string address(uint64_t offset = 0) const {
+    return concat(host, ':', port + offset);
+  }
+  [[nodiscard]] std::string folder() const { return concat(host, '_', port); }
+
+  std::string host;
+  uint64_t port;
+};
+
+std::string list_of(const Words& items) {
+  return items.empty() ? "[]" : concat("[\"", join(items, "\", \""), "\"]");
+}
+
+std::string user_entry(const std::string& role, const std::string& name) {
+  auto api = [](std::string_view verb, const Stream& stream) {
+    return concat("$JS.API.", verb, '.', stream.name);
+  };
+  Words sends{roll_subject, api("STREAM.INFO", jobs), api("STREAM.INFO", results),
+              api("STREAM.MSG.GET", results)};
+  Words hears{Membership::inbox_of(name) + ".>"};
+  auto add = [](Words& to, const Words& more) { to.insert(to.end(), more.begin(), more.end()); };
+  if (role == "host") {
+    add(sends, {jobs.subject("*"), inputs.subject(">"), ping_subject("*")});
+    add(hears, {news_subject(">")});
+  } else if (role == "worker") {
+    add(sends, {results.subject(">"), leases.subject(">"), news_subject(">"),
+                api("STREAM.MSG.GET", inputs), api("STREAM.MSG.GET", leases),
+                api("CONSUMER.DURABLE.CREATE", jobs) + ".*", api("CONSUMER.MSG.NEXT", jobs) + ".*",
+                concat("$JS.ACK.", jobs.name, ".>")});
+    add(hears, {ping_subject("*"), roll_subject});
+  } else {
+    sends = {roll_subject, "$JS.API.>"};
+  }
+  return concat("    {user: \"CN=", name, "\", permissions: {\n      publish: ", list_of(sends),
+                "\n      subscribe: ", list_of(hears), "\n      allow_responses: true}}\n");
+}
+
+class Founder {
+ public:
+  explicit Founder(const Blueprint& blueprint) : root_(blueprint.directory) {
+    if (!names_in(root_).empty() && !list_directory(root_ + "/admin"))
+      fail(root_, " is not empty, and is not a farm's directory");
+    std::vector<Server> added;
+    for (const std::string& server : blueprint.servers) added.push_back(Server::parse(server, ':'));
+    if (added.empty() && names_in(root_ + "/servers").empty())
+      fail("a new farm needs --server HOST[:PORT], once or three times");
+    const std::string size = blueprint.size.empty()
+                                 ? try_read_file(root_ + "/admin/size").value_or("10G")
+                                 : blueprint.size;
+    size_ = parse_size(size);
+    if (size_ < (uint64_t{8} << 20)) fail("a farm's size must be at least 8 MiB");
+    hosts_ = members("hosts", blueprint.hosts, "host");
+    workers_ = members("workers", blueprint.workers, "worker");
+    for (const std::string& name : hosts_) {
+      if (std::ranges::count(workers_, name) != 0)
+        fail("a host and a worker cannot both be named ", name);
+    }
+
+    make_directories(root_ + "/admin");
+    replace_file(root_ + "/admin/size", size, 0600);
+    for (const Server& server : added)
+      make_directories(concat(root_, "/servers/", server.folder()));
+    for (const std::string& folder : names_in(root_ + "/servers"))
+      servers_.push_back(Server::parse(folder, '_'));
+  }
+
+  void write_files() {
+    const Authority authority(root_ + "/admin");
+    std::string keys;
+    for (const std::string& name : workers_) {
+      const std::string path = concat(root_, "/workers/", name, "/signing.pem");
+      make_directories(std::string(directory_name(path)));
+      ensure_signing_key(path);
+      keys += concat("  \"", cache::Signer(path).public_key().hex(), "\",  # ", name, '\n');
+    }
+    Words addresses;
+    for (const Server& server : servers_) addresses.push_back(server.address());
+    std::string users;
+    auto enrol = [&](const std::string& role, const std::string& name,
+                     const std::string& directory) {
+      make_directories(directory);
+      authority.enrol(directory, name);
+      replace_file(directory + "/member.toml",
+                   concat("name = \"", name, "\"\nservers = ", list_of(addresses),
+                          "\nworkers = [\n", keys, "]\n"),
+                   0644);
+      users += user_entry(role, name);
+    };
+    enrol("admin", "admin", root_ + "/admin");
+    for (const std::string& name : hosts_) enrol("host", name, concat(root_, "/hosts/", name));
+    for (const std::string& name : workers_)
+      enrol("worker", name, concat(root_, "/workers/", name));
+    for (const Server& server : servers_) {
+      const std::string directory = concat(root_, "/servers/", server.folder());
+      authority.enrol(directory, "Kiln server", server.host);
+      replace_file(directory + "/nats.conf", server_settings(server, users), 0600);
+    }
+    std::printf("Wrote the files of %zu servers, %zu hosts and %zu workers in %s.\n",
+                servers_.size(), hosts_.size(), workers_.size(), printable(root_).c_str());
+  }
+
+  void create_streams() const {
+    std::optional<Bus> bus;
+    try {
+      bus.emplace(Membership::load(root_ + "/admin"));
+    } catch (const BusError& error) {
+      std::printf(
+          "The streams are not made yet: %s.\nRun `nats-server -c nats.conf` in each server's "
+          "directory, and then this again.\n",
+          printable(error.what()).c_str());
+      return;
+    }
+    // The queue has no cap on its size: a server drops jobs silently at one, or stalls.
+    const int replicas = std::min<int>(servers_.size(), 3);
+    const auto size = static_cast<int64_t>(size_);
+    const auto deadline =
+        std::chrono::steady_clock::now() + 30s;  // Servers take a while to elect a leader.
+    for (const StreamShape& shape : {StreamShape{jobs, replicas, -1, 1h, true},
+                                     {leases, replicas, -1, lease_lifetime},
+                                     {inputs, replicas, size / 4, 24h},
+                                     {results, replicas, size}}) {
+      for (bool made = false; !made;) {
+        try {
+          bus->shape_stream(shape);
+          made = true;
+        } catch (const BusError&) {
+          if (std::chrono::steady_clock::now() > deadline) throw;
+          std::this_thread::sleep_for(200ms);
+        }
+      }
+    }
+    std::printf("The streams are ready, and keep up to %s of results.\n",
+                format_size(size_).c_str());
+  }
+
+ private:
+  [[nodiscard]] Words members(const std::string& folder, Words names,
+                              const std::string& usual) const {
+    for (std::string& name : names_in(concat(root_, '/', folder))) names.push_back(std::move(name));
+    if (names.empty()) names.push_back(usual);
+    for (const std::string& name : names) {
+      if (name.empty() || name.size() > 60 || name == "admin" ||
+          name.find_first_not_of(name_letters) != std::string::npos) {
+        fail('"', name,
+             "\" cannot name a member: use up to 60 letters, digits and hyphens, other than "
+             "\"admin\"");
+      }
+    }
+    std::ranges::sort(names);
+    names.erase(std::unique(names.begin(), names.end()), names.end());
+    return names;
+  }
+
+  [[nodiscard]] std::string server_settings(const Server& server, const std::string& users) const {
+    const std::string tls = R"(cert_file: "cert.pem", key_file: "key.pem", ca_file: "ca.pem")";
+    std::string text =
+        concat("# Written by kiln farm init. Start nats-server in this directory.\n",
+               "server_name: \"", replace_all(server.folder(), ".", "-"), "\"\nlisten: \"",
+               server.address(), "\"\n", "jetstream {store_dir: \"data\"}\ntls {", tls,
+               ", verify_and_map: true}\nauthorization {\n  users: [\n", users, "  ]\n}\n");
+    if (servers_.size() == 1) return text;
+    // Members have certificates from the same authority, so it takes a password to pose as a
+    // server.
+    const std::string password =
+        Digest::of("cluster" + read_file(root_ + "/admin/ca-key.pem")).hex();
+    Words routes;
+    for (const Server& other : servers_)
+      routes.push_back(concat("nats://kiln:", password, '@', other.address(cluster_offset)));
+    return concat(text, "cluster {\n  name: \"kiln\"\n  listen: \"", server.address(cluster_offset),
+                  "\"\n  no_advertise: true\n  tls {", tls,
+                  "}\n  authorization {user: \"kiln\", password: \"", password,
+                  "\"}\n  routes: ", list_of(routes), "\n}\n");
+  }
+
+  std::string root_;
+  uint64_t size_;
+  Words hosts_;
+  Words workers_;
+  std::vector<Server> servers_;
+};
+
+}  // namespace
+
+void initialise(const Blueprint& blueprint) {
+  Founder founder(blueprint);
+  founder.write_files();
+  founder.create_streams();
+}
+
+}  // namespace kiln::farm

@@ -1,0 +1,196 @@
+#include "daemon/farm/foreman.hpp"
+
+#include <poll.h>
+
+#include <condition_variable>
+#include <thread>
+
+#include "base/channel.hpp"
+#include "base/error.hpp"
+#include "base/memory.hpp"
+#include "cache/key.hpp"
+#include "daemon/farm/parts.hpp"
+#include "daemon/log.hpp"
+
+namespace kiln::farm {
+namespace {
+
+using namespace std::chrono_literals;
+using daemon::Level;
+using schema::hash_cast;
+using schema::Progress;
+
+schema::NewsT news_of(Progress progress, std::string text = "") {
+  schema::NewsT news;
+  news.progress = progress;
+  news.text = std::move(text);
+  return news;
+}
+
+/// The right to build a topic, which lapses unless it is renewed. Every write names the one before
+/// it, so a holder that has lost it cannot disturb the next.
+class Lease {
+ public:
+  Lease(Bus& bus, const std::string& topic) : bus_(bus), subject_(leases.subject(topic)) {
+    sequence_ = bus_.store_after(0, subject_, "held");
+    if (sequence_) return;
+    const auto last = bus_.fetch_last(leases, subject_);
+    if (!last || last->bytes != "held")
+      sequence_ = bus_.store_after(last ? last->sequence : 0, subject_, "held");
+  }
+
+  explicit operator bool() const { return sequence_.has_value(); }
+  void renew() { write("held"); }
+  void release() { write("free"); }
+
+ private:
+  void write(std::string_view state) {
+    if (sequence_) sequence_ = bus_.store_after(*sequence_, subject_, state);
+  }
+
+  Bus& bus_;
+  std::string subject_;
+  std::optional<uint64_t> sequence_;
+};
+
+/// Calls `beat` at every heartbeat, for as long as the thread lives.
+std::jthread keep_beating(std::function<void()> beat) {
+  return std::jthread([beat = std::move(beat)](const std::stop_token& stop) {
+    std::mutex mutex;
+    std::condition_variable_any never;
+    std::unique_lock lock(mutex);
+    while (!never.wait_for(lock, stop, heartbeat, [&] { return stop.stop_requested(); })) {
+      try {
+        beat();
+      } catch (const BusError& error) {
+        daemon::log(Level::debug, error.what());
+      }
+    }
+  });
+}
+
+}  // namespace
+
+Foreman::Foreman(const Settings& settings)
+    : signer_(settings.farm + "/signing.pem"),
+      sandbox_(settings, {settings.farm}),
+      max_kept_bytes_(settings.memory_cache) {}
+
+void Foreman::attend(Bus& bus, const std::string& queue, const Letter& letter, int cancel) {
+  schema::FarmJobT job;
+  try {
+    job = schema::decode<schema::FarmJob>(letter.bytes, "job");
+  } catch (const std::runtime_error& error) {
+    daemon::log(Level::warning, error.what());
+    return bus.send(letter.reply, "+TERM");
+  }
+  const std::string topic = topic_of(queue, hash_cast<Digest>(job.key));
+  const std::string building = schema::encode(news_of(Progress::building));
+  // Its host may have given up. Among several servers, word of a listener may also be on its way.
+  if (!bus.is_answered(news_subject(topic), building)) {
+    std::this_thread::sleep_for(20ms);
+    if (!bus.is_answered(news_subject(topic), building)) return bus.send(letter.reply, "+ACK");
+  }
+  // The holder's news serves this job's host too. Should none come, the job is still there.
+  Lease lease(bus, topic);
+  if (!lease) return bus.send(letter.reply, R"(-NAK {"delay": 1000000000})");
+
+  schema::NewsT news;
+  {
+    const std::jthread pulse = keep_beating([&] {
+      bus.send(letter.reply, "+WPI");
+      bus.send(news_subject(topic), building);
+      lease.renew();
+    });
+    news = produce(bus, topic, job, cancel);
+  }
+  pollfd watched{cancel, POLLIN, 0};
+  const bool is_cut_short = news.progress != Progress::built && poll(&watched, 1, 0) == 1;
+  if (news.progress != Progress::built)
+    lease.release();  // First, for a host that tries again at once.
+  if (!is_cut_short) bus.send(news_subject(topic), schema::encode(news));
+  bus.send(letter.reply, is_cut_short ? "-NAK" : "+ACK");
+  if (news.progress == Progress::built) lease.release();
+}
+
+schema::NewsT Foreman::produce(Bus& bus, const std::string& topic, const schema::FarmJobT& job,
+                               int cancel) {
+  const auto stored = bus.fetch_last(results, results.subject(topic));
+  if (stored && Digest::of(stored->bytes) != hash_cast<Digest>(job.unwanted))
+    return news_of(Progress::built, stored->bytes);
+  uint64_t room = sandbox_.terms().max_bytes + max_frame_bytes;
+  for (const schema::Part& part : job.parts) {
+    if (part.size() > room)
+      return news_of(Progress::failed, "its inputs are larger than the worker's sandbox_file_size");
+    room -= part.size();
+  }
+  const auto order = gather(bus, job);
+  if (!order) return news_of(Progress::lacks_inputs);
+  // It signs for the key only because these bytes give it, and never on a host's word.
+  if (cache::key_of_order(order->encoded, Mapping::of_sealed(order->pack).bytes()) !=
+      hash_cast<Digest>(job.key)) {
+    return news_of(Progress::failed, "the job's inputs do not match its key");
+  }
+  const daemon::Attempt attempt = sandbox_.run(*order, cancel);
+  if (!attempt.build) {
+    daemon::log(Level::info, topic, ' ', attempt.reason, ": ", attempt.detail);
+    return news_of(Progress::failed,
+                   concat(attempt.reason, ": ", daemon::short_text(attempt.detail)));
+  }
+  ++compiles_;
+  daemon::log(Level::info, topic, " built in ", attempt.build->outcome.milliseconds, " ms");
+  std::string attestation = publish(bus, job, *attempt.build);
+  bus.store(results.subject(topic),
+            attestation);  // Last, so that whoever finds it finds the parts.
+  return news_of(Progress::built, std::move(attestation));
+}
+
+std::optional<toolchain::Order> Foreman::gather(Bus& bus, const schema::FarmJobT& job) {
+  toolchain::Order order{"", make_memory_file("kiln-pack")};
+  for (const schema::Part& part : job.parts) {
+    const auto bytes = input(bus, part);
+    if (!bytes) return std::nullopt;
+    &part == job.parts.data() ? append(order.encoded, *bytes) : write_all(order.pack.get(), *bytes);
+  }
+  seal(order.pack);
+  return order;
+}
+
+std::shared_ptr<const std::string> Foreman::input(Bus& bus, const schema::Part& part) {
+  const auto digest = hash_cast<Digest>(part.hash());
+  std::unique_lock lock(mutex_);
+  if (const auto found = kept_.find(digest); found != kept_.end()) {
+    recent_first_.splice(recent_first_.begin(), recent_first_, found->second);
+    return found->second->second->size() == part.size() ? found->second->second : nullptr;
+  }
+  lock.unlock();
+  auto bytes = std::make_shared<std::string>();
+  if (fetch_part(bus, inputs, part, [&](std::string_view piece) { *bytes += piece; }) !=
+      Fetched::whole)
+    return nullptr;
+  lock.lock();
+  if (bytes->size() > max_kept_bytes_ || kept_.contains(digest)) return bytes;
+  kept_[digest] = recent_first_.emplace(recent_first_.begin(), digest, bytes);
+  for (kept_bytes_ += bytes->size(); kept_bytes_ > max_kept_bytes_; recent_first_.pop_back()) {
+    kept_bytes_ -= recent_first_.back().second->size();
+    kept_.erase(recent_first_.back().first);
+  }
+  return bytes;
+}
+
+std::string Foreman::publish(Bus& bus, const schema::FarmJobT& job,
+                             const daemon::Build& build) const {
+  schema::ClaimT claim;
+  claim.key = job.key;
+  claim.job = job.nonce;
+  claim.milliseconds = build.outcome.milliseconds;
+  auto add = [&](std::string_view bytes) {
+    store_part(bus, results, claim.parts.emplace_back(cache::part_of(bytes)), bytes);
+  };
+  add(*build.parcel.trace);
+  add(*build.parcel.report);
+  for (const auto& output : build.parcel.outputs) add(Mapping::of_sealed(*output).bytes());
+  return signer_.attest(claim);
+}
+
+}  // namespace kiln::farm

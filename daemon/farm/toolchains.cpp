@@ -1,0 +1,158 @@
+#include "daemon/farm/toolchains.hpp"
+
+#include "base/channel.hpp"
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/process.hpp"
+#include "base/socket.hpp"
+#include "daemon/log.hpp"
+#include "schema/errand_generated.h"
+#include "toolchain/plan.hpp"
+#include "toolchain/trace/checker.hpp"
+
+namespace kiln::farm {
+namespace {
+
+using toolchain::Compiler;
+using toolchain::Family;
+using Words = std::vector<std::string>;
+
+constexpr std::string_view standard_headers = R"(#include <math.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#ifdef __cplusplus
+#include <vector>
+#endif
+)";
+
+std::vector<Compiler> find_compilers(const Settings& settings) {
+  const toolchain::Environment environment;
+  std::vector<Compiler> found;
+  if (!settings.farm_compilers.empty()) {
+    for (const std::string& name : settings.farm_compilers)
+      found.push_back(Compiler::find(name, environment));
+    return found;
+  }
+  Words directories{"/usr/bin", "/usr/local/bin", "/usr/local/cuda/bin"};
+  for (const std::string& root : settings.toolchain_roots) directories.push_back(root + "/bin");
+  Words names{"nvrtc"};
+  for (const std::string& directory : directories) {
+    for (const char* name : {"cc", "c++", "gcc", "g++", "clang", "nvcc"})
+      names.push_back(concat(directory, '/', name));
+  }
+  for (const std::string& name : names) {
+    try {
+      found.push_back(Compiler::find(name, environment));
+    } catch (const std::runtime_error&) {
+      continue;
+    }
+  }
+  return found;
+}
+
+std::string search_path_for(const Compiler& compiler) {
+  return concat("/nonexistent:", directory_name(compiler.path), ":/usr/bin");
+}
+
+toolchain::Command probe_command(const Compiler& compiler) {
+  const bool is_c = compiler.family == Family::gcc && !contains(base_name(compiler.path), "++");
+  const std::string source = compiler.is_cuda() ? "probe.cu" : is_c ? "probe.c" : "probe.cpp";
+  Words words{source, "-o", "probe.ptx"};
+  if (compiler.family == Family::nvcc) words = {"-cubin", source, "-o", "probe.cubin"};
+  if (!compiler.is_cuda()) words = {"-shared", "-fPIC", source, "-o", "probe.so"};
+  return {
+      .signature = "",
+      .compiler = compiler,
+      .words = words,
+      .source = {{source, compiler.is_cuda() ? "__global__ void probe() {}\n" : standard_headers}},
+      .environment = std::make_shared<toolchain::Environment>()};
+}
+
+schema::OutcomeT run_errand(const schema::ErrandT& errand, const Fd& memo) {
+  const std::string program = find_own_program("libexec/kiln/kiln-run");
+  auto [near, far] = make_socket_pair();
+  const Child runner(
+      {.program = program, .arguments = {program}, .descriptors = {far.get(), -1, -1}});
+  far = Fd();
+  Channel channel(std::move(near));
+  Frame frame{schema::encode(errand)};
+  frame.descriptors.push_back(memo.duplicate());
+  channel.send(std::move(frame));
+  const auto answer = channel.receive();
+  auto reply = schema::decode<schema::Reply>(answer ? answer->payload : "", "outcome");
+  if (!reply.outcome) schema::reject("outcome");
+  return *std::move(reply.outcome);
+}
+
+}  // namespace
+
+Toolchains::Toolchains(const Settings& settings, const Words& roots) {
+  for (Compiler& compiler : find_compilers(settings)) {
+    compiler.name = compiler.path = real_path(compiler.path).value_or("");
+    if (!compiler.wrapper && is_within_any(compiler.path, roots)) {
+      known_[compiler.path].compiler = compiler;
+    } else if (!settings.farm_compilers.empty()) {
+      fail("bad value for farm_compilers: ", compiler.path,
+           " is a wrapper, or outside the toolchain roots");
+    }
+  }
+}
+
+Words Toolchains::compilers() const {
+  Words paths;
+  for (const auto& [path, known] : known_) paths.push_back(path);
+  return paths;
+}
+
+std::optional<std::string> Toolchains::fingerprint(const std::string& compiler) {
+  const auto found = known_.find(real_path(compiler).value_or(""));
+  if (found == known_.end()) return std::nullopt;
+  Known& known = found->second;
+  const std::lock_guard lock(known.mutex);
+  const auto now = std::chrono::steady_clock::now();
+  if (known.fingerprint
+          ? !toolchain::Checker(memo_, search_path_for(known.compiler), "")
+                 .difference(schema::view<schema::Trace>(known.trace, "trace"), known.paths)
+          : now < known.next_try) {
+    return known.fingerprint;
+  }
+  known.fingerprint.reset();
+  known.next_try = now + std::chrono::minutes(1);
+  try {
+    probe(known);
+  } catch (const std::runtime_error& error) {
+    daemon::log(daemon::Level::warning, "cannot use ", known.compiler.path,
+                " with the farm: ", error.what());
+  }
+  return known.fingerprint;
+}
+
+// No caller has any say in this command, so it needs no sandbox.
+void Toolchains::probe(Known& known) {
+  const toolchain::Command command = probe_command(known.compiler);
+  toolchain::Inspector inspector(memo_);
+  const toolchain::Plan plan = toolchain::make_plan(command, true, inspector);
+  schema::ErrandT errand;
+  errand.job = std::make_unique<schema::JobT>(toolchain::make_job(command, plan));
+  errand.job->environment = {"PATH=" + search_path_for(known.compiler)};
+  errand.job->tracer = schema::Tracer::any;
+  errand.job->time_limit = 60'000;
+  schema::OutcomeT outcome = run_errand(errand, memo_file_);
+  const auto report = schema::decode<schema::Report>(outcome.report, "report");
+  if (outcome.reuse != schema::Reuse::cacheable || report.status != 0 || report.outputs.empty()) {
+    fail("it cannot build a trial module: ", outcome.reason, report.err);
+  }
+  Hasher hasher;
+  for (const schema::Fact* fact : *schema::view<schema::Trace>(outcome.trace, "trace").facts()) {
+    const std::string_view path = fact->path()->string_view();
+    if (fact->hash() == nullptr || fact->listed() || !path.starts_with('/')) continue;
+    hasher.field('p', path).field('h', schema::hash_cast<Digest>(*fact->hash()));
+  }
+  known.fingerprint = hasher.finish().hex().substr(0, 16);
+  known.trace = std::move(outcome.trace);
+  known.paths = plan.paths;
+}
+
+}  // namespace kiln::farm

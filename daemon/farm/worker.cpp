@@ -1,0 +1,229 @@
+#include "daemon/farm/worker.hpp"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <future>
+#include <thread>
+
+#include "base/error.hpp"
+#include "base/machine.hpp"
+#include "daemon/farm/foreman.hpp"
+#include "daemon/farm/toolchains.hpp"
+#include "daemon/log.hpp"
+#include "daemon/service_manager.hpp"
+#include "toolchain/target.hpp"
+
+namespace kiln::farm {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+using daemon::Level;
+using daemon::log;
+using Fingerprints = std::map<std::string, std::string>;  ///< By compiler.
+
+constexpr Duration pull_lifetime = 2s;
+
+/// Answers whatever comes to a subscription, for as long as the thread lives.
+std::jthread keep_answering(Bus& bus, Subscription subscription,
+                            std::function<std::string()> answer) {
+  return std::jthread(
+      [&bus, subscription, answer = std::move(answer)](const std::stop_token& stop) mutable {
+        while (!stop.stop_requested() && !bus.is_closed()) {
+          try {
+            const auto letter = subscription.next(200ms);
+            if (letter && !letter->reply.empty()) bus.send(letter->reply, answer());
+          } catch (const BusError& error) {
+            log(Level::debug, error.what());
+          }
+        }
+      });
+}
+
+/// A worker's time on one connection with one set of toolchains.
+///
+/// While it has a free slot it keeps one pull open on each of its queues. So it may be sent a job
+/// just as it fills up, and then hands that straight back.
+class Shift {
+ public:
+  Shift(const Membership& membership, Foreman& foreman, const Fingerprints& fingerprints,
+        uint64_t slots)
+      : bus_(membership), foreman_(foreman), slots_(slots) {
+    schema::WorkerStateT state;
+    state.name = membership.name;
+    std::array<char, 256> machine{};
+    gethostname(machine.data(), machine.size() - 1);
+    state.machine = machine.data();
+    state.slots = slots;
+    for (const auto& [compiler, fingerprint] : fingerprints) {
+      auto& toolchain = state.toolchains.emplace_back(std::make_unique<schema::ToolchainT>());
+      toolchain->compiler = compiler;
+      toolchain->fingerprint = fingerprint;
+      for (const std::string& target : {std::string(), toolchain::native_processor()})
+        pulls_[queue_of(fingerprint, target)];
+    }
+    for (const auto& [queue, pull] : pulls_) bus_.open_queue(queue);
+    for (const auto& [queue, pull] : pulls_) {
+      answerers_.push_back(
+          keep_answering(bus_, bus_.subscribe(ping_subject(queue), true), [] { return ""; }));
+    }
+    answerers_.push_back(
+        keep_answering(bus_, bus_.subscribe(roll_subject), [this, state]() mutable {
+          state.busy = busy_;
+          state.compiles = foreman_.compiles();
+          return schema::encode(state);
+        }));
+  }
+  Shift(const Shift&) = delete;
+  Shift& operator=(const Shift&) = delete;
+  ~Shift() {
+    wind_down();
+    cancel_.writer = Fd();
+  }
+
+  [[nodiscard]] bool is_busy() const { return busy_ != 0; }
+  [[nodiscard]] bool is_winding_down() const { return winding_down_; }
+
+  /// Takes no more jobs.
+  void wind_down() {
+    winding_down_ = true;
+    for (std::jthread& answerer : answerers_) answerer.request_stop();
+  }
+
+  /// Waits a moment for a job.
+  void step() {
+    std::erase_if(
+        builds_, [](const auto& build) { return build.wait_for(0s) == std::future_status::ready; });
+    try {
+      pull();
+      const auto letter = letters_.next(100ms);
+      if (letter && letter->bounced) reopen_queues();
+      if (letter && !letter->reply.empty()) take(*letter);
+    } catch (const BusError& error) {
+      log(Level::debug, error.what());
+      if (bus_.is_closed()) wind_down();
+      std::this_thread::sleep_for(100ms);
+    }
+  }
+
+ private:
+  void pull() {
+    const std::lock_guard lock(mutex_);
+    for (auto& [queue, open_until] : pulls_) {
+      if (winding_down_ || busy_ >= slots_ || Clock::now() < open_until) continue;
+      bus_.pull(queue, inbox_, pull_lifetime);
+      open_until = Clock::now() + pull_lifetime;
+    }
+  }
+
+  /// A consumer goes with its stream, or after a day with no worker.
+  void reopen_queues() {
+    if (Clock::now() < std::exchange(next_reopening_, Clock::now() + pull_lifetime / 2)) return;
+    for (const auto& [queue, pull] : pulls_) bus_.open_queue(queue);
+  }
+
+  void take(const Letter& letter) {
+    const std::string queue = letter.subject.substr(letter.subject.rfind('.') + 1);
+    {
+      const std::lock_guard lock(mutex_);
+      if (!pulls_.contains(queue)) return;
+      pulls_[queue] = {};
+    }
+    if (winding_down_ || busy_ >= slots_) return bus_.send(letter.reply, "-NAK");
+    ++busy_;
+    builds_.push_back(std::async(std::launch::async, [this, queue, letter] {
+      try {
+        foreman_.attend(bus_, queue, letter, cancel_.reader.get());
+      } catch (const std::exception& error) {
+        log(Level::warning, "a job is left for another try: ", error.what());
+      }
+      --busy_;
+      pull();  // If that throws, the next step does it.
+    }));
+  }
+
+  Bus bus_;
+  Foreman& foreman_;
+  uint64_t slots_;
+  std::string inbox_ = bus_.new_inbox();
+  Subscription letters_ = bus_.subscribe(inbox_);
+  Pipe cancel_;
+  std::atomic<uint64_t> busy_ = 0;
+  std::atomic<bool> winding_down_ = false;
+  Clock::time_point next_reopening_;
+  std::mutex mutex_;
+  std::map<std::string, Clock::time_point>
+      pulls_;  ///< For each queue, until when its pull is open.
+  std::vector<std::jthread> answerers_;
+  std::list<std::future<void>> builds_;
+};
+
+Fingerprints take_fingerprints(Toolchains& toolchains) {
+  Fingerprints fingerprints;
+  for (const std::string& compiler : toolchains.compilers()) {
+    if (auto fingerprint = toolchains.fingerprint(compiler)) fingerprints[compiler] = *fingerprint;
+  }
+  return fingerprints;
+}
+
+sigset_t block_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGINT, SIGTERM}) sigaddset(&signals, number);
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  return signals;
+}
+
+int await_signal(const sigset_t& signals, time_t seconds) {
+  const timespec patience{seconds, 0};
+  return std::max(sigtimedwait(&signals, nullptr, &patience), 0);
+}
+
+}  // namespace
+
+void work(const Settings& settings) {
+  if (settings.farm.empty())
+    fail("a worker needs the setting farm: its directory from kiln farm init");
+  const sigset_t signals = block_signals();
+  const Membership membership = Membership::load(settings.farm);
+  Foreman foreman(settings);
+  Toolchains toolchains(settings, foreman.roots());
+  Fingerprints fingerprints = take_fingerprints(toolchains);
+  if (fingerprints.empty()) fail("there is no working compiler within the toolchain roots");
+  const uint64_t slots = settings.jobs != 0 ? settings.jobs : available_processors();
+  daemon::notify_manager("READY=1");
+
+  std::optional<Shift> shift;
+  std::string trouble;
+  int signal = 0;
+  for (auto next_check = Clock::now(); signal == 0; signal = await_signal(signals, shift ? 0 : 1)) {
+    if (Clock::now() >= next_check) {
+      next_check = Clock::now() + 5s;
+      daemon::notify_manager("WATCHDOG=1");
+      const Fingerprints before = std::exchange(fingerprints, take_fingerprints(toolchains));
+      if (shift && fingerprints != before) shift->wind_down();
+    }
+    if (shift && shift->is_winding_down() && !shift->is_busy()) shift.reset();
+    try {
+      if (!shift) {
+        shift.emplace(membership, foreman, fingerprints, slots);
+        log(Level::info, "Kiln " KILN_VERSION " works for the farm, with ", slots, " slots and ",
+            fingerprints.size(), " toolchains");
+        trouble.clear();
+      }
+      shift->step();
+    } catch (const BusError& error) {
+      if (std::exchange(trouble, error.what()) != trouble)
+        log(Level::warning, trouble, ". Trying again");
+    }
+  }
+  daemon::notify_manager("STOPPING=1");
+  if (!shift) return;
+  shift->wind_down();
+  const auto deadline = Clock::now() + (signal == SIGTERM ? settings.drain_timeout : 0s);
+  while (shift->is_busy() && Clock::now() < deadline && await_signal(signals, 0) == 0)
+    shift->step();
+}
+
+}  // namespace kiln::farm

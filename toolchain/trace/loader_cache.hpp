@@ -1,0 +1,20 @@
+// The dynamic loader's index of libraries.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "base/digest.hpp"
+
+namespace kiln::toolchain {
+
+inline constexpr const char* loader_cache_path = "/etc/ld.so.cache";
+
+/// Equal for two caches if they list the same under each of `names`. Nothing if the bytes are not
+/// in the format that glibc has written since 2.32.
+std::optional<Digest> digest_libraries(std::string_view cache,
+                                       const std::set<std::string_view>& names);
+
+}  // namespace kiln::toolchain
