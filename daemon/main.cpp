@@ -30,6 +30,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr const char* system_config = "/etc/kiln/kilnd.toml";
+constexpr const char* worker_config = "/etc/kiln/worker.toml";
 constexpr const char* system_store = "/var/lib/kiln";
 
 /// Leaves the parent to wait, and to exit with 0 once the returned descriptor is written to. So the
@@ -104,7 +105,11 @@ void settle_in() {
   if (chdir("/") != 0) fail_errno("cannot leave the working directory");
 }
 
-void run_worker(const Settings& settings) {
+void run_worker(NamedValues overrides) {
+  if (environment_value("KILN_CONFIG").empty() && access(worker_config, F_OK) == 0) {
+    overrides.emplace(overrides.begin(), "config", worker_config);
+  }
+  const Settings settings = Settings::load(overrides);
   settle_in();
   start_logging("");
   set_log_level(settings.log_level);
@@ -160,8 +165,7 @@ int main(int argc, char** argv) try {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  worker ? daemon::run_worker(Settings::load(overrides))
-         : daemon::run(overrides, std::move(options));
+  worker ? daemon::run_worker(overrides) : daemon::run(overrides, std::move(options));
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "kilnd: %s\n", kiln::printable(error.what()).c_str());

@@ -11,7 +11,9 @@ target_compile_definitions(kiln_test_support PUBLIC
 target_compile_options(kiln_test_support PUBLIC -O0)  # Tests wait for compilers, not themselves.
 add_dependencies(kiln_test_support kiln-launcher)
 
-set(test_properties TIMEOUT 300 SKIP_REGULAR_EXPRESSION "SKIPPED")
+# A semicolon in a test's name would make two that match nothing.
+set(test_properties
+  TIMEOUT 300 SKIP_REGULAR_EXPRESSION "SKIPPED" FAIL_REGULAR_EXPRESSION "No test cases matched")
 
 # kiln_test(NAME SOURCES... USES LIBRARIES...): build/tests/NAME_test, with each of its test cases
 # as a CTest test and so a process of its own.
@@ -30,6 +32,9 @@ kiln_test(system
   daemon/fairness_test.cpp daemon/service_test.cpp daemon/sharing_test.cpp daemon/speaker.cpp
   daemon/trust_test.cpp
   USES kiln_toolchain)
+kiln_test(farm daemon/farm/building_test.cpp daemon/farm/farm.cpp daemon/farm/faults_test.cpp
+  USES kiln_daemon)
+kiln_test(tags client/tags_test.cpp USES kiln_cache)
 kiln_test(packaging packaging/install_test.cpp USES kiln_base)
 add_dependencies(packaging_test kiln-engine)
 kiln_test(client

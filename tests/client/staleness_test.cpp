@@ -376,5 +376,25 @@ TEST_CASE(
   CHECK(value_of("k.so") == 4);
 }
 
+TEST_CASE("the loader's cache counts by the libraries that a build looks up there", "[either]") {
+  if (skip_without("bwrap")) return;
+  const Lab lab;
+  write("k.cpp", kernel("1"));
+  write("bytes.cpp", "asm(\".data; .incbin \\\"/etc/ld.so.cache\\\"\");\n");
+  auto build_with = [](const std::string& library, const std::string& source) {
+    must("mkdir -p lib && " + library + " && /sbin/ldconfig -i -X -C cache $PWD/lib");
+    must("bwrap --dev-bind / / --ro-bind cache /etc/ld.so.cache " +
+         module_command("g++", source, "k.so"));
+  };
+  std::ignore = lab.daemon();
+  for (const char* source : {"k.cpp", "bytes.cpp"}) build_with("true", source);
+  for (const char* source : {"k.cpp", "bytes.cpp"})
+    build_with("cc -shared -xc /dev/null -o lib/libunrelated.so.1", source);
+  CHECK(lab.tally() == "compiles=3 hits=1");
+  build_with("cp $(ldd $(g++ -print-prog-name=cc1plus) | grep -o '/[^ ]*libmpfr[^ ]*') lib",
+             "k.cpp");
+  CHECK(lab.tally() == "compiles=4 hits=1");
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -110,7 +110,7 @@ TEST_CASE("a flood of results evicts its own user's, and nobody else's") {
 }
 
 TEST_CASE(
-    "past their connections or requests a user is refused, and builds locally; others are not") {
+    "past their connections or requests a user, and no other, is refused and builds locally") {
   if (Machine::skip_if_impossible()) return;
   const bool by_connections = GENERATE(true, false);
   const Machine machine(
@@ -129,7 +129,7 @@ TEST_CASE(
                                            : "user_max_requests is 2") == (user == 1));
     must(machine.as(user, launcher));
   }
-  CHECK(machine.lab.tally() == "compiles=2");
+  CHECK(machine.lab.tally() == (by_connections ? "compiles=2" : "compiles=2 uncached=1"));
 }
 
 TEST_CASE("a batch larger than the limit on requests is fed in as there is room") {

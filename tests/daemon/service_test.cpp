@@ -69,14 +69,14 @@ TEST_CASE("the units pass systemd's own check, which can fail") {
   const Lab lab;
   const bool for_user = GENERATE(false, true);
   // The units name an installed kilnd and its installed manual.
-  must(concat("cp " KILN_SOURCE_DIR "/systemd/", for_user ? "user/" : "", "kilnd.* . && ",
-              "sed -i 's|=kilnd |=" KILN_BUILD_DIR "/bin/kilnd |' kilnd.service"));
+  must(concat("cp " KILN_SOURCE_DIR "/systemd/", for_user ? "user/" : "", "kiln* . && ",
+              "sed -i 's|Start=kiln|Start=" KILN_BUILD_DIR "/bin/kiln|' *.service"));
   const std::string verify =
       concat("XDG_RUNTIME_DIR=$PWD systemd-analyze verify --recursive-errors=no --man=no ",
-             for_user ? "--user" : "", " ./kilnd.service ./kilnd.socket");
+             for_user ? "--user" : "", " ./kiln*");
   const Ran ran = run(verify);
   CHECK(ran.status == 0);
-  CHECK_THAT(ran.err, !Contains("kilnd"));
+  CHECK_THAT(ran.err, !Contains("kiln"));
   must("sed -i s/NoNewPrivileges/NoNewPriviledges/ kilnd.service");
   CHECK(run(verify).status != 0);
 }

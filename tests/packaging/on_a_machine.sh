@@ -2,7 +2,7 @@
 # What scripts/package-check runs in its virtual machine, as root.
 exec >/dev/console 2>&1
 set -euo pipefail
-trap 'echo "Line $LINENO failed."; journalctl --no-pager -n 40 -u kilnd' ERR
+trap 'echo "Line $LINENO failed."; journalctl --no-pager -n 40 -u "kilnd*"' ERR
 export PATH=/usr/sbin:/usr/bin
 
 as() { runuser -l "$1" -c "$2"; }
@@ -11,7 +11,7 @@ expect() { [[ $2 == "$3" ]] || { echo "$1: expected \"$2\", and got \"$3\"" && f
 
 systemctl start multi-user.target
 dpkg -i /kiln.deb
-systemd-analyze verify --recursive-errors=no kilnd.service kilnd.socket
+systemd-analyze verify --recursive-errors=no kilnd.service kilnd.socket kilnd-worker.service
 systemd-analyze security kilnd.service | tail -n 1
 kiln stats | grep -x 'sandbox *on'
 expect "The daemon's account" kiln "$(stat -c %U "/proc/$(systemctl show -P MainPID kilnd)/.")"
@@ -41,9 +41,24 @@ systemctl kill --signal=KILL kilnd
 as two "$build"
 expect "Compiles, hits, joined, sandboxed" "5 4 0 5" "$(counters)"
 
+echo "A farm"
+kiln farm init /srv/farm --server localhost:4300
+systemd-run --working-directory=/srv/farm/servers/localhost_4300 nats-server -c nats.conf
+until kiln farm init /srv/farm | grep 'streams are ready'; do sleep 1; done
+cp -r /srv/farm/workers/worker /srv/farm/hosts/host /etc/kiln
+chown -R kiln-worker /etc/kiln/worker && chown -R kiln /etc/kiln/host
+echo 'farm_compilers = ["gcc"]' >/etc/kiln/worker.toml
+printf 'farm = "/etc/kiln/host"\nfarm_timeout = "60s"\n' >>/etc/kiln/kilnd.toml
+install -D -m 644 /usr/share/kiln/farm.conf /etc/systemd/system/kilnd.service.d/farm.conf
+systemctl daemon-reload && systemctl restart kilnd kilnd-worker
+until kiln farm status --farm /etc/kiln/host | grep gcc; do sleep 1; done
+as one "export KILN_TAG=night; ${build/V 1/V 2}"
+kiln stats | grep -x 'farmed *1'
+
 echo "The user units"
-systemctl stop kilnd.socket kilnd.service
 systemctl start "user@$(id -u one)"
+as one "XDG_RUNTIME_DIR=/run/user/$(id -u one) systemctl --user start kiln-warm@night"
+systemctl stop kilnd.socket kilnd.service
 as one "export XDG_RUNTIME_DIR=/run/user/$(id -u one) && systemctl --user start kilnd.socket && $build &&
   systemctl --user is-active kilnd && kiln stats | grep -x 'compiles *1'"
 

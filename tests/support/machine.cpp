@@ -27,15 +27,19 @@ bool Machine::skip_if_impossible() {
   return trial.status != 0;
 }
 
-// The programs are copied, since other users may be unable to reach the build directory.
-Machine::Machine(const std::string& settings, bool started) {
+std::string open_to_all(const Lab& lab) {
   umask(0022);
-  must(concat(
-      "chmod 755 .. . && chmod 1777 ", lab.temporary(), " && mkdir prefix homes homes/socket",
-      " && cp -r " KILN_BUILD_DIR "/bin " KILN_BUILD_DIR "/libexec prefix && chmod -R a+rX prefix",
-      " && chown ", uid(0), " homes/socket"));
+  must(concat("chmod 755 .. . && chmod 1777 ", lab.temporary(), " && mkdir prefix",
+              " && cp -r " KILN_BUILD_DIR "/bin " KILN_BUILD_DIR
+              "/libexec prefix && chmod -R a+rX prefix"));
+  return concat(lab.path("prefix/bin"), ':', environment_value("PATH"));
+}
+
+Machine::Machine(const std::string& settings, bool started) {
+  variables_.emplace_back("PATH", open_to_all(lab));
+  must(concat("mkdir homes homes/socket && chown ", uid(0), " homes/socket"));
   test::write("kilnd.toml", settings);
-  variables_.emplace_back("PATH", concat(lab.path("prefix/bin"), ':', environment_value("PATH")));
+
   variables_.emplace_back("KILN_SOCKET", socket());
   if (started) start();
 }

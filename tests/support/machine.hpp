@@ -7,6 +7,10 @@
 
 namespace kiln::test {
 
+/// Lets other users into the lab, and copies Kiln's programs there, since they may be unable to
+/// reach the build directory. Gives a PATH that leads to the copies.
+std::string open_to_all(const Lab& lab);
+
 /// Users are numbered from 1, and 0 is the daemon's account. Commands that are not passed through
 /// as() are root's, and reach the same daemon.
 class Machine {

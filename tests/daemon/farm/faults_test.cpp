@@ -1,0 +1,215 @@
+// Whatever befalls the farm, no build fails, stalls or is wrong.
+
+#include <catch2/catch.hpp>
+
+#include "base/text.hpp"
+#include "schema/codec.hpp"
+#include "tests/daemon/farm/farm.hpp"
+
+namespace kiln::test {
+namespace {
+
+using Catch::Contains;
+
+TEST_CASE("case 26: with no workers, or no server, a build is local and counted") {
+  if (Farm::skip_if_impossible()) return;
+  const Lab lab({{"farm_timeout", "1s"}});
+  Farm farm(lab);
+  farm.build("a", 1);
+  CHECK(farm.tally("a") == "compiles=1 no worker has the toolchain=1");
+  CHECK(Farm::status("jobs") == 0);
+
+  farm.start_worker("w1");
+  const int port = farm.servers.begin()->first;
+  farm.servers.clear();
+  farm.build("a", 2);
+  farm.build("b", 2);
+  CHECK(farm.stat("a", "no server answers") == 1);
+  CHECK(farm.tally("b") == "compiles=1 no server answers=1");
+
+  // Hosts and workers all find their way back.
+  farm.start_server(port);
+  int value = 2;
+  for (const char* host : {"a", "b"}) {
+    wait_until("a build is farmed",
+               [&] { return farm.build(host, ++value), farm.stat(host, "farmed") == 1; });
+  }
+}
+
+TEST_CASE(
+    "case 26: the job of a worker that dies or stops goes to another, or else is built locally") {
+  if (Farm::skip_if_impossible()) return;
+  const auto [signal, has_another] =
+      GENERATE(std::pair(SIGKILL, false), std::pair(SIGKILL, true), std::pair(SIGSTOP, false));
+  const Lab lab({{"farm_timeout", has_another ? "60s" : "2s"}});
+  Farm farm(lab);
+  const std::string gated = farm.use_gate();
+  const pid_t worker = farm.start_worker("w1").pid();
+  Process build(farm.build_command("a", 1, gated));
+  const pid_t compiler = farm.gate->wait_for_waiters(1).front();
+  if (has_another) farm.start_worker("w2");
+  kill(worker, signal);
+  if (signal == SIGKILL)
+    wait_until("its compiler has ended too", [&] { return !is_running(compiler); });
+  farm.gate->open();
+  CHECK(build.wait() == Ran{0, "", ""});
+  CHECK(Farm::is_built("a", 1));
+  CHECK(farm.tally("a") ==
+        (has_another ? "compiles=1 farmed=1" : "compiles=1 the worker is lost=1"));
+}
+
+TEST_CASE("a long build is waited for, a long queue is not, and a worker drains on SIGTERM") {
+  if (Farm::skip_if_impossible()) return;
+  const Lab lab({{"farm_timeout", "2s"}, {"farm_queue_timeout", "3s"}});
+  Farm farm(lab);
+  const std::string gated = farm.use_gate();
+  Process& worker = farm.start_worker("w1");
+  std::array builds{Process(farm.build_command("a", 1, gated)),
+                    Process(farm.build_command("a", 2, gated))};
+  farm.gate->wait_for_waiters(2);
+  farm.build("a", 3);
+  CHECK(farm.tally("a") == "compiles=1 the queue is too long=1");
+  CHECK(Farm::status("jobs") == 3);
+  CHECK(farm.stat("a", "on_farm") == 2);
+
+  const bool drains = GENERATE(true, false);
+  if (drains) kill(worker.pid(), SIGTERM);
+  farm.gate->open();
+  for (Process& build : builds) CHECK(build.wait() == Ran{0, "", ""});
+  CHECK(farm.stat("a", "farmed") == 2);
+  if (drains) {
+    CHECK(worker.wait().status == 0);
+  } else {  // The job that nobody waits for any more is dropped.
+    wait_until("the queue is empty", [] { return Farm::status("jobs") == 0; });
+    CHECK(Farm::status("compiles") == 2);
+  }
+}
+
+TEST_CASE("the leader of three servers is killed mid-run") {
+  if (Farm::skip_if_impossible()) return;
+  const Lab lab;
+  Farm farm(lab, 3);
+  const std::string gated = farm.use_gate();
+  for (const char* worker : {"w1", "w2"}) farm.start_worker(worker);
+  std::vector<Process> builds;
+  for (int value = 1; value <= 8; ++value)
+    builds.emplace_back(farm.build_command("a", value, gated));
+  farm.gate->wait_for_waiters(4);
+  const std::string leader = farm.connect("admin").describe(farm::jobs).leader;
+  REQUIRE(farm.servers.erase(std::stoi(leader.substr(leader.rfind('_') + 1))) == 1);
+  farm.gate->open();
+  for (int value = 9; value <= 12; ++value) farm.build("a", value);
+  for (Process& build : builds) CHECK(build.wait() == Ran{0, "", ""});
+  for (int value = 1; value <= 8; ++value) CHECK(Farm::is_built("a", value));
+  CHECK(farm.stat("a", "farmed") + farm.stat("a", "fallbacks") == 12);
+
+  const std::int64_t before = farm.stat("a", "farmed");
+  int value = 12;
+  wait_until("the other two carry on",
+             [&] { return farm.build("a", ++value), farm.stat("a", "farmed") > before; });
+}
+
+TEST_CASE(
+    "a host that is cut off in mid-build builds locally, and rejoins when the partition heals") {
+  if (skip_without("socat") || Farm::skip_if_impossible()) return;
+  const Lab lab({{"farm_timeout", "2s"}});
+  Farm farm(lab);
+  const std::string gated = farm.use_gate();
+  farm.start_worker("w1");
+  // One host reaches the server through a relay. Stopped, that loses everything and resets nothing.
+  const int server = farm.servers.begin()->first;
+  const int port = free_port();
+  const Process relay(concat("exec socat TCP-LISTEN:", port,
+                             ",bind=127.0.0.1,fork,reuseaddr TCP:127.0.0.1:", server));
+  must(concat("cp -r farm/hosts/host far && sed -i s/:", server, "/:", port, "/ far/member.toml"));
+  wait_until("the relay works", [] { return run("kiln farm status --farm far").status == 0; });
+  must(farm.on("far-host", "kiln stats --farm far"));
+
+  Process cut_off(farm.build_command("far-host", 1, gated));
+  farm.gate->wait_for_waiters(1);
+  kill(-relay.pid(), SIGSTOP);
+  farm.gate->open();
+  CHECK(cut_off.wait() == Ran{0, "", ""});
+  CHECK(Farm::is_built("far-host", 1));
+  farm.build("far-host", 2);
+  CHECK(farm.tally("far-host") == "compiles=2 no server answers=2");
+  farm.build("near", 1, gated);
+  CHECK(farm.tally("near") == "hits=1");
+
+  kill(-relay.pid(), SIGCONT);
+  int value = 2;
+  wait_until("it has rejoined",
+             [&] { return farm.build("far-host", ++value), farm.stat("far-host", "farmed") == 1; });
+}
+
+TEST_CASE("a result that is unsigned, altered, truncated or another order's is refused") {
+  if (Farm::skip_if_impossible()) return;
+  const Lab lab;
+  Farm farm(lab);
+  farm.start_worker("w1");
+  farm::Bus bus = farm.connect("workers/w2");
+  auto newest_topic = [&, known = std::set<std::string>()]() mutable {
+    for (const auto& [subject, count] : bus.describe(farm::results, true).subjects) {
+      if (contains(subject, "-any.") && known.insert(subject).second) return subject;
+    }
+    return std::string();
+  };
+  farm.build("a", 2);
+  const std::string other = bus.fetch_last(farm::results, newest_topic()).value().bytes;
+  farm.build("a", 1);
+  const std::string topic = newest_topic();
+  farm.kill_worker("w1");
+
+  const std::string sound = bus.fetch_last(farm::results, topic).value().bytes;
+  const auto attestation = schema::decode<schema::Attestation>(sound, "attestation");
+  const auto claim = schema::decode<schema::Claim>(attestation.claim, "claim");
+  auto swapped = claim;  // For the other kernel's output, which is there to be fetched.
+  swapped.parts.back() =
+      schema::decode<schema::Claim>(schema::decode<schema::Attestation>(other, "").claim, "")
+          .parts.back();
+  auto altered = attestation;
+  altered.claim = schema::encode(swapped);
+  auto bare = altered;
+  bare.signature = " ";
+  must(concat("kiln farm init strangers --server 127.0.0.1:", free_port()));
+  const std::string output =
+      farm::results.subject(schema::hash_cast<Digest>(claim.parts.back().hash()).hex() + ".0");
+  const std::string bytes = read("a1.so");
+
+  int host = 0;
+  for (const auto& [subject, message, complaint] : std::vector<std::array<std::string, 3>>{
+           {topic, schema::encode(bare), "its signature does not verify"},
+           {topic, schema::encode(altered), "its signature does not verify"},
+           {topic, cache::Signer("strangers/workers/worker/signing.pem").attest(swapped),
+            "not signed by a listed key"},
+           {topic, other, "it is for another order"},
+           {topic, sound.substr(0, sound.size() / 2), "malformed"},
+           {output, read("a2.so"), "altered or cut short"},
+           {output, bytes.substr(0, bytes.size() - 1), "altered or cut short"}}) {
+    bus.store(topic, sound);
+    bus.store(subject, message);
+    const std::string name = concat("host", ++host, '-');
+    farm.build(name, 1);
+    CHECK(farm.tally(name) == "compiles=1 refused=1 the result is bad=1");
+    CHECK_THAT(read(name + "/kilnd.log"), Contains(complaint));
+  }
+
+  // With a worker about, the farm mends itself.
+  farm.start_worker("w1");
+  for (const char* name : {"b", "c"}) farm.build(name, 1);
+  CHECK(farm.tally("b") == "compiles=1 farmed=1 refused=1");
+  CHECK(farm.tally("c") == "hits=1");
+}
+
+TEST_CASE("a worker whose key a host does not list builds in vain") {
+  if (Farm::skip_if_impossible()) return;
+  const Lab lab;
+  Farm farm(lab);
+  must("sed -i '/# w1/d' farm/hosts/host/member.toml");
+  farm.start_worker("w1");
+  farm.build("a", 1);
+  CHECK(farm.tally("a") == "compiles=1 refused=1 the result is bad=1");
+}
+
+}  // namespace
+}  // namespace kiln::test
