@@ -1,28 +1,39 @@
 find_package(Threads REQUIRED)
+find_package(OpenBLAS CONFIG REQUIRED)
+
+# What describes and rewrites a graph. It runs once for a function, and is most of the build's time.
+set(describing
+  scalar/table.cpp
+  graph/describe.cpp graph/graph.cpp graph/inference.cpp graph/node.cpp graph/site.cpp
+  graph/value.cpp
+  ops/axes.cpp ops/control.cpp ops/elementwise.cpp ops/linear.cpp ops/ops.cpp ops/random.cpp
+  ops/reduce.cpp ops/shape.cpp
+  gradient/backward.cpp gradient/rules.cpp
+  interpreter/check.cpp interpreter/interpreter.cpp
+  rewrite/algebra.cpp rewrite/fusion.cpp rewrite/local.cpp rewrite/passes.cpp rewrite/pipeline.cpp
+  rewrite/rewrite.cpp rewrite/stability.cpp
+  codegen/scalar_source.cpp cpu/map_source.cpp cpu/reduce_source.cpp runtime/kernel_batch.cpp)
+set_source_files_properties(${describing} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 
 # The engine with its internals in reach, for the tests.
-kiln_part(kiln-engine-core
-  tensor/layout.cpp tensor/memory.cpp tensor/tensor.cpp
-  scalar/number.cpp scalar/program.cpp scalar/table.cpp
-  graph/elementwise.cpp graph/graph.cpp graph/node.cpp graph/ops.cpp graph/shapes.cpp
-  graph/value.cpp
-  interpreter/interpreter.cpp
-  rewrite/fusion.cpp rewrite/pipeline.cpp rewrite/rewrite.cpp
-  codegen/scalar_source.cpp
-  runtime/iteration.cpp runtime/kernel_batch.cpp runtime/machine.cpp
-  cpu/buffer_pool.cpp cpu/device.cpp cpu/map_loop.cpp cpu/map_source.cpp cpu/thread_pool.cpp
+kiln_part(kiln-engine-core ${describing}
+  tensor/layout.cpp tensor/memory.cpp tensor/npy.cpp tensor/tensor.cpp
+  scalar/number.cpp scalar/program.cpp
+  graph/cell.cpp graph/lens.cpp graph/shapes.cpp
+  runtime/iteration.cpp runtime/machine.cpp runtime/steps.cpp
+  cpu/buffer_pool.cpp cpu/compiled_steps.cpp cpu/device.cpp cpu/map_loop.cpp cpu/products.cpp
+  cpu/reduce_loop.cpp cpu/thread_pool.cpp cpu/transfer.cpp
   function.cpp
-  USES kiln Threads::Threads)
+  USES kiln Threads::Threads ${OpenBLAS_LIBRARIES})
 target_include_directories(kiln-engine-core PUBLIC include)
-# GCC vectorises the loops that pack strided operands only at this level.
-set_source_files_properties(cpu/map_loop.cpp PROPERTIES
-  COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
+target_include_directories(kiln-engine-core SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
+target_compile_options(kiln-engine-core PRIVATE -fopenmp-simd -ffp-contract=off)
 
 # The same objects, as the library that programs link.
 add_library(kiln-engine SHARED $<TARGET_OBJECTS:kiln-engine-core>)
 kiln_configure(kiln-engine)
 target_include_directories(kiln-engine PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-target_link_libraries(kiln-engine PUBLIC kiln PRIVATE Threads::Threads)
+target_link_libraries(kiln-engine PUBLIC kiln PRIVATE Threads::Threads ${OpenBLAS_LIBRARIES})
 # Worker threads and fork handlers run its code until the process ends, so dlclose must leave it.
 target_link_options(kiln-engine PRIVATE LINKER:-z,nodelete)

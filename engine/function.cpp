@@ -1,31 +1,216 @@
-// The whole pipeline: values, to a graph, to a rewritten graph, to a machine on a device.
+// The whole pipeline: values, to a graph, to a rewritten graph, to a machine on a device. And the
+// life of a call, which changes the parameters only once nothing can fail.
+#include <algorithm>
+#include <map>
+#include <numeric>
 #include <utility>
 
 #include <kiln/function.hpp>
+#include <kiln/ops.hpp>
 
 #include "engine/cpu/device.hpp"
+#include "engine/graph/cell.hpp"
+#include "engine/ops/axes.hpp"
+#include "engine/ops/elementwise.hpp"
 #include "engine/rewrite/pipeline.hpp"
 #include "engine/runtime/machine.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace kiln {
 
-struct Function::State : engine::Machine {
-  using Machine::Machine;
+using namespace engine;
+
+namespace {
+
+/// An update, whose value is one of the graph's outputs.
+struct Assignment {
+  std::shared_ptr<Cell> cell;
+  std::size_t output;
+  /// Which operand of its last task is the parameter, if that task may run in place.
+  std::optional<std::size_t> overwritten{};
+};
+
+/// Appends the value of each update to `outputs`, and the next key of each random array.
+std::vector<Assignment> add_updates(const std::vector<Update>& updates, Values& outputs) {
+  std::vector<Assignment> assignments;
+  ValueSet updated;
+  const auto add = [&](const Value& parameter, const Value& value) {
+    const std::string name = "'" + Node::of(parameter).name() + "'";
+    if (!updated.insert(parameter).second) throw Error("compile: " + name + " is updated twice");
+    if (value.rank() != parameter.rank() ||
+        common_type(Values{parameter, value}) != parameter.dtype()) {
+      throw Error("compile: " + name + " is " + to_string(type_of(parameter)) +
+                  ", but its update is " + to_string(type_of(value)));
+    }
+    assignments.push_back({made_by<Shared>(parameter)->cell, outputs.size()});
+    outputs.push_back(promoted(value, parameter.dtype()));
+  };
+  for (const auto& [parameter, value] : updates) add(parameter, value);
+  for (const Node* node : operands_first(outputs)) {
+    const auto* shared = node->as<Shared>();
+    if (shared == nullptr || !shared->cell->is_counter) continue;
+    const Blame blame(node->site());
+    add(node->result(), node->result() + 1);
+  }
+  return assignments;
+}
+
+Graph prepared(const Values& inputs, const Values& outputs, bool rewrites) {
+  const Graph graph(inputs, outputs);
+  return rewrites ? optimized(graph) : graph;
+}
+
+void check_shape(const Cell& cell, const Shape& shape) {
+  if (shape == cell.shape) return;
+  throw Error("call: '" + printable(cell.name) + "' has shape " + to_string(cell.shape) +
+              ", but its update has " + to_string(shape));
+}
+
+}  // namespace
+
+struct Function::State {
+  State(const Values& inputs, Values outputs, const CompileOptions& options, KernelBatch kernels)
+      : output_count(outputs.size()),
+        assignments(add_updates(options.updates, outputs)),
+        graph(prepared(inputs, outputs, options.rewrite)),
+        device(cpu::make_device(options.threads)),
+        is_metered(options.profile),
+        machine(graph, {*device, kernels, options.check, is_metered ? &meters : nullptr}) {
+    kernels.fetch(options.client ? *options.client : Client());
+    machine.load(kernels);
+
+    std::map<Cell*, bool> writes;
+    for (Cell* cell : machine.cells()) writes[cell] = false;
+    for (Assignment& assignment : assignments) {
+      writes[assignment.cell.get()] = true;
+      // A check can fail after the kernel has run.
+      if (options.check) continue;
+      assignment.overwritten = machine.overwrites(assignment.output, *assignment.cell);
+    }
+    for (const auto& [cell, is_written] : writes) {
+      claims_to_read.push_back({cell, false});
+      claims_to_update.push_back({cell, is_written});
+    }
+  }
+
+  [[nodiscard]] Tensors call(TensorSpan arguments, const CallOptions& options) const {
+    check_arguments(graph, arguments);
+    const Turn turn(options.update ? claims_to_update : claims_to_read);
+    Machine::Call call(machine);
+    std::size_t next = 0;
+    for (const Tensor& argument : arguments) call.bind(next++, argument);
+    for (const Cell* cell : machine.cells()) call.bind(next++, *cell->tensor);
+
+    Tensors results;
+    for (const int output : choose(options, call)) results.push_back(call.take(output));
+    if (options.update) {
+      update(call, results);
+    } else {
+      separate(results);
+    }
+    device->finish_call();
+    return results;
+  }
+
+  /// The outputs to return. Discards those that the call has no use for.
+  std::vector<int> choose(const CallOptions& options, Machine::Call& call) const {
+    std::vector<int> chosen =
+        options.outputs.empty() ? first_axes(static_cast<int>(output_count)) : options.outputs;
+    std::vector<bool> is_used(output_count, false);
+    is_used.resize(graph.outputs().size(), options.update);
+    for (const int output : chosen) {
+      if (output < 0 || std::cmp_greater_equal(output, output_count) || is_used[output]) {
+        throw Error("call: output " + std::to_string(output) +
+                    " is chosen twice, or is not one of " + std::to_string(output_count));
+      }
+      is_used[output] = true;
+    }
+    for (std::size_t each = 0; each < is_used.size(); ++each) {
+      if (!is_used[each]) call.discard(each);
+    }
+    return chosen;
+  }
+
+  /// Gives each tensor memory of its own.
+  void separate(Tensors& tensors) const {
+    for (Tensor& tensor : tensors) tensor = device->writable(tensor, tensor.shape());
+  }
+
+  void update(Machine::Call& call, Tensors& results) const {
+    // First, all that can fail. The last task of an update that could run in place is only checked.
+    std::vector<std::pair<const Assignment*, Tensors>> postponed;
+    std::vector<Cell*> cells;
+    Tensors values;
+    for (const Assignment& assignment : assignments) {
+      if (assignment.overwritten) {
+        auto [operands, shape] = call.take_operands(assignment.output);
+        check_shape(*assignment.cell, shape);
+        postponed.emplace_back(&assignment, std::move(operands));
+      } else {
+        cells.push_back(assignment.cell.get());
+        values.push_back(call.take(assignment.output));
+        check_shape(*assignment.cell, values.back().shape());
+      }
+    }
+    separate(results);
+    separate(values);
+
+    // A task cannot overwrite a parameter that another has yet to read, so it runs now.
+    for (auto& [assignment, operands] : postponed) {
+      if (Storage::is_disposable(operands[*assignment->overwritten], 2)) continue;
+      cells.push_back(assignment->cell.get());
+      values.push_back(call.finish(assignment->output, std::exchange(operands, {})));
+    }
+
+    for (auto& [assignment, operands] : postponed) {
+      if (operands.empty()) continue;
+      std::optional<Tensor>& tensor = assignment->cell->tensor;
+      tensor.reset();
+      try {
+        tensor = call.finish(assignment->output, operands);
+      } catch (...) {
+        tensor = operands[*assignment->overwritten];  // Only memory can have run out.
+        throw;
+      }
+    }
+    for (std::size_t each = 0; each < cells.size(); ++each) cells[each]->tensor = values[each];
+  }
+
+  std::size_t output_count;
+  std::vector<Assignment> assignments;
+  Graph graph;
+  std::unique_ptr<Device> device;
+  bool is_metered;
+  std::deque<Meter> meters;
+  Machine machine;
+  std::vector<Turn::Claim> claims_to_read;
+  std::vector<Turn::Claim> claims_to_update;
 };
 
 Function compile(const std::vector<Value>& inputs, const std::vector<Value>& outputs,
                  const CompileOptions& options) {
-  engine::Graph graph = engine::optimized({inputs, outputs});
-  auto device = engine::cpu::make_device(options.threads);
-  const Client client = options.client ? *options.client : Client();
-  return Function(
-      std::make_shared<const Function::State>(std::move(graph), std::move(device), client));
+  return Function(std::make_shared<Function::State>(inputs, outputs, options, KernelBatch()));
 }
 
 Function::Function(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
-std::vector<Tensor> Function::operator()(std::span<const Tensor> arguments) const {
-  return state_->run(arguments);
+std::vector<Tensor> Function::operator()(std::span<const Tensor> arguments,
+                                         const CallOptions& options) const {
+  return state_->call(arguments, options);
+}
+
+std::vector<NodeProfile> Function::profile() const {
+  if (!state_->is_metered)
+    throw Error("profile: the function was compiled without .profile = true");
+  std::vector<NodeProfile> nodes;
+  for (const auto& [node, runs, nanoseconds] : state_->meters) {
+    nodes.push_back({node.name(), to_string(node.site()), runs, 1e-9 * double(nanoseconds)});
+  }
+  return nodes;
+}
+
+std::string Function::describe(GraphFormat format) const {
+  return kiln::describe(state_->graph.outputs(), format);
 }
 
 }  // namespace kiln

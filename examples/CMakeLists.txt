@@ -1,1 +1,3 @@
-kiln_program(elementwise examples elementwise.cpp USES kiln-engine)
+foreach(example elementwise mlp convnet gru ctc autoencoder)
+  kiln_program(${example} examples ${example}.cpp USES kiln-engine)
+endforeach()

@@ -1,5 +1,6 @@
 #include "engine/codegen/scalar_source.hpp"
 
+#include <algorithm>
 #include <cctype>
 #include <set>
 
@@ -9,6 +10,16 @@ namespace kiln::engine {
 namespace {
 
 using Instruction = Program::Instruction;
+
+constexpr MathFunction math_functions[] = {
+    {"ceil", 1, true},   {"copysign", 2, true}, {"fabs", 1, true},   {"floor", 1, true},
+    {"fmod", 2, true},   {"rint", 1, true},     {"sqrt", 1, true},   {"trunc", 1, true},
+    {"acos", 1, false},  {"acosh", 1, false},   {"asin", 1, false},  {"asinh", 1, false},
+    {"atan", 1, false},  {"atan2", 2, false},   {"atanh", 1, false}, {"cos", 1, false},
+    {"cosh", 1, false},  {"erf", 1, false},     {"exp", 1, false},   {"exp2", 1, false},
+    {"expm1", 1, false}, {"log", 1, false},     {"log10", 1, false}, {"log1p", 1, false},
+    {"log2", 1, false},  {"pow", 2, false},     {"sin", 1, false},   {"sinh", 1, false},
+    {"tan", 1, false},   {"tanh", 1, false}};
 
 /// The last operand is never a condition.
 DType operand_type(const Program& program, const Instruction& instruction) {
@@ -75,6 +86,11 @@ std::vector<MathFunction> math_functions_in(std::string_view source) {
     if (calls(source, function.name)) used.push_back(function);
   }
   return used;
+}
+
+bool is_exact(const Program& program, const Instruction& instruction) {
+  const std::string_view source = instruction.op->source(operand_type(program, instruction));
+  return std::ranges::all_of(math_functions_in(source), &MathFunction::is_exact);
 }
 
 std::string variable(Program::Register which) { return "v" + std::to_string(which); }

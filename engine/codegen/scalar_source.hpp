@@ -2,7 +2,6 @@
 // element.
 #pragma once
 
-#include <array>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,26 +19,6 @@ struct MathFunction {
   bool is_exact;
 };
 
-inline constexpr std::array<MathFunction, 17> math_functions{{
-    {"ceil", 1, true},
-    {"copysign", 2, true},
-    {"fabs", 1, true},
-    {"floor", 1, true},
-    {"fmod", 2, true},
-    {"rint", 1, true},
-    {"sqrt", 1, true},
-    {"trunc", 1, true},
-    {"cos", 1, false},
-    {"erf", 1, false},
-    {"exp", 1, false},
-    {"expm1", 1, false},
-    {"log", 1, false},
-    {"log1p", 1, false},
-    {"pow", 2, false},
-    {"sin", 1, false},
-    {"tanh", 1, false},
-}};
-
 /// Declares each dtype under its name.
 std::string type_aliases();
 
@@ -48,6 +27,9 @@ std::string op_definitions(const Program& program, std::string_view specifiers);
 
 /// The math functions that `source` calls.
 std::vector<MathFunction> math_functions_in(std::string_view source);
+
+/// Whether an instruction's result is exactly specified, as it is unless it calls the math library.
+bool is_exact(const Program& program, const Program::Instruction& instruction);
 
 /// The variable that holds a register.
 std::string variable(Program::Register which);

@@ -7,15 +7,20 @@
 #include <mutex>
 #include <utility>
 
-#include "engine/tensor/layout.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace kiln::engine::cpu {
 namespace {
 
 // All pools share one lock, so that `fork` can take it and no child inherits a pool in mid-change.
 std::mutex pools_mutex;
-[[maybe_unused]] const int fork_handlers = pthread_atfork(
-    [] { pools_mutex.lock(); }, [] { pools_mutex.unlock(); }, [] { pools_mutex.unlock(); });
+
+// Registered early, so that `fork` takes the lock only after it has waited for calls, which need
+// it.
+[[gnu::constructor(1000)]] void register_fork_handlers() {
+  pthread_atfork([] { pools_mutex.lock(); }, [] { pools_mutex.unlock(); },
+                 [] { pools_mutex.unlock(); });
+}
 
 /// Rounds up by at most an eighth, so that calls of nearly equal size share buffers.
 std::size_t capacity_for(std::size_t bytes) {
@@ -30,12 +35,11 @@ Tensor BufferPool::allocate(DType dtype, Shape shape) {
   HostMemory memory = take(capacity);
   if (!memory) memory = allocate_host(capacity);
 
-  const auto recycle = [home = weak_from_this(), capacity](void* released) {
+  auto recycle = [home = weak_from_this(), capacity](void* released) {
     HostMemory owned(released);
     if (const auto pool = home.lock()) pool->put_back(std::move(owned), capacity);
   };
-  const std::shared_ptr<void> owner(memory.release(), recycle);
-  return Tensor::wrap(dtype, owner.get(), std::move(shape), {}, owner);
+  return Storage::adopt(dtype, std::move(shape), {memory.release(), std::move(recycle)});
 }
 
 void BufferPool::age() {

@@ -1,79 +1,157 @@
 #include "engine/cpu/device.hpp"
 
-#include <algorithm>
+#include <numeric>
 #include <optional>
 
 #include "engine/cpu/buffer_pool.hpp"
-#include "engine/cpu/map_loop.hpp"
-#include "engine/cpu/map_source.hpp"
+#include "engine/cpu/compiled_steps.hpp"
+#include "engine/cpu/products.hpp"
 #include "engine/cpu/thread_pool.hpp"
-#include "engine/graph/shapes.hpp"
+#include "engine/cpu/transfer.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace kiln::engine::cpu {
 namespace {
 
-/// Waking a thread pays once it gets this many loads, instructions and stores to do.
-constexpr std::int64_t operations_per_thread = 1 << 18;
+using Index = std::int64_t;
 
-class MapStep final : public Step {
+// The primitives that hold no user's op. Their loops are in the library, and so compile nothing.
+// Each gets the checked shape of its result.
+
+Tensor compute(const Iota&, const Workplace& place, TensorSpan, const Shape& shape) {
+  Tensor result = place.device.allocate(i64, shape);
+  std::iota(result.data<Index>(), result.data<Index>() + result.size(), Index{0});
+  return result;
+}
+
+Tensor compute(const Place& primitive, const Workplace& place, TensorSpan operands,
+               const Shape& shape) {
+  Tensor result = place.device.writable(operands[0], shape);
+  transfer(Storage::view(result, look_through(primitive.lenses, result, operands.subspan(2))),
+           operands[1], primitive.adds, place.threads);
+  return result;
+}
+
+std::vector<Index> last(const std::vector<Index>& numbers, std::ptrdiff_t count) {
+  return {numbers.end() - count, numbers.end()};
+}
+
+std::byte* address(const Tensor& tensor, Index offset = 0) {
+  return static_cast<std::byte*>(tensor.data()) + offset * size_of(tensor.dtype());
+}
+
+Tensor compute(const Gather&, const Workplace& place, TensorSpan operands, const Shape& shape) {
+  const Tensor& array = operands[0];
+  const std::vector<Index> offsets = selected_offsets(place.node, operands, array);
+  Tensor result = place.device.allocate(array.dtype(), shape);
+  const std::ptrdiff_t rest = array.rank() - (std::ssize(operands) - 1);
+  const Transfer copy(array.dtype(), false, last(shape, rest), last(result.strides(), rest),
+                      last(array.strides(), rest));
+  const Index size = size_of(array.dtype());
+  const Index part = element_count(last(shape, rest)) * size;
+  std::byte *to = address(result), *from = address(array);
+  run_ranges(threads_for(2 * result.size(), place.threads), std::ssize(offsets),
+             [&](Index first, Index end) {
+               for (Index at = first; at < end; ++at)
+                 copy(to + at * part, from + offsets[at] * size);
+             });
+  return result;
+}
+
+Tensor compute(const Scatter& scatter, const Workplace& place, TensorSpan operands,
+               const Shape& shape) {
+  const Strides strides = dense_strides(shape);
+  const std::vector<Index> targets =
+      selected_offsets(place.node, operands, Storage::view(operands[0], {shape, strides}));
+  const Tensor& values = operands[1];
+  const Strides value_strides = broadcast_strides(values, values.shape());
+  const std::vector<Index> sources =
+      offsets_of(broadcast_shape(place.node, operands, 2), value_strides);
+
+  Tensor result = place.device.writable(operands[0], shape);
+  const std::ptrdiff_t rest = result.rank() - (std::ssize(operands) - 2);
+  const Transfer write(result.dtype(), scatter.adds, last(shape, rest), last(strides, rest),
+                       last(value_strides, rest));
+  const Index size = size_of(result.dtype());
+  std::byte *to = address(result), *from = address(values);
+  for (std::size_t at = 0; at < targets.size(); ++at) {
+    write(to + targets[at] * size, from + sources[at] * size);
+  }
+  return result;
+}
+
+Tensor compute(const MatMul&, const Workplace& place, TensorSpan operands, const Shape& shape) {
+  const auto readable = [&](const Tensor& matrices) {
+    return suits_blas(matrices) ? matrices : place.device.dense(matrices);
+  };
+  const Tensor a = readable(operands[0]), b = readable(operands[1]);
+  std::optional<double> alpha;
+  if (operands.size() > 2) alpha = std::get<double>(number_in(operands[2]));
+  Tensor result =
+      alpha ? place.device.writable(operands[3], shape) : place.device.allocate(a.dtype(), shape);
+  multiply_dense(a, b, alpha, result, place.threads);
+  return result;
+}
+
+Tensor compute(const SpMM& spmm, const Workplace& place, TensorSpan operands, const Shape& shape) {
+  const Sparsity sparsity = sparsity_of(place.node, operands);
+  Tensor result = place.device.allocate(operands[3].dtype(), shape);
+  multiply_sparse(spmm.form, sparsity, place.device.dense(operands[2]),
+                  place.device.dense(operands[3]), result, place.threads);
+  return result;
+}
+
+template <class Kind>
+class BuiltInStep final : public Step {
  public:
-  MapStep(const Map& map, const Node& node, KernelBatch& kernels, BufferPool& buffers, int threads)
-      : program_(map.program),
-        node_(node),
-        buffers_(buffers),
-        threads_(threads),
-        ticket_(kernels.add(map_request(map, node))) {
-    for (const Value& operand : node.operands())
-      is_uniform_.push_back(type_of(operand).is_uniform());
-    is_uniform_.insert(is_uniform_.end(), node.types().size(), false);
-  }
+  BuiltInStep(const Kind& primitive, const Workplace& place)
+      : primitive_(primitive), place_(place) {}
 
-  void load(KernelBatch& kernels) override {
-    module_ = kernels.module(ticket_);
-    kernel_ = module_->function<MapKernel>(map_symbol(program_));
-  }
-
-  [[nodiscard]] std::vector<Tensor> run(std::span<const Tensor> operands) const override {
-    const Shape shape = map_shape(node_, operands);
-    std::vector<Tensor> tensors;
-    tensors.reserve(is_uniform_.size());
-    tensors.assign(operands.begin(), operands.end());
-    for (const Type& type : node_.types()) tensors.push_back(buffers_.allocate(type.dtype, shape));
-
-    run_map(kernel_, tensors, is_uniform_, threads_for(tensors.back().size()));
-    tensors.erase(tensors.begin(), tensors.begin() + std::ssize(operands));
-    return tensors;
+  void run(TensorSpan operands, Tensors& results) const override {
+    results.push_back(compute(primitive_, place_, operands, result_shape(place_.node, operands)));
   }
 
  private:
-  [[nodiscard]] int threads_for(std::int64_t elements) const {
-    const auto per_element =
-        static_cast<std::int64_t>(program_.register_count() + program_.results.size());
-    const std::int64_t worthwhile = elements * per_element / operations_per_thread;
-    return static_cast<int>(std::clamp<std::int64_t>(worthwhile, 1, threads_));
-  }
-
-  const Program& program_;
-  const Node& node_;
-  BufferPool& buffers_;
-  int threads_;
-  KernelBatch::Ticket ticket_;
-  std::vector<bool> is_uniform_;
-  std::optional<Module> module_;
-  MapKernel* kernel_ = nullptr;
+  const Kind& primitive_;
+  Workplace place_;
 };
 
 class CpuDevice final : public Device {
  public:
+  using Prepared = std::unique_ptr<Step>;
+
   explicit CpuDevice(int threads) : threads_(threads) {}
 
-  std::unique_ptr<Step> prepare(const Map& map, const Node& node, KernelBatch& kernels) override {
-    return std::make_unique<MapStep>(map, node, kernels, *buffers_, threads_);
+  Prepared prepare(const Map& it, const Node& node, KernelBatch& kernels) override {
+    return map_step(it, {node, *this, threads_}, kernels);
   }
+  Prepared prepare(const Reduce& it, const Node& node, KernelBatch& kernels) override {
+    return reduce_step(it, {node, *this, threads_}, kernels);
+  }
+  Prepared prepare(const Custom& it, const Node& node, KernelBatch& kernels) override {
+    return custom_step(it, {node, *this, threads_}, kernels);
+  }
+  Prepared prepare(const Iota& it, const Node& n, KernelBatch&) override { return own(it, n); }
+  Prepared prepare(const Place& it, const Node& n, KernelBatch&) override { return own(it, n); }
+  Prepared prepare(const Gather& it, const Node& n, KernelBatch&) override { return own(it, n); }
+  Prepared prepare(const Scatter& it, const Node& n, KernelBatch&) override { return own(it, n); }
+  Prepared prepare(const MatMul& it, const Node& n, KernelBatch&) override { return own(it, n); }
+  Prepared prepare(const SpMM& it, const Node& n, KernelBatch&) override { return own(it, n); }
 
+  Tensor allocate(DType dtype, Shape shape) override {
+    return buffers_->allocate(dtype, std::move(shape));
+  }
+  void copy(const Tensor& target, const Tensor& source) override {
+    transfer(target, source, false, threads_);
+  }
   void finish_call() override { buffers_->age(); }
 
  private:
+  template <class Kind>
+  Prepared own(const Kind& primitive, const Node& node) {
+    return std::make_unique<BuiltInStep<Kind>>(primitive, Workplace{node, *this, threads_});
+  }
+
   int threads_;
   std::shared_ptr<BufferPool> buffers_ = std::make_shared<BufferPool>();
 };

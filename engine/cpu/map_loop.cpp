@@ -4,12 +4,14 @@
 #include "engine/cpu/map_loop.hpp"
 
 #include <algorithm>
-#include <atomic>
+#include <array>
 #include <cstdlib>
 
 #include "engine/cpu/thread_pool.hpp"
+#include "engine/cpu/transfer.hpp"
 #include "engine/runtime/iteration.hpp"
 #include "engine/tensor/dtype.hpp"
+#include "engine/tensor/layout.hpp"
 #include "engine/tensor/memory.hpp"
 
 namespace kiln::engine::cpu {
@@ -22,8 +24,6 @@ constexpr Index tile_elements = 4096;
 constexpr Index short_row = 128;
 /// Enough rows of a transposed operand to use whole cache lines.
 constexpr Index transposed_tile_rows = 16;
-
-constexpr Index divide_up(Index a, Index b) { return (a + b - 1) / b; }
 
 /// How one tensor reaches the kernel.
 struct Stream {
@@ -100,34 +100,6 @@ struct Tiling {
   Index tile_rows;
 };
 
-template <class T>
-void pack_by_rows(const T* from, Index row_stride, Index column_stride, T* to, Index rows,
-                  Index columns) {
-  for (Index row = 0; row < rows; ++row, to += columns) {
-    const T* first = from + row * row_stride;
-    if (column_stride == 0) {
-      std::fill_n(to, columns, *first);
-    } else {
-      for (Index column = 0; column < columns; ++column) to[column] = first[column * column_stride];
-    }
-  }
-}
-
-/// For a transposed matrix. Its columns tend to be pages apart, where the hardware does not
-/// prefetch.
-template <class T>
-void pack_by_columns(const T* from, Index row_stride, Index column_stride, T* to, Index rows,
-                     Index columns) {
-  constexpr Index lookahead = 16;
-  for (Index column = 0; column < columns; ++column) {
-    const T* later = from + std::min(column + lookahead, columns - 1) * column_stride;
-    __builtin_prefetch(later);
-    __builtin_prefetch(later + (rows - 1) * row_stride);
-    const T* first = from + column * column_stride;
-    for (Index row = 0; row < rows; ++row) to[row * columns + column] = first[row * row_stride];
-  }
-}
-
 /// Copies a stream's part of a tile to `buffer`, dense.
 void pack(const Tiling& tiling, const Stream& stream, const Tile& tile, void* buffer) {
   // Rows are evenly spaced only within one turn of the second-innermost loop.
@@ -135,16 +107,15 @@ void pack(const Tiling& tiling, const Stream& stream, const Tile& tile, void* bu
   const Index turn = depth < 2 ? 1 : tiling.loops.extents[depth - 2];
   const Index row_stride = depth < 2 ? 0 : stream.strides[depth - 2];
 
-  visit_dtype(stream.dtype == boolean ? u8 : stream.dtype, [&]<class T>(T) {
-    const auto pack_matrix = stream.is_transposed() ? pack_by_columns<T> : pack_by_rows<T>;
-    for (Index done = 0, rows = 0; done < tile.rows; done += rows) {
-      const Index row = tile.first_row + done;
-      rows = std::min(tile.rows - done, turn - row % turn);
-      pack_matrix(reinterpret_cast<const T*>(tiling.address(stream, row, tile.first_column)),
-                  row_stride, stream.strides.back(), static_cast<T*>(buffer) + done * tile.columns,
-                  rows, tile.columns);
-    }
-  });
+  const MoveMatrix move = matrix_mover(stream.dtype, false);
+  auto* target = static_cast<std::byte*>(buffer);
+  for (Index done = 0, rows = 0; done < tile.rows; done += rows) {
+    const Index row = tile.first_row + done;
+    rows = std::min(tile.rows - done, turn - row % turn);
+    move({target + done * tile.columns * size_of(stream.dtype), tile.columns, 1},
+         {tiling.address(stream, row, tile.first_column), row_stride, stream.strides.back()}, rows,
+         tile.columns);
+  }
 }
 
 /// One thread's buffers.
@@ -189,24 +160,30 @@ class TileRunner {
   std::vector<void*> data_;
 };
 
+/// Small, dense tensors are one tile, and planning it would take longer than running it.
+bool run_at_once(MapKernel* kernel, std::span<const Tensor> tensors,
+                 const std::vector<bool>& is_uniform) {
+  const Index size = tensors.back().size();
+  std::array<void*, 16> data{};
+  if (size > tile_elements || tensors.size() > data.size()) return false;
+  for (std::size_t each = 0; each < tensors.size(); ++each) {
+    const Tensor& tensor = tensors[each];
+    if (!is_uniform[each] && (tensor.size() != size || !is_dense(tensor))) return false;
+    data[each] = tensor.data();
+  }
+  kernel(size, data.data());
+  return true;
+}
+
 }  // namespace
 
 void run_map(MapKernel* kernel, std::span<const Tensor> tensors,
              const std::vector<bool>& is_uniform, int threads) {
-  if (tensors.back().size() == 0) return;
+  if (tensors.back().size() == 0 || run_at_once(kernel, tensors, is_uniform)) return;
   const Tiling tiling(tensors, is_uniform);
-  const Index count = tiling.count();
-
-  // Each claim is a share of what is left. Long runs at first keep the prefetcher busy, and short
-  // ones at the end let the threads finish together.
-  std::atomic<Index> next = 0;
-  run_together(threads, [&] {
+  run_ranges(threads, tiling.count(), [&](Index first, Index end) {
     TileRunner runner(kernel, tiling);
-    for (Index first = next; first < count; first = next) {
-      const Index end = first + divide_up(count - first, 4 * Index{threads});
-      if (!next.compare_exchange_weak(first, end)) continue;
-      for (Index index = first; index < end; ++index) runner.run(tiling.tile(index));
-    }
+    for (Index index = first; index < end; ++index) runner.run(tiling.tile(index));
   });
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engine/codegen/scalar_source.hpp"
+#include "engine/tensor/text.hpp"
 
 namespace kiln::engine::cpu {
 namespace {
@@ -34,15 +35,6 @@ std::string math_declaration(const MathFunction& function, DType dtype) {
          (has_vector_math ? ", simd(\"notinbranch\")));\n" : "));\n");
 }
 
-/// A boolean is read as a byte, because wrapped memory may hold any byte for true.
-std::string storage_type(DType dtype) { return to_string(dtype == boolean ? u8 : dtype); }
-
-bool calls_library(const Program& program, const Program::Instruction& instruction) {
-  const std::string_view source =
-      instruction.op->source(program.dtype(instruction.operands.back()));
-  return !std::ranges::all_of(math_functions_in(source), &MathFunction::is_exact);
-}
-
 /// Writes the body of a kernel.
 ///
 /// Registers that are the same at every element are computed once, ahead of the loops. Each call
@@ -50,10 +42,10 @@ bool calls_library(const Program& program, const Program::Instruction& instructi
 /// chains of dependent ones. The loops then take turns on a block, and pass values in small arrays.
 class BodyWriter {
  public:
-  BodyWriter(const Program& program, const Node& node) : program_(program) {
-    for (const Value& operand : node.operands()) {
-      const std::string pointer = add_pointer("const " + storage_type(operand.dtype()));
-      if (type_of(operand).is_uniform()) {
+  BodyWriter(const Program& program, const std::vector<bool>& is_uniform) : program_(program) {
+    for (const DType dtype : program.parameters) {
+      const std::string pointer = add_pointer("const " + storage_type(dtype));
+      if (is_uniform[registers_.size()]) {
         add_uniform(pointer + "[0]");
       } else {
         registers_.push_back({.in_memory = pointer + "[i]"});
@@ -116,7 +108,7 @@ class BodyWriter {
     const auto is_uniform = [&](Register operand) { return registers_[operand].is_uniform; };
     if (std::ranges::all_of(instruction.operands, is_uniform)) return add_uniform(value);
 
-    if (std::exchange(loop_has_call_, calls_library(program_, instruction))) loops_.emplace_back();
+    if (std::exchange(loop_has_call_, !is_exact(program_, instruction))) loops_.emplace_back();
     for (const Register operand : instruction.operands) bring_into_loop(operand);
     loops_.back().push_back(definition(program_, registers_.size(), value));
     registers_.push_back({.loop = loops_.size() - 1});
@@ -147,41 +139,38 @@ class BodyWriter {
 
 }  // namespace
 
+std::string storage_type(DType dtype) { return to_string(dtype == boolean ? u8 : dtype); }
+
+Request kernel_request(std::string signature, std::string source) {
+  // Results are IEEE's: only errno and exception flags are given up, and with no contraction into
+  // multiply-adds, fusing ops does not change what they compute.
+  return {.signature = std::move(signature),
+          .source = std::move(source),
+          .flags = {"-O2", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math",
+                    "-ffp-contract=off", "-fno-stack-protector", "-w", "-pipe", "-nostdlib"},
+          .language = Language::cpp,
+          .arch = "native"};
+}
+
 std::string map_symbol(const Program& program) { return "kiln_" + program.name(); }
 
-Request map_request(const Map& map, const Node& node) {
-  const std::string ops =
-      op_definitions(map.program, "__attribute__((always_inline)) static inline");
+Request map_request(const Program& program, const std::vector<bool>& is_uniform) {
+  const std::string ops = op_definitions(program, inline_specifiers);
   const std::vector<MathFunction> math = math_functions_in(ops);
 
   std::string source = type_aliases();
   for (const MathFunction& function : math) {
     source += math_declaration(function, f32) + math_declaration(function, f64);
   }
-  source += ops + "\nextern \"C\" void " + map_symbol(map.program) +
-            "(long count, void* const* data) {\n" + BodyWriter(map.program, node).text() + "}\n";
+  source += ops + "\nextern \"C\" void " + map_symbol(program) +
+            "(long count, void* const* data) {\n" + BodyWriter(program, is_uniform).text() + "}\n";
 
-  // Results are IEEE's: only errno and exception flags are given up, and with no contraction into
-  // multiply-adds, fusing ops does not change what they compute.
-  std::vector<std::string> flags{"-O2",
-                                 "-fopenmp-simd",
-                                 "-fno-math-errno",
-                                 "-fno-trapping-math",
-                                 "-ffp-contract=off",
-                                 "-fno-stack-protector",
-                                 "-w",
-                                 "-pipe",
-                                 "-nostdlib"};
+  Request request = kernel_request(signature(program), std::move(source));
   if (has_vector_math && !std::ranges::all_of(math, &MathFunction::is_exact)) {
-    flags.emplace_back("-lmvec");
+    request.flags.emplace_back("-lmvec");
   }
-  if (!math.empty()) flags.emplace_back("-lm");
-
-  return {.signature = signature(map.program),
-          .source = std::move(source),
-          .flags = std::move(flags),
-          .language = Language::cpp,
-          .arch = "native"};
+  if (!math.empty()) request.flags.emplace_back("-lm");
+  return request;
 }
 
 }  // namespace kiln::engine::cpu

@@ -41,6 +41,12 @@ std::exception_ptr failure_of(const std::function<void()>& work) {
   }
 }
 
+/// Waits a little without sleeping, but lets any other thread have the processor.
+void linger_until(const auto& condition) {
+  const auto give_up = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+  while (!condition() && std::chrono::steady_clock::now() < give_up) sched_yield();
+}
+
 class ThreadPool {
  public:
   void run(int threads, const std::function<void()>& work) {
@@ -49,14 +55,13 @@ class ThreadPool {
     grow_to(threads - 1);
     open_jobs_.push_back(&job);
     lock.unlock();
+    ++jobs_opened_;
     for (int each = 1; each < threads; ++each) job_opened_.notify_one();
 
     const std::exception_ptr own_failure = failure_of(work);
 
     // Helpers are on their last pieces, which usually takes less time than sleeping and waking.
-    const auto give_up = std::chrono::steady_clock::now() + std::chrono::microseconds(100);
-    while (job.helpers > 0 && std::chrono::steady_clock::now() < give_up) {
-    }
+    linger_until([&] { return job.helpers == 0; });
     lock.lock();
     std::erase(open_jobs_, &job);
     helper_left_.wait(lock, [&] { return job.helpers == 0; });
@@ -83,6 +88,12 @@ class ThreadPool {
   [[noreturn]] void serve() {
     std::unique_lock lock(mutex_);
     while (true) {
+      // A call's next job tends to follow sooner than a sleeping thread could wake.
+      if (const unsigned seen = jobs_opened_; open_jobs_.empty()) {
+        lock.unlock();
+        linger_until([&] { return jobs_opened_ != seen; });
+        lock.lock();
+      }
       job_opened_.wait(lock, [&] { return !open_jobs_.empty(); });
       Job& job = *open_jobs_.front();
       if (--job.vacancies == 0) std::erase(open_jobs_, &job);
@@ -99,6 +110,7 @@ class ThreadPool {
   std::condition_variable job_opened_;
   std::condition_variable helper_left_;
   std::vector<Job*> open_jobs_;
+  std::atomic<unsigned> jobs_opened_ = 0;
   int workers_ = 0;
 };
 
@@ -129,6 +141,25 @@ void run_together(int threads, const std::function<void()>& work) {
   } else {
     work();
   }
+}
+
+void run_ranges(int threads, std::int64_t count,
+                const std::function<void(std::int64_t, std::int64_t)>& work) {
+  if (threads <= 1 || count <= 1) return work(0, count);
+  // Each claim is a share of what is left. Long runs at first keep the prefetcher busy, and short
+  // ones at the end let the threads finish together.
+  std::atomic<std::int64_t> next = 0;
+  run_together(static_cast<int>(std::min<std::int64_t>(threads, count)), [&] {
+    for (std::int64_t first = next; first < count; first = next) {
+      const std::int64_t end = first + (count - first - 1) / (4 * std::int64_t{threads}) + 1;
+      if (next.compare_exchange_weak(first, end)) work(first, end);
+    }
+  });
+}
+
+int threads_for(std::int64_t operations, int threads) {
+  constexpr std::int64_t operations_per_thread = 1 << 18;
+  return static_cast<int>(std::clamp<std::int64_t>(operations / operations_per_thread, 1, threads));
 }
 
 int thread_count(int option) {

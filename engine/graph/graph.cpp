@@ -6,9 +6,8 @@
 #include <kiln/client.hpp>
 
 namespace kiln::engine {
-namespace {
 
-std::vector<const Node*> operands_first(const std::vector<Value>& outputs) {
+std::vector<const Node*> operands_first(const Values& values, std::uint64_t oldest) {
   struct Visit {
     const Node* node;
     std::size_t next_operand = 0;
@@ -20,11 +19,11 @@ std::vector<const Node*> operands_first(const std::vector<Value>& outputs) {
     if (seen.insert(&Node::of(value)).second) path.push_back({&Node::of(value)});
   };
 
-  for (const Value& output : outputs) {
-    enter(output);
+  for (const Value& value : values) {
+    enter(value);
     while (!path.empty()) {
       Visit& visit = path.back();
-      if (visit.next_operand < visit.node->operands().size()) {
+      if (visit.node->serial() >= oldest && visit.next_operand < visit.node->operands().size()) {
         enter(visit.node->operands()[visit.next_operand++]);
       } else {
         order.push_back(visit.node);
@@ -35,9 +34,7 @@ std::vector<const Node*> operands_first(const std::vector<Value>& outputs) {
   return order;
 }
 
-}  // namespace
-
-Graph::Graph(std::vector<Value> inputs, std::vector<Value> outputs)
+Graph::Graph(Values inputs, Values outputs)
     : inputs_(std::move(inputs)), outputs_(std::move(outputs)), nodes_(operands_first(outputs_)) {
   std::unordered_set<const Node*> listed;
   for (const Value& value : inputs_) {
@@ -56,6 +53,24 @@ Graph::Graph(std::vector<Value> inputs, std::vector<Value> outputs)
                   "', which is not listed");
     }
   }
+}
+
+void Translation::set(const Value& from, const Value& to) {
+  if (!same(from, to)) changes_.insert_or_assign(from, to);
+}
+
+void Translation::set(const Node& from, const Values& to) {
+  for (std::size_t each = 0; each < to.size(); ++each) set(from.result(each), to[each]);
+}
+
+const Value& Translation::operator()(const Value& value) const {
+  const auto change = changes_.find(value);
+  return change != changes_.end() ? change->second : value;
+}
+
+Values Translation::operator()(Values values) const {
+  for (Value& value : values) value = (*this)(value);
+  return values;
 }
 
 }  // namespace kiln::engine

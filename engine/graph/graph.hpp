@@ -1,28 +1,49 @@
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "engine/graph/node.hpp"
 
 namespace kiln::engine {
 
+/// The nodes that `values` need, each after its operands. The order depends only on the graph's
+/// structure, never on addresses or on the order in which it was built. Nodes whose serial is below
+/// `oldest` are listed, but not looked into.
+std::vector<const Node*> operands_first(const Values& values, std::uint64_t oldest = 0);
+
 /// A closed computation: outputs, and every input that they need. Immutable.
 class Graph {
  public:
   /// Throws Error if one of `inputs` is not an Input or is listed twice, or if one is missing.
-  Graph(std::vector<Value> inputs, std::vector<Value> outputs);
+  Graph(Values inputs, Values outputs);
 
-  [[nodiscard]] const std::vector<Value>& inputs() const { return inputs_; }
-  [[nodiscard]] const std::vector<Value>& outputs() const { return outputs_; }
-
-  /// The nodes that the outputs need, each after its operands. The order depends only on the
-  /// graph's structure, never on addresses or on the order in which it was built.
+  [[nodiscard]] const Values& inputs() const { return inputs_; }
+  [[nodiscard]] const Values& outputs() const { return outputs_; }
+  /// operands_first() of the outputs.
   [[nodiscard]] const std::vector<const Node*>& nodes() const { return nodes_; }
 
  private:
-  std::vector<Value> inputs_;
-  std::vector<Value> outputs_;
+  Values inputs_;
+  Values outputs_;
   std::vector<const Node*> nodes_;
+};
+
+/// For a pass that rebuilds a graph: what each value has become. Those not set stay as they are.
+class Translation {
+ public:
+  void set(const Value& from, const Value& to);
+  /// Sets each of the node's results.
+  void set(const Node& from, const Values& to);
+
+  [[nodiscard]] const Value& operator()(const Value& value) const;
+  [[nodiscard]] Values operator()(Values values) const;
+
+  /// Only the values that changed.
+  [[nodiscard]] const ValueMap<Value>& changes() const { return changes_; }
+
+ private:
+  ValueMap<Value> changes_;
 };
 
 }  // namespace kiln::engine

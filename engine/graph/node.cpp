@@ -1,68 +1,68 @@
 #include "engine/graph/node.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <cstring>
 #include <iterator>
+#include <limits>
 #include <utility>
 
-#include <kiln/client.hpp>
+#include <kiln/control.hpp>
+
+#include "engine/graph/cell.hpp"
+#include "engine/graph/inference.hpp"
 
 namespace kiln::engine {
 namespace {
 
-std::vector<Type> infer_types(const Input& input, const std::vector<Value>&) {
-  return {input.type};
-}
+std::atomic<std::uint64_t> nodes_made = 0;
 
-std::vector<Type> infer_types(const Constant& constant, const std::vector<Value>&) {
-  Type type{constant.tensor.dtype(), {}};
-  for (const std::int64_t extent : constant.tensor.shape()) {
-    type.axes.push_back(extent == 1 ? Axis::broadcast : Axis::any);
-  }
-  return {type};
-}
-
-std::vector<Type> infer_types(const Map& map, const std::vector<Value>& operands) {
-  const Program& program = map.program;
-  if (!std::ranges::equal(program.parameters, operands, {}, {}, &Value::dtype)) {
-    throw Error(program.name() + ": the operands do not have the types of its parameters");
-  }
-
-  // As in NumPy, operands line up at their last axes.
-  std::vector<Axis> axes;
-  for (const Value& operand : operands) {
-    const std::vector<Axis>& own = operand.axes();
-    if (own.size() > axes.size())
-      axes.insert(axes.begin(), own.size() - axes.size(), Axis::broadcast);
-    for (std::size_t axis = 0; axis < own.size(); ++axis) {
-      if (own[axis] == Axis::any) axes[axes.size() - own.size() + axis] = Axis::any;
-    }
-  }
-
-  std::vector<Type> types;
-  types.reserve(program.results.size());
-  for (const Program::Register result : program.results) {
-    types.push_back({program.dtype(result), axes});
-  }
-  return types;
+std::string name_of(const Reduce& reduce) {
+  const std::string_view op = reduce.combine->name();
+  const std::string name(op == "add" ? "sum" : op == "multiply" ? "prod" : op.substr(0, 3));
+  const Program& program = reduce.map.program;
+  return program.instructions.empty() ? name : program.name() + "_" + name;
 }
 
 }  // namespace
 
-std::vector<Value> Node::apply(Primitive primitive, std::vector<Value> operands) {
+bool Constant::operator==(const Constant& other) const {
+  if (tensor.dtype() != other.tensor.dtype() || tensor.shape() != other.tensor.shape() ||
+      axes != other.axes || weak != other.weak) {
+    return false;
+  }
+  if (tensor.size() != 1) return tensor.data() == other.tensor.data();
+  return std::memcmp(tensor.data(), other.tensor.data(), size_of(tensor.dtype())) == 0;
+}
+
+Number Reduce::identity() const {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  const DType dtype = map.program.dtype(map.program.results.front());
+  const std::string_view op = combine->name();
+  if (op == "add" || op == "multiply") return narrow(op == "add" ? 0.0 : 1.0, dtype);
+  return narrow(op == "minimum" ? infinity : dtype == boolean ? 0.0 : -infinity, dtype);
+}
+
+Values Node::apply(Primitive primitive, Values operands) {
   return std::make_shared<const Node>(Passkey{}, std::move(primitive), std::move(operands))
       ->results();
 }
 
-Node::Node(Passkey, Primitive primitive, std::vector<Value> operands)
+Value make(Primitive primitive, Values operands) {
+  return std::move(Node::apply(std::move(primitive), std::move(operands)).front());
+}
+
+Node::Node(Passkey, Primitive primitive, Values operands)
     : primitive_(std::move(primitive)),
       operands_(std::move(operands)),
-      types_(
-          std::visit([&](const auto& each) { return infer_types(each, operands_); }, primitive_)) {}
+      inferred_(infer(primitive_, operands_)),
+      site_(Blame::current()),
+      serial_(++nodes_made) {}
 
 // Releasing operands in the ordinary way would recurse once for each node of a chain. Instead the
 // outermost destructor keeps a list, and those that it sets off only add their operands to it.
 Node::~Node() {
-  static thread_local std::vector<Value>* to_release = nullptr;
+  static thread_local Values* to_release = nullptr;
   if (to_release != nullptr) {
     std::ranges::move(operands_, std::back_inserter(*to_release));
     return;
@@ -75,20 +75,42 @@ Node::~Node() {
   to_release = nullptr;
 }
 
-std::vector<Value> Node::results() const {
-  std::vector<Value> values;
-  values.reserve(types_.size());
-  for (int position = 0; std::cmp_less(position, types_.size()); ++position) {
-    values.push_back(Value(shared_from_this(), position));
-  }
+Value Node::result(std::size_t position) const {
+  return {shared_from_this(), static_cast<int>(position)};
+}
+
+Values Node::results() const {
+  Values values;
+  values.reserve(result_count());
+  for (std::size_t each = 0; each < result_count(); ++each) values.push_back(result(each));
   return values;
 }
 
+Values Node::with_operands(Values operands) const {
+  if (std::ranges::equal(operands, operands_, same)) return results();
+  const Blame blame(site_);
+  return apply(primitive_, std::move(operands));
+}
+
 std::string Node::name() const {
-  return std::visit(Overloaded{[](const Input& input) { return input.name; },
-                               [](const Constant&) { return std::string("constant"); },
-                               [](const Map& map) { return map.program.name(); }},
-                    primitive_);
+  using Name = std::string;
+  return std::visit(
+      Overloaded{[](const Input& input) { return printable(input.name); },
+                 [](const Constant&) { return Name("constant"); },
+                 [](const Shared& shared) { return printable(shared.cell->name); },
+                 [](const Dim&) { return Name("dim"); }, [](const Iota&) { return Name("iota"); },
+                 [](const Map& map) { return map.program.name(); },
+                 [](const Reduce& reduce) { return name_of(reduce); },
+                 [](const View&) { return Name("view"); },
+                 [](const Place& place) { return Name(place.adds ? "place_add" : "place"); },
+                 [](const Reshape&) { return Name("reshape"); },
+                 [](const Gather&) { return Name("gather"); },
+                 [](const Scatter& it) { return Name(it.adds ? "scatter_add" : "scatter"); },
+                 [&](const MatMul&) { return Name(operands_.size() == 2 ? "matmul" : "gemm"); },
+                 [](const SpMM&) { return Name("sparse_matmul"); },
+                 [](const If&) { return Name("if"); }, [](const Scan&) { return Name("scan"); },
+                 [](const Custom& custom) { return printable(custom.op->name); }},
+      primitive_);
 }
 
 }  // namespace kiln::engine

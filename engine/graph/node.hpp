@@ -1,70 +1,55 @@
-// The graph's nodes, and the few primitives that they apply.
+// The graph's nodes.
 //
 // Nodes are immutable and point only to their operands, so a graph has no cycles, graphs share
 // parts freely, and a rewrite that is abandoned has changed nothing.
 #pragma once
 
 #include <cstddef>
-#include <functional>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
-#include <variant>
 #include <vector>
 
-#include <kiln/tensor.hpp>
 #include <kiln/value.hpp>
 
-#include "engine/graph/type.hpp"
-#include "engine/scalar/program.hpp"
+#include "engine/graph/primitive.hpp"
 
 namespace kiln::engine {
 
-/// An argument of the function.
-struct Input {
-  std::string name;
+using Values = std::vector<Value>;
+
+/// The earliest place that tells an extent, so that asking for it computes as little as can be.
+struct ExtentSource {
+  static constexpr int itself = -1;
+
+  /// An operand of this node or of one before it. Null if only the result tells.
+  const Value* value = nullptr;
+  /// The axis of `value` that has the extent, or `itself` if `value` is the number.
+  int axis = 0;
+};
+
+/// What is known about one result of a node.
+struct Inferred {
   Type type;
+  std::vector<ExtentSource> extents;
 };
-
-struct Constant {
-  Tensor tensor;
-  /// A plain number in the user's code, which adapts to the type of what it is combined with.
-  bool weak = false;
-};
-
-/// Broadcasts its operands together and runs a program at each element. An op starts as a Map of
-/// one instruction, and fusion joins Maps into longer ones.
-struct Map {
-  Program program;
-};
-
-/// Code that handles primitives visits this variant, so a new one does not compile until type
-/// inference, the interpreter and every device handle it.
-using Primitive = std::variant<Input, Constant, Map>;
-
-/// Makes one visitor out of several lambdas.
-template <class... Cases>
-struct Overloaded : Cases... {
-  using Cases::operator()...;
-};
-template <class... Cases>
-Overloaded(Cases...) -> Overloaded<Cases...>;
 
 /// One application of a primitive. A Value is one result of one node.
 class Node : public std::enable_shared_from_this<Node> {
   struct Passkey {};
 
  public:
-  /// Makes a node, infers its types and returns its results. Throws Error if the primitive does not
-  /// take these operands.
-  static std::vector<Value> apply(Primitive primitive, std::vector<Value> operands = {});
+  /// Makes a node, infers its types and returns its results. It belongs to the site that has the
+  /// Blame. Throws Error if the primitive does not take these operands.
+  static Values apply(Primitive primitive, Values operands = {});
 
   static const Node& of(const Value& value) { return *value.node_; }
   /// Which of its node's results `value` is.
   static int position_of(const Value& value) { return value.position_; }
 
-  Node(Passkey, Primitive primitive, std::vector<Value> operands);
+  Node(Passkey, Primitive primitive, Values operands);
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
   ~Node();
@@ -76,23 +61,44 @@ class Node : public std::enable_shared_from_this<Node> {
     return std::get_if<Kind>(&primitive_);
   }
 
-  [[nodiscard]] const std::vector<Value>& operands() const { return operands_; }
-  /// The type of each result.
-  [[nodiscard]] const std::vector<Type>& types() const { return types_; }
-  [[nodiscard]] std::vector<Value> results() const;
+  [[nodiscard]] const Values& operands() const { return operands_; }
+  [[nodiscard]] const std::vector<Inferred>& inferred() const { return inferred_; }
+  [[nodiscard]] std::size_t result_count() const { return inferred_.size(); }
+  [[nodiscard]] const Type& type(std::size_t result = 0) const { return inferred_[result].type; }
+  [[nodiscard]] Value result(std::size_t position = 0) const;
+  [[nodiscard]] Values results() const;
 
-  /// What messages call this node: an input's name, or a Map's ops.
+  /// The same primitive and site on other operands. With the same ones, this node's results.
+  [[nodiscard]] Values with_operands(Values operands) const;
+
+  /// What messages call this node: an input's name, a Map's ops, or "matmul".
   [[nodiscard]] std::string name() const;
+  [[nodiscard]] const SharedSite& site() const { return site_; }
+  /// Greater than that of every node that was made before it.
+  [[nodiscard]] std::uint64_t serial() const { return serial_; }
 
  private:
   Primitive primitive_;
-  std::vector<Value> operands_;
-  std::vector<Type> types_;
+  Values operands_;
+  std::vector<Inferred> inferred_;
+  SharedSite site_;
+  std::uint64_t serial_;
 };
 
+/// Node::apply, for a primitive with one result.
+Value make(Primitive primitive, Values operands = {});
+
 inline const Type& type_of(const Value& value) {
-  return Node::of(value).types()[Node::position_of(value)];
+  return Node::of(value).type(Node::position_of(value));
 }
+
+/// The primitive that makes `value` if it is a `Kind`, and otherwise null.
+template <class Kind>
+const Kind* made_by(const Value& value) {
+  return Node::of(value).as<Kind>();
+}
+
+inline const Values& operands_of(const Value& value) { return Node::of(value).operands(); }
 
 /// Whether two handles are the same result of the same node. (`==` builds a comparison.)
 struct SameValue {
@@ -100,10 +106,11 @@ struct SameValue {
     return &Node::of(a) == &Node::of(b) && Node::position_of(a) == Node::position_of(b);
   }
 };
+inline constexpr SameValue same;
 
 struct HashValue {
-  std::size_t operator()(const Value& value) const {
-    return std::hash<const Node*>{}(&Node::of(value)) + Node::position_of(value);
+  std::size_t operator()(const Value& value) const noexcept {
+    return reinterpret_cast<std::size_t>(&Node::of(value)) + Node::position_of(value);
   }
 };
 

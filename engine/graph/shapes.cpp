@@ -1,37 +1,175 @@
 #include "engine/graph/shapes.hpp"
 
 #include <algorithm>
-
-#include <kiln/client.hpp>
-
-#include "engine/tensor/layout.hpp"
+#include <limits>
+#include <utility>
 
 namespace kiln::engine {
 namespace {
+
+using Integers = std::vector<std::int64_t>;
+
+/// Some extents, with `open` along the axes that broadcast.
+using Demand = Shape;
+constexpr std::int64_t open = -1;
+
+/// An error that one instruction of a fused node is to blame for.
+struct InstructionError : Error {
+  InstructionError(const std::string& message, SharedSite made_at)
+      : Error(message), site(std::move(made_at)) {}
+  SharedSite site;
+};
+
+/// An error that rethrow_for() has described already.
+struct DescribedError : Error {
+  using Error::Error;
+};
 
 bool has_type(const Tensor& tensor, const Type& type) {
   const auto fits = [](std::int64_t extent, Axis axis) { return axis == Axis::any || extent == 1; };
   return tensor.dtype() == type.dtype && std::ranges::equal(tensor.shape(), type.axes, fits);
 }
 
-[[noreturn]] void throw_mismatch(const Node& node, std::span<const Tensor> operands,
-                                 bool one_could_stretch) {
-  std::vector<std::string> shapes;
-  for (std::size_t each = 0; each < operands.size(); ++each) {
-    if (operands[each].rank() == 0) continue;
-    shapes.push_back(Node::of(node.operands()[each]).name() + " is " +
-                     to_string(operands[each].shape()));
+/// Adds what an operand demands of the first `count` of its axes. Returns the complaint, if any.
+std::string meet(Demand& common, const Shape& shape, const std::vector<Axis>& axes,
+                 std::size_t count) {
+  if (count > common.size()) common.insert(common.begin(), count - common.size(), open);
+  for (std::size_t axis = 0; axis < count; ++axis) {
+    if (axes[axis] == Axis::broadcast) continue;
+    std::int64_t& extent = common[common.size() - count + axis];
+    if (extent == open) extent = shape[axis];
+    if (extent == shape[axis]) continue;
+    return "the shapes do not match: an extent of " + std::to_string(extent) + " meets one of " +
+           std::to_string(shape[axis]) +
+           (extent == 1 || shape[axis] == 1
+                ? "; an axis of extent 1 stretches only if its type says Axis::broadcast"
+                : "");
   }
-  throw Error(node.name() + ": the shapes do not match: " + join(shapes, ", ") +
-              (one_could_stretch
-                   ? "; an axis of extent 1 stretches only if its input declares it Axis::broadcast"
-                   : ""));
+  return "";
+}
+
+Shape closed(Demand demand) {
+  std::ranges::replace(demand, open, 1);
+  return demand;
+}
+
+/// Finds the op of a fused node at which the shapes first disagree, and throws its complaint.
+void blame_instruction(const Map& map, const Node& node, TensorSpan operands) {
+  std::vector<Demand> registers(operands.size());
+  for (std::size_t each = 0; each < operands.size(); ++each) {
+    const Tensor& operand = operands[each];
+    meet(registers[each], operand.shape(), node.operands()[each].axes(), operand.rank());
+  }
+  for (std::size_t each = 0; each < map.sites.size(); ++each) {
+    Demand common;
+    for (const Program::Register source : map.program.instructions[each].operands) {
+      const Demand& own = registers[source];
+      std::vector<Axis> axes;
+      for (const auto extent : own) axes.push_back(extent == open ? Axis::broadcast : Axis::any);
+      const std::string complaint = meet(common, own, axes, own.size());
+      if (!complaint.empty()) throw InstructionError(complaint, map.sites[each]);
+    }
+    registers.push_back(common);
+  }
+}
+
+/// Throws Error unless the node's operand `which` broadcasts to `shape`.
+void check_fits(const Node& node, TensorSpan operands, std::size_t which, Shape shape) {
+  const Tensor& operand = operands[which];
+  const std::string complaint =
+      meet(shape, operand.shape(), node.operands()[which].axes(), operand.rank());
+  if (!complaint.empty()) throw Error(complaint);
+}
+
+/// The elements of `tensor`, broadcast to `shape`. Those too large for an i64 become the largest.
+Integers integers_in(const Tensor& tensor, const Shape& shape) {
+  Integers integers(element_count(shape));
+  const bool is_plain = tensor.size() == std::ssize(integers) && is_dense(tensor);
+  visit_dtype(tensor.dtype(), [&]<class T>(T) {
+    if constexpr (std::integral<T> && !std::same_as<T, bool>) {
+      constexpr std::int64_t largest = std::numeric_limits<std::int64_t>::max();
+      const T* first = static_cast<const T*>(tensor.data());
+      for (std::int64_t each = 0; each < std::ssize(integers); ++each) {
+        const T integer =
+            is_plain ? first[each] : *reinterpret_cast<const T*>(element_at(tensor, shape, each));
+        integers[each] = std::cmp_less(integer, largest) ? std::int64_t(+integer) : largest;
+      }
+    }
+  });
+  return integers;
+}
+
+Shape numbers_in(TensorSpan numbers) {
+  Shape shape;
+  shape.reserve(numbers.size());
+  for (const Tensor& number : numbers) shape.push_back(number.item<std::int64_t>());
+  return shape;
+}
+
+Shape reduced(const Reduce& reduce, Shape shape) {
+  for (const int axis : reduce.axes) {
+    const std::string_view op = reduce.combine->name();
+    if (shape[axis] == 0 && op != "add" && op != "multiply") {
+      throw Error("axis " + std::to_string(axis) + " is empty, and so has no " + std::string(op));
+    }
+    shape[axis] = 1;
+  }
+  return shape;
+}
+
+Shape reshaped(const Tensor& array, const Shape& wanted) {
+  Shape shape = wanted;
+  if (const auto free = std::ranges::find(shape, -1); free != shape.end()) {
+    *free = 1;
+    const std::int64_t others = byte_count(u8, shape);
+    if (others == 0) throw Error("any extent would fit the -1 in " + to_string(wanted));
+    *free = array.size() / others;
+  }
+  if (byte_count(u8, shape) != array.size()) {
+    throw Error(std::to_string(array.size()) + " elements do not fit " + to_string(wanted));
+  }
+  return shape;
+}
+
+std::size_t first_index(const Node& node) { return node.as<Gather>() != nullptr ? 1 : 2; }
+
+Shape selected_shape(const Node& node, TensorSpan operands) {
+  const Shape& whole = operands[0].shape();
+  Shape shape = broadcast_shape(node, operands, first_index(node));
+  shape.insert(shape.end(), whole.begin() + std::ssize(operands) - first_index(node), whole.end());
+  return shape;
+}
+
+Shape product_shape(const Node& node, TensorSpan operands) {
+  const Shape& a = operands[0].shape();
+  const Shape& b = operands[1].shape();
+  const std::size_t batch = a.size() - 2;
+  if (a.back() != b[batch]) {
+    throw Error("the left matrix has " + std::to_string(a.back()) + " columns, and the right has " +
+                std::to_string(b[batch]) + " rows");
+  }
+  Demand common;
+  meet(common, a, node.operands()[0].axes(), batch);
+  const std::string complaint = meet(common, b, node.operands()[1].axes(), batch);
+  if (!complaint.empty()) throw Error(complaint);
+  Shape shape = closed(std::move(common));
+  shape.insert(shape.end(), {a[batch], b.back()});
+  if (operands.size() > 2) check_fits(node, operands, 3, shape);
+  return shape;
+}
+
+Shape sparse_shape(const SpMM& spmm, TensorSpan operands) {
+  if (operands[1].size() == 0) throw Error("the row starts are empty, but must end with the count");
+  const std::int64_t width = operands[3].shape()[1];
+  if (spmm.form == SpMM::Form::sampled) return operands[0].shape();
+  if (spmm.form == SpMM::Form::product) return {operands[1].size() - 1, width};
+  return {operands[4].item<std::int64_t>(), width};
 }
 
 }  // namespace
 
-void check_arguments(const Graph& graph, std::span<const Tensor> arguments) {
-  const std::vector<Value>& inputs = graph.inputs();
+void check_arguments(const Graph& graph, TensorSpan arguments) {
+  const Values& inputs = graph.inputs();
   if (arguments.size() != inputs.size()) {
     const auto name = [](const Value& input) { return Node::of(input).name(); };
     throw Error("call: the function takes (" + join(inputs, ", ", name) +
@@ -48,21 +186,124 @@ void check_arguments(const Graph& graph, std::span<const Tensor> arguments) {
   }
 }
 
-Shape map_shape(const Node& node, std::span<const Tensor> operands) {
-  constexpr std::int64_t unknown = -1;
-  Shape shape(node.types().front().axes.size(), unknown);
-  for (std::size_t each = 0; each < operands.size(); ++each) {
-    const std::vector<Axis>& axes = type_of(node.operands()[each]).axes;
-    for (std::size_t axis = 0; axis < axes.size(); ++axis) {
-      if (axes[axis] == Axis::broadcast) continue;
-      const std::int64_t extent = operands[each].shape()[axis];
-      std::int64_t& common = shape[shape.size() - axes.size() + axis];
-      if (common == unknown) common = extent;
-      if (common != extent) throw_mismatch(node, operands, common == 1 || extent == 1);
-    }
+Shape broadcast_shape(const Node& node, TensorSpan operands, std::size_t first) {
+  Demand common;
+  for (std::size_t each = first; each < operands.size(); ++each) {
+    const Tensor& operand = operands[each];
+    const std::string complaint =
+        meet(common, operand.shape(), type_of(node.operands()[each]).axes, operand.rank());
+    if (complaint.empty()) continue;
+    if (const auto* map = node.as<Map>()) blame_instruction(*map, node, operands);
+    if (const auto* reduce = node.as<Reduce>()) blame_instruction(reduce->map, node, operands);
+    throw Error(complaint);
   }
-  std::ranges::replace(shape, unknown, 1);
-  return shape;
+  return closed(std::move(common));
+}
+
+Shape result_shape(const Node& node, TensorSpan operands) {
+  const auto written_to = [&](Shape part) {
+    check_fits(node, operands, 1, std::move(part));
+    return operands[0].shape();
+  };
+  return std::visit(
+      Overloaded{
+          [&](const Iota&) { return numbers_in(operands); },
+          [&](const Map&) { return broadcast_shape(node, operands); },
+          [&](const Reduce& reduce) { return reduced(reduce, broadcast_shape(node, operands)); },
+          [&](const View& view) {
+            return look_through(view.lenses, operands[0], operands.subspan(1)).shape;
+          },
+          [&](const Place& place) {
+            return written_to(look_through(place.lenses, operands[0], operands.subspan(2)).shape);
+          },
+          [&](const Reshape&) { return reshaped(operands[0], numbers_in(operands.subspan(1))); },
+          [&](const Gather&) { return selected_shape(node, operands); },
+          [&](const Scatter&) { return written_to(selected_shape(node, operands)); },
+          [&](const MatMul&) { return product_shape(node, operands); },
+          [&](const SpMM& spmm) { return sparse_shape(spmm, operands); },
+          [&](const Custom& custom) { return numbers_in(operands.first(custom.type.axes.size())); },
+          [&](const auto&) { return Shape{}; }},
+      node.primitive());
+}
+
+Integers selected_offsets(const Node& node, TensorSpan operands, const Tensor& array) {
+  const Shape shape = broadcast_shape(node, operands, first_index(node));
+  Integers offsets(byte_count(u8, shape));
+  int axis = 0;
+  for (const Tensor& index : operands.subspan(first_index(node))) {
+    const Integers integers = integers_in(index, shape);
+    const std::int64_t extent = array.shape()[axis];
+    const std::int64_t stride = array.strides()[axis];
+    for (std::size_t each = 0; each < offsets.size(); ++each) {
+      offsets[each] += position_in(integers[each], extent, axis) * stride;
+    }
+    ++axis;
+  }
+  return offsets;
+}
+
+Sparsity sparsity_of(const Node& node, TensorSpan operands) {
+  Sparsity sparsity{integers_in(operands[0], operands[0].shape()),
+                    integers_in(operands[1], operands[1].shape())};
+  const auto& [columns, starts] = sparsity;
+  if (starts.front() != 0 || starts.back() != std::ssize(columns) ||
+      !std::ranges::is_sorted(starts)) {
+    throw Error("the row starts must rise from 0 to " + std::to_string(columns.size()) +
+                ", the number of entries");
+  }
+
+  using enum SpMM::Form;
+  const SpMM::Form form = node.as<SpMM>()->form;
+  if (form != sampled && operands[2].size() != std::ssize(columns)) {
+    throw Error("there must be as many values as columns");
+  }
+  const Shape& g = operands[form == sampled ? 2 : 3].shape();
+  if (form != product && g != Shape{std::ssize(starts) - 1, operands[3].shape()[1]}) {
+    throw Error("the gradient does not have the shape of the product");
+  }
+  const std::int64_t limit =
+      form == transposed ? operands[4].item<std::int64_t>() : operands[3].shape()[0];
+  for (const std::int64_t column : columns) {
+    if (column >= 0 && column < limit) continue;
+    throw Error("there is an entry in column " + std::to_string(column) +
+                ", but the dense matrix has " + std::to_string(limit) + " rows");
+  }
+  return sparsity;
+}
+
+std::int64_t step_count(const Scan& scan, TensorSpan operands) {
+  const auto steps = operands[0].item<std::int64_t>();
+  if (steps < 0) throw Error("the number of steps is " + std::to_string(steps));
+  for (std::size_t each = 0; each < scan.sequences; ++each) {
+    const std::int64_t length = operands[1 + each].shape().front();
+    if (length == steps) continue;
+    throw Error("there are " + std::to_string(steps) + " steps, but sequence " +
+                std::to_string(each) + " has " + std::to_string(length) + " slices");
+  }
+  return steps;
+}
+
+void check_steady(const Scan& scan, std::size_t result, const Shape& before, const Shape& now) {
+  if (before == now) return;
+  throw Error("a step changes the shape of " +
+              (result < scan.states ? "state " + std::to_string(result) : "an output") + " from " +
+              to_string(before) + " to " + to_string(now));
+}
+
+void rethrow_for(const Node& node, TensorSpan operands, const Error& error) {
+  if (dynamic_cast<const DescribedError*>(&error) != nullptr) {
+    throw DescribedError(error.what() + ("\n  in a step of " + to_string(node.site())));
+  }
+  const auto* precise = dynamic_cast<const InstructionError*>(&error);
+  const SharedSite& site = precise != nullptr ? precise->site : node.site();
+  std::string message = node.name() + ": " + error.what();
+  if (site) message += "\n  made by " + to_string(site);
+  for (std::size_t each = 0; each < operands.size(); ++each) {
+    const Value& operand = node.operands()[each];
+    message += "\n  operand " + std::to_string(each) + ": " + Node::of(operand).name() + ", " +
+               to_string(type_of(operand)) + " of shape " + to_string(operands[each].shape());
+  }
+  throw DescribedError(message);
 }
 
 }  // namespace kiln::engine

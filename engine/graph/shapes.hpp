@@ -2,16 +2,48 @@
 // the devices share them, so they refuse the same calls in the same words.
 #pragma once
 
+#include <cstdint>
 #include <span>
+#include <vector>
+
+#include <kiln/client.hpp>
 
 #include "engine/graph/graph.hpp"
 
 namespace kiln::engine {
 
-/// Throws Error unless there is one argument for each input, of its type.
-void check_arguments(const Graph& graph, std::span<const Tensor> arguments);
+using Tensors = std::vector<Tensor>;
+using TensorSpan = std::span<const Tensor>;
 
-/// The shape of a Map's results. Throws Error if the operands disagree along an axis.
-Shape map_shape(const Node& node, std::span<const Tensor> operands);
+/// Throws Error unless there is one argument for each input, of its type.
+void check_arguments(const Graph& graph, TensorSpan arguments);
+
+/// The shape of the results of a node that computes: anything but a leaf, an If or a Scan. Throws
+/// Error if the operands' shapes do not suit it.
+Shape result_shape(const Node& node, TensorSpan operands);
+
+/// The shape that the node's operands from `first` on broadcast to.
+Shape broadcast_shape(const Node& node, TensorSpan operands, std::size_t first = 0);
+
+/// For a Gather or a Scatter, the offset in `array` that each element of the indices selects, in
+/// row-major order. Throws Error if one is outside.
+std::vector<std::int64_t> selected_offsets(const Node& node, TensorSpan operands,
+                                           const Tensor& array);
+
+/// The structure of a sparse matrix.
+struct Sparsity {
+  std::vector<std::int64_t> columns;
+  std::vector<std::int64_t> row_starts;
+};
+/// That of an SpMM's operands. Throws Error unless it is sound, and fits the dense operands.
+Sparsity sparsity_of(const Node& node, TensorSpan operands);
+
+/// How many steps a Scan takes. Throws Error if a sequence has another length.
+std::int64_t step_count(const Scan& scan, TensorSpan operands);
+/// Throws Error unless a result of a Scan's step has the shape that it had before.
+void check_steady(const Scan& scan, std::size_t result, const Shape& before, const Shape& now);
+
+/// Throws `error`, which arose as the node ran, with the node's name, site and operands added.
+[[noreturn]] void rethrow_for(const Node& node, TensorSpan operands, const Error& error);
 
 }  // namespace kiln::engine

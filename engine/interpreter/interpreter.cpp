@@ -1,71 +1,295 @@
 #include "engine/interpreter/interpreter.hpp"
 
 #include <array>
-#include <unordered_map>
+#include <cstdlib>
+#include <utility>
 
-#include "engine/graph/shapes.hpp"
-#include "engine/tensor/layout.hpp"
+#include <kiln/control.hpp>
+
+#include "engine/graph/cell.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace kiln::engine {
 namespace {
 
-/// Given the parameters in `registers`, appends the result of each instruction.
-void execute(const Program& program, std::vector<Number>& registers) {
-  for (const auto& [op, dtype, sources] : program.instructions) {
-    std::array<Number, max_arity> operands;
-    for (std::size_t each = 0; each < sources.size(); ++each) {
-      operands.at(each) = registers[sources[each]];
-    }
-    registers.push_back(narrow(op->evaluate({operands.data(), sources.size()}), dtype));
+using Index = std::int64_t;
+
+Number get(const Tensor& tensor, const Shape& shape, Index index) {
+  return load(element_at(tensor, shape, index), tensor.dtype());
+}
+
+void put(const Tensor& tensor, const Shape& shape, Index index, Number number) {
+  store(number, element_at(tensor, shape, index), tensor.dtype());
+}
+
+Number apply(const ScalarOp& op, Number a, Number b) { return op.evaluate(std::array{a, b}); }
+
+/// Writes `values`, broadcast, over the elements of `target`, or adds them.
+void write(const Tensor& target, const Tensor& values, bool adds = false) {
+  const ScalarOp& add = scalar_op("add");
+  const Shape& shape = target.shape();
+  for (Index index = 0; index < target.size(); ++index) {
+    const Number value = get(values, shape, index);
+    put(target, shape, index, adds ? apply(add, get(target, shape, index), value) : value);
   }
 }
 
-std::vector<Tensor> evaluate(const Map& map, const Node& node, std::span<const Tensor> operands) {
-  const Shape shape = map_shape(node, operands);
-  std::vector<Tensor> results;
-  for (const Type& type : node.types()) results.emplace_back(type.dtype, shape);
-
-  std::vector<Number> registers;
-  for (std::int64_t index = 0; index < results.front().size(); ++index) {
-    registers.clear();
-    for (const Tensor& operand : operands) {
-      registers.push_back(load(element_at(operand, shape, index), operand.dtype()));
-    }
-    execute(map.program, registers);
-    for (std::size_t each = 0; each < results.size(); ++each) {
-      const Tensor& result = results[each];
-      store(registers[map.program.results[each]], element_at(result, shape, index), result.dtype());
-    }
-  }
-  return results;
+/// What is left of `tensor` below its first few axes, at an offset.
+Tensor part_of(const Tensor& tensor, std::ptrdiff_t axes, Index offset) {
+  return Storage::view(tensor, {{tensor.shape().begin() + axes, tensor.shape().end()},
+                                {tensor.strides().begin() + axes, tensor.strides().end()},
+                                offset});
 }
+
+Tensor slice_of(const Tensor& tensor, Index position) {
+  return part_of(tensor, 1, position * tensor.strides().front());
+}
+
+/// The element of a real matrix, or of one in a batch of that shape.
+double entry(const Tensor& matrices, Shape batch, Index which, Index row, Index column) {
+  const Index rows = matrices.shape().end()[-2];
+  const Index columns = matrices.shape().back();
+  batch.insert(batch.end(), {rows, columns});
+  return std::get<double>(get(matrices, batch, (which * rows + row) * columns + column));
+}
+
+class Evaluator {
+ public:
+  Evaluator(const Node& node, TensorSpan operands)
+      : node_(node), operands_(operands), shape_(result_shape(node, operands)) {}
+
+  Tensors operator()(const Input&) const { std::abort(); }
+  Tensors operator()(const If&) const { std::abort(); }
+  Tensors operator()(const Constant& constant) const { return {constant.tensor}; }
+  Tensors operator()(const Shared& shared) const { return {dense_copy(*shared.cell->tensor)}; }
+
+  Tensors operator()(const Dim& dim) const {
+    return {Tensor::scalar(operands_[0].shape()[dim.axis])};
+  }
+
+  Tensors operator()(const Iota&) const {
+    const Tensor result = zeros();
+    for (Index index = 0; index < result.size(); ++index)
+      put(result, shape_, index, Integer{index});
+    return {result};
+  }
+
+  Tensors operator()(const Map& map) const {
+    Tensors results;
+    for (const Inferred& result : node_.inferred()) results.emplace_back(result.type.dtype, shape_);
+    for (Index index = 0; index < results.front().size(); ++index) {
+      const std::vector<Number> registers = run(map.program, shape_, index);
+      for (std::size_t each = 0; each < results.size(); ++each) {
+        put(results[each], shape_, index, registers[map.program.results[each]]);
+      }
+    }
+    return results;
+  }
+
+  Tensors operator()(const Reduce& reduce) const {
+    const Tensor result = zeros();
+    write(result, tensor_of(reduce.identity(), result.dtype()));
+    const Shape whole = broadcast_shape(node_, operands_);
+    for (Index index = 0; index < element_count(whole); ++index) {
+      const Number term = run(reduce.map.program, whole, index)[reduce.map.program.results.front()];
+      put(result, whole, index, apply(*reduce.combine, get(result, whole, index), term));
+    }
+    return {result};
+  }
+
+  Tensors operator()(const View& view) const {
+    const Tensor& array = operands_[0];
+    return {Storage::view(array, look_through(view.lenses, array, operands_.subspan(1)))};
+  }
+
+  Tensors operator()(const Place& place) const {
+    const Tensor result = dense_copy(operands_[0]);
+    write(Storage::view(result, look_through(place.lenses, result, operands_.subspan(2))),
+          operands_[1], place.adds);
+    return {result};
+  }
+
+  Tensors operator()(const Reshape&) const {
+    return {Storage::view(dense_copy(operands_[0]), {shape_, dense_strides(shape_)})};
+  }
+
+  Tensors operator()(const Gather&) const {
+    const Tensor result = zeros();
+    Index next = 0;
+    for (const Index offset : selected_offsets(node_, operands_, operands_[0])) {
+      const Tensor part = part_of(operands_[0], std::ssize(operands_) - 1, offset);
+      write(part_of(result, result.rank() - part.rank(), next++ * part.size()), part);
+    }
+    return {result};
+  }
+
+  Tensors operator()(const Scatter& scatter) const {
+    const Tensor result = dense_copy(operands_[0]);
+    const std::ptrdiff_t indexed = std::ssize(operands_) - 2;
+    Shape selected = broadcast_shape(node_, operands_, 2);
+    const auto leading = std::ssize(selected);
+    selected.insert(selected.end(), shape_.begin() + indexed, shape_.end());
+    const Tensor values(result.dtype(), selected);
+    write(values, operands_[1]);
+
+    Index next = 0;
+    for (const Index offset : selected_offsets(node_, operands_, result)) {
+      const Tensor part = part_of(result, indexed, offset);
+      write(part, part_of(values, leading, next++ * part.size()), scatter.adds);
+    }
+    return {result};
+  }
+
+  Tensors operator()(const MatMul&) const {
+    const Tensor result = zeros();
+    const Shape batch(shape_.begin(), shape_.end() - 2);
+    const Index rows = shape_.end()[-2];
+    const Index columns = shape_.back();
+    for (Index index = 0; index < result.size(); ++index) {
+      const Index which = index / columns / rows;
+      double sum = 0;
+      for (Index inner = 0; inner < operands_[0].shape().back(); ++inner) {
+        sum += entry(operands_[0], batch, which, index / columns % rows, inner) *
+               entry(operands_[1], batch, which, inner, index % columns);
+      }
+      if (operands_.size() > 2) {
+        sum = std::get<double>(number_in(operands_[2])) * sum +
+              std::get<double>(get(operands_[3], shape_, index));
+      }
+      put(result, shape_, index, sum);
+    }
+    return {result};
+  }
+
+  Tensors operator()(const SpMM& spmm) const {
+    const auto [columns, starts] = sparsity_of(node_, operands_);
+    const Tensor sums(f64, shape_);
+    const Tensor &first = operands_[2], &second = operands_[3];
+    const Index width = second.shape()[1];
+    const auto value = [&](Index at) { return std::get<double>(get(first, first.shape(), at)); };
+    for (Index row = 0; row + 1 < std::ssize(starts); ++row) {
+      for (Index at = starts[row]; at < starts[row + 1]; ++at) {
+        const Index column = columns[at];
+        for (Index across = 0; across < width; ++across) {
+          auto* sum = sums.data<double>();
+          if (spmm.form == SpMM::Form::product) {
+            sum[row * width + across] += value(at) * entry(second, {}, 0, column, across);
+          } else if (spmm.form == SpMM::Form::transposed) {
+            sum[column * width + across] += value(at) * entry(second, {}, 0, row, across);
+          } else {
+            sum[at] += entry(first, {}, 0, row, across) * entry(second, {}, 0, column, across);
+          }
+        }
+      }
+    }
+    const Tensor result = zeros();
+    write(result, sums);
+    return {result};
+  }
+
+  /// With no steps, one step on zeros tells the shapes of the outputs.
+  Tensors operator()(const Scan& scan) const {
+    const Index steps = step_count(scan, operands_);
+    Tensors inputs(operands_.begin(), operands_.end());
+    Tensors stacks;
+    const bool has_outputs = node_.result_count() > scan.states;
+    for (Index step = 0; step < std::max<Index>(steps, has_outputs ? 1 : 0); ++step) {
+      const Index position = scan.reverse && steps > 0 ? steps - 1 - step : step;
+      inputs[0] = Tensor::scalar(position);
+      for (std::size_t each = 1; each < scan.first_state(); ++each) {
+        inputs[each] = slice_of(operands_[each], position);
+        if (steps == 0) inputs[each] = Tensor(inputs[each].dtype(), inputs[each].shape());
+      }
+      const Tensors outputs = interpret(*scan.body, inputs);
+      for (std::size_t each = scan.states; each < outputs.size() && step == 0; ++each) {
+        Shape shape = outputs[each].shape();
+        shape.insert(shape.begin(), steps);
+        stacks.emplace_back(outputs[each].dtype(), shape);
+      }
+      for (std::size_t each = 0; each < outputs.size() && steps > 0; ++each) {
+        const bool is_state = each < scan.states;
+        const Tensor place = is_state
+                                 ? std::exchange(inputs[scan.first_state() + each], outputs[each])
+                                 : slice_of(stacks[each - scan.states], position);
+        check_steady(scan, each, place.shape(), outputs[each].shape());
+        if (!is_state) write(place, outputs[each]);
+      }
+    }
+    const TensorSpan states = TensorSpan(inputs).subspan(scan.first_state(), scan.states);
+    stacks.insert(stacks.begin(), states.begin(), states.end());
+    return stacks;
+  }
+
+  Tensors operator()(const Custom& custom) const {
+    if (!custom.op->reference) throw Error("the op has no reference to interpret");
+    Tensors arrays;
+    for (const Tensor& array : operands_.subspan(shape_.size()))
+      arrays.push_back(dense_copy(array));
+    const Tensor result = zeros();
+    custom.op->reference(arrays, result);
+    return {result};
+  }
+
+ private:
+  [[nodiscard]] Tensor zeros() const { return {node_.type().dtype, shape_}; }
+
+  /// All the registers at one element.
+  [[nodiscard]] std::vector<Number> run(const Program& program, const Shape& shape,
+                                        Index index) const {
+    std::vector<Number> registers;
+    registers.reserve(program.register_count());
+    for (const Tensor& operand : operands_) registers.push_back(get(operand, shape, index));
+    program.execute(registers);
+    return registers;
+  }
+
+  const Node& node_;
+  TensorSpan operands_;
+  Shape shape_;
+};
 
 }  // namespace
 
-std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> arguments) {
+Tensors evaluate(const Node& node, TensorSpan operands) {
+  try {
+    return std::visit(Evaluator(node, operands), node.primitive());
+  } catch (const Error& error) {
+    rethrow_for(node, operands, error);
+  }
+}
+
+Tensors interpret(const Graph& graph, TensorSpan arguments) {
   check_arguments(graph, arguments);
-
-  std::unordered_map<const Node*, std::vector<Tensor>> results;
-  const auto look_up = [&](const std::vector<Value>& values) {
-    std::vector<Tensor> tensors;
-    tensors.reserve(values.size());
-    for (const Value& value : values) {
-      tensors.push_back(results.at(&Node::of(value))[Node::position_of(value)]);
-    }
-    return tensors;
-  };
-
+  std::unordered_map<const Node*, Tensors> results;
   for (std::size_t each = 0; each < arguments.size(); ++each) {
     results[&Node::of(graph.inputs()[each])] = {arguments[each]};
   }
-  for (const Node* node : graph.nodes()) {
-    const std::vector<Tensor> operands = look_up(node->operands());
-    std::visit(Overloaded{[](const Input&) {},
-                          [&](const Constant& constant) { results[node] = {constant.tensor}; },
-                          [&](const Map& map) { results[node] = evaluate(map, *node, operands); }},
-               node->primitive());
+
+  // The values that are asked for, each with those of its operands that are known so far.
+  struct Question {
+    const Node* node;
+    Tensors operands{};
+  };
+  std::vector<Question> questions{{nullptr}};
+  while (true) {
+    auto& [node, operands] = questions.back();
+    const Values& sources = node != nullptr ? node->operands() : graph.outputs();
+    const bool is_if = node != nullptr && node->as<If>() != nullptr;
+    if (operands.size() == (is_if ? 2 : sources.size())) {
+      if (node == nullptr) return operands;
+      results[node] = is_if ? Tensors{operands.back()} : evaluate(*node, operands);
+      questions.pop_back();
+      continue;
+    }
+    const bool is_otherwise =
+        is_if && operands.size() == 1 && number_in(operands[0]) == Number(Integer{0});
+    const Value& next = sources[is_otherwise ? 2 : operands.size()];
+    if (const auto known = results.find(&Node::of(next)); known != results.end()) {
+      operands.push_back(known->second[Node::position_of(next)]);
+    } else {
+      questions.push_back({&Node::of(next)});
+    }
   }
-  return look_up(graph.outputs());
 }
 
 }  // namespace kiln::engine

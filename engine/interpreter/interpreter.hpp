@@ -1,17 +1,21 @@
+// What a graph means, before and after rewriting. Generated code is judged against this.
+//
+// It works one element at a time, with the table's reference evaluations. It is written to be
+// plainly right, so it uses no compiler, threads or loop optimisations.
 #pragma once
 
-#include <span>
-#include <vector>
-
-#include "engine/graph/graph.hpp"
+#include "engine/graph/shapes.hpp"
 
 namespace kiln::engine {
 
-/// Computes a graph's outputs, one element at a time, with the table's reference evaluations.
-///
-/// This defines what a graph means, before and after rewriting, and generated code is judged
-/// against it. It is written to be plainly right, so it uses no compiler, threads or loop
-/// optimisations.
-std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> arguments);
+/// Computes a graph's outputs, and nothing that they do not need. Parameters are only read.
+Tensors interpret(const Graph& graph, TensorSpan arguments);
+
+/// The results of one node, which is not an Input or an If. A custom op needs its reference.
+Tensors evaluate(const Node& node, TensorSpan operands);
+
+/// Throws Error unless `actual` is what evaluate() gives, to within what rounding explains.
+/// `operands` must be as they were before the node ran.
+void check_results(const Node& node, TensorSpan operands, TensorSpan actual);
 
 }  // namespace kiln::engine

@@ -1,35 +1,42 @@
 // Nodes are taken from the outputs backwards, and each joins the group of its reader that runs
 // first, or starts a group. A group runs where its last node did. So every other reader runs after
 // the group, no cycle can form, and one pass is enough.
-#include "engine/rewrite/fusion.hpp"
-
 #include <algorithm>
 #include <optional>
 #include <ranges>
 #include <utility>
 
+#include "engine/graph/inference.hpp"
+#include "engine/rewrite/passes.hpp"
+
 namespace kiln::engine {
 namespace {
 
-/// Nodes that will be one. A node that is not a Map is alone in its group.
+/// Stands for the circumstances in which a node is needed. Equal ones are needed together.
+using Occasion = std::size_t;
+constexpr Occasion always = 0;
+
+/// Nodes that will be one. The last is a Map or a Reduce, or else is alone.
 struct Group {
   /// In reverse order of evaluation.
   std::vector<const Node*> members;
+  /// Those that its program runs over.
+  std::vector<Axis> axes;
+  Occasion occasion;
   std::size_t instructions = 0;
 };
 
-struct Partition {
-  /// In reverse order of evaluation.
-  std::vector<Group> groups;
-  /// The values that are read from outside their own group, and so must reach memory.
-  ValueSet stored;
+struct Reader {
+  static constexpr std::size_t caller = -1;
+
+  std::size_t group;
+  Occasion occasion;
 };
 
-/// For each value, the groups that read it, by index. An output is also read by the caller.
-using Readers = ValueMap<std::vector<std::size_t>>;
-constexpr std::size_t caller = -1;
-
-const Program& program_of(const Node& node) { return std::get<Map>(node.primitive()).program; }
+const Map* map_of(const Node& node) {
+  const auto* reduce = node.as<Reduce>();
+  return reduce != nullptr ? &reduce->map : node.as<Map>();
+}
 
 bool only_converts(const Program& program) {
   return std::ranges::all_of(program.instructions, [](const Program::Instruction& instruction) {
@@ -37,85 +44,138 @@ bool only_converts(const Program& program) {
   });
 }
 
-bool can_join(const Node& node, const Group& group, bool is_read_elsewhere) {
+class Partition {
+ public:
+  explicit Partition(const Graph& graph) {
+    for (const Value& output : graph.outputs())
+      readers_[output].push_back({Reader::caller, always});
+    for (const Node* node : graph.nodes() | std::views::reverse) {
+      if (!node->operands().empty()) add(*node);
+    }
+  }
+
+  /// In reverse order of evaluation.
+  std::vector<Group> groups;
+  /// The values that are read from outside their own group, and so must reach memory.
+  ValueSet stored;
+
+ private:
+  void add(const Node& node) {
+    const Values results = node.results();
+    std::vector<Reader> readers;
+    for (const Value& result : results) {
+      readers.insert(readers.end(), readers_[result].begin(), readers_[result].end());
+    }
+    const Occasion occasion = occasion_for(readers);
+    const Map* map = map_of(node);
+
+    const std::size_t own = group_to_join(node, readers, occasion).value_or(groups.size());
+    if (own == groups.size()) {
+      groups.push_back({{}, map ? broadcast_axes(node.operands()) : std::vector<Axis>{}, occasion});
+    }
+    groups[own].members.push_back(&node);
+    if (map != nullptr) groups[own].instructions += map->program.instructions.size();
+
+    const auto is_other = [&](const Reader& reader) { return reader.group != own; };
+    for (const Value& result : results) {
+      if (std::ranges::any_of(readers_[result], is_other)) stored.insert(result);
+      readers_.erase(result);
+    }
+    bool is_branch = false;
+    for (const Value& operand : node.operands()) {
+      if (!operands_of(operand).empty()) {
+        readers_[operand].push_back({own, is_branch ? ++occasions_ : occasion});
+      }
+      is_branch = node.as<If>() != nullptr;
+    }
+  }
+
+  Occasion occasion_for(const std::vector<Reader>& readers) {
+    const auto [least, most] = std::ranges::minmax(readers, {}, &Reader::occasion);
+    return least.occasion == always || least.occasion == most.occasion ? least.occasion
+                                                                       : ++occasions_;
+  }
+
+  std::optional<std::size_t> group_to_join(const Node& node, const std::vector<Reader>& readers,
+                                           Occasion occasion) {
+    const auto* map = node.as<Map>();
+    std::optional<std::size_t> first;
+    for (const Reader& reader : readers) {
+      if (reader.group != Reader::caller) first = std::max(first.value_or(0), reader.group);
+    }
+    if (map == nullptr || !first) return std::nullopt;
+
+    const Group& group = groups[*first];
+    const Node& root = *group.members.front();
+    // Sharing a kernel with a branch would run that branch when it is not taken.
+    if (map_of(root) == nullptr || occasion != group.occasion ||
+        group.instructions + map->program.instructions.size() > max_fused_instructions) {
+      return std::nullopt;
+    }
+    const bool is_private =
+        std::ranges::count(readers, *first, &Reader::group) == std::ssize(readers);
+    if (node.type().axes == group.axes) {
+      return is_private || root.as<Map>() != nullptr ? first : std::nullopt;
+    }
+    // A smaller value cannot be a result of the group, and is computed again wherever it stretches.
+    // That is free for a single element, which leaves the loop, and cheap for a conversion.
+    const bool is_cheap = node.type().is_uniform() || only_converts(map->program);
+    return is_private && is_cheap ? first : std::nullopt;
+  }
+
+  ValueMap<std::vector<Reader>> readers_;
+  Occasion occasions_ = always;
+};
+
+/// Proposes one node in place of the group's members.
+void fuse(const Group& group, const ValueSet& stored, Replacements& replacements) {
   const Node& root = *group.members.front();
-  if (root.as<Map>() == nullptr) return false;
-  const Program& program = program_of(node);
-  if (group.instructions + program.instructions.size() > max_fused_instructions) return false;
+  const auto members = group.members | std::views::reverse;
+  const auto is_inside = [&](const Value& value) {
+    return std::ranges::count(group.members, &Node::of(value)) > 0;
+  };
 
-  const Type& type = node.types().front();
-  if (type.axes == root.types().front().axes) return true;
-  // A smaller value cannot be a result of the group, and is computed again wherever it stretches.
-  // That is free for a single element, which leaves the loop, and cheap for a conversion.
-  return !is_read_elsewhere && (type.is_uniform() || only_converts(program));
-}
-
-std::optional<std::size_t> group_to_join(const Node& node, const std::vector<Group>& groups,
-                                         Readers& readers) {
-  if (node.as<Map>() == nullptr) return std::nullopt;
-  std::optional<std::size_t> first;
-  std::vector<std::size_t> all;
-  for (const Value& result : node.results()) {
-    for (const std::size_t reader : readers[result]) {
-      if (reader != caller) first = std::max(first.value_or(0), reader);
-      all.push_back(reader);
-    }
-  }
-  if (!first) return std::nullopt;
-  const bool is_read_elsewhere = std::cmp_less(std::ranges::count(all, *first), all.size());
-  return can_join(node, groups[*first], is_read_elsewhere) ? first : std::nullopt;
-}
-
-Partition partition(const Graph& graph) {
-  Partition result;
-  Readers readers;
-  for (const Value& output : graph.outputs()) readers[output].push_back(caller);
-
-  for (const Node* node : graph.nodes() | std::views::reverse) {
-    const std::size_t own =
-        group_to_join(*node, result.groups, readers).value_or(result.groups.size());
-    if (own == result.groups.size()) result.groups.emplace_back();
-    Group& group = result.groups[own];
-    group.members.push_back(node);
-    if (const auto* map = node->as<Map>()) group.instructions += map->program.instructions.size();
-
-    for (const Value& value : node->results()) {
-      const auto is_other = [&](std::size_t reader) { return reader != own; };
-      if (std::ranges::any_of(readers[value], is_other)) result.stored.insert(value);
-    }
-    for (const Value& operand : node->operands()) readers[operand].push_back(own);
-  }
-  return result;
-}
-
-/// Proposes one Map in place of the group's members.
-void fuse(const Group& group, const Partition& whole, Replacements& replacements) {
-  Program program;
-  std::vector<Value> operands;
+  // Each use of a scalar constant gets a parameter, so that two which happen to be equal, and were
+  // merged, make no new kernel.
+  Map fused;
+  Values operands;
   ValueMap<Program::Register> registers;
-  for (const Node* member : group.members | std::views::reverse) {
+  std::unordered_map<const Value*, Program::Register> parameters;
+  for (const Node* member : members) {
     for (const Value& operand : member->operands()) {
-      const bool is_inside = std::ranges::count(group.members, &Node::of(operand)) > 0;
-      if (is_inside || !registers.emplace(operand, operands.size()).second) continue;
-      operands.push_back(operand);
-      program.parameters.push_back(operand.dtype());
+      if (is_inside(operand)) continue;
+      const bool is_scalar = made_by<Constant>(operand) != nullptr && type_of(operand).is_uniform();
+      if (is_scalar || !registers.contains(operand)) {
+        registers[operand] = operands.size();
+        operands.push_back(operand);
+        fused.program.parameters.push_back(operand.dtype());
+      }
+      parameters[&operand] = registers[operand];
     }
   }
 
-  std::vector<Value> replaced;
-  for (const Node* member : group.members | std::views::reverse) {
+  Values replaced;
+  for (const Node* member : members) {
     std::vector<Program::Register> arguments;
-    for (const Value& operand : member->operands()) arguments.push_back(registers.at(operand));
-    const auto computed = program.append(program_of(*member), arguments);
+    for (const Value& operand : member->operands()) {
+      arguments.push_back(is_inside(operand) ? registers.at(operand) : parameters.at(&operand));
+    }
+    const auto computed = fused.program.append(map_of(*member)->program, arguments);
+    fused.sites.resize(fused.program.instructions.size(), member->site());
     for (const Value& value : member->results()) {
       registers[value] = computed[Node::position_of(value)];
-      if (!whole.stored.contains(value)) continue;
-      program.results.push_back(registers[value]);
+      if (!stored.contains(value)) continue;
+      fused.program.results.push_back(registers[value]);
       replaced.push_back(value);
     }
   }
 
-  const std::vector<Value> results = Node::apply(Map{std::move(program)}, std::move(operands));
+  const Blame blame(root.site());
+  const auto* reduce = root.as<Reduce>();
+  const Values results =
+      Node::apply(reduce ? Primitive(Reduce{std::move(fused), reduce->combine, reduce->axes})
+                         : std::move(fused),
+                  std::move(operands));
   for (std::size_t each = 0; each < results.size(); ++each) {
     replacements.emplace(replaced[each], results[each]);
   }
@@ -124,10 +184,10 @@ void fuse(const Group& group, const Partition& whole, Replacements& replacements
 }  // namespace
 
 Replacements fuse_maps(const Graph& graph) {
-  const Partition whole = partition(graph);
+  const Partition partition(graph);
   Replacements replacements;
-  for (const Group& group : whole.groups) {
-    if (group.members.front()->as<Map>() != nullptr) fuse(group, whole, replacements);
+  for (const Group& group : partition.groups) {
+    if (group.members.size() > 1) fuse(group, partition.stored, replacements);
   }
   return replacements;
 }

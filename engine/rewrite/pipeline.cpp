@@ -1,29 +1,36 @@
 #include "engine/rewrite/pipeline.hpp"
 
-#include <utility>
-
-#include "engine/graph/elementwise.hpp"
-#include "engine/rewrite/fusion.hpp"
-#include "engine/rewrite/rewrite.hpp"
+#include "engine/rewrite/local.hpp"
+#include "engine/rewrite/passes.hpp"
 
 namespace kiln::engine {
 namespace {
 
-/// Copies each output that would otherwise be an argument, a constant or an earlier output.
-Graph with_separate_outputs(const Graph& graph) {
-  std::vector<Value> outputs = graph.outputs();
-  ValueSet seen;
-  for (Value& output : outputs) {
-    const bool is_computed = !Node::of(output).operands().empty();
-    if (!is_computed || !seen.insert(output).second) output = copied(output);
+Replacements simplify(const Graph& graph) {
+  std::vector<Rule> rules(algebra_rules().begin(), algebra_rules().end());
+  rules.insert(rules.end(), stability_rules().begin(), stability_rules().end());
+  const Translation translation = rewrite_locally(graph.nodes(), rules);
+
+  // All the rest is rebuilt beneath the outputs already.
+  Replacements replacements;
+  for (const Value& output : graph.outputs()) {
+    if (!same(output, translation(output))) replacements.emplace(output, translation(output));
   }
-  return {graph.inputs(), std::move(outputs)};
+  return replacements;
 }
+
+constexpr Rewrite pipeline[] = {{"simplify", simplify},
+                                {"trim_scans", trim_scans},
+                                {"form_gemms", form_gemms},
+                                {"fuse_maps", fuse_maps},
+                                {"drop_identities", drop_identities}};
 
 }  // namespace
 
 Graph optimized(const Graph& graph) {
-  return rewritten(with_separate_outputs(graph), {"fuse_maps", fuse_maps});
+  Graph result = graph;
+  for (const Rewrite& rewrite : pipeline) result = rewritten(result, rewrite);
+  return result;
 }
 
 }  // namespace kiln::engine

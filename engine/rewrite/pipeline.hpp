@@ -4,7 +4,7 @@
 
 namespace kiln::engine {
 
-/// The graph that a device runs: it computes the same outputs, each into memory of its own.
+/// A graph that computes the same outputs, faster and with less rounding error.
 Graph optimized(const Graph& graph);
 
 }  // namespace kiln::engine

@@ -1,6 +1,5 @@
 #include "engine/rewrite/rewrite.hpp"
 
-#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <optional>
@@ -68,8 +67,7 @@ class Substitution {
   std::vector<Value> rebuild(const Node& node) const {
     std::vector<Value> operands = node.operands();
     for (Value& operand : operands) operand = *substitutes_.at(operand);
-    if (std::ranges::equal(operands, node.operands(), SameValue{})) return node.results();
-    return Node::apply(node.primitive(), std::move(operands));
+    return node.with_operands(std::move(operands));
   }
 
   const Replacements& replacements_;
@@ -79,21 +77,19 @@ class Substitution {
   std::unordered_map<const Node*, std::vector<Value>> rebuilt_;
 };
 
-void check_types(const Replacements& replacements) {
-  for (const auto& [old, replacement] : replacements) {
-    if (type_of(old) != type_of(replacement)) {
-      throw Error(Node::of(old).name() + " is " + to_string(type_of(old)) +
-                  ", but its replacement is " + to_string(type_of(replacement)));
-    }
-  }
-}
-
 }  // namespace
+
+void check_replacement(const Value& old, const Value& replacement) {
+  if (type_of(old) == type_of(replacement)) return;
+  throw Error(Node::of(old).name() + " is " + to_string(type_of(old)) +
+              ", but its replacement is " + to_string(type_of(replacement)));
+}
 
 Graph rewritten(const Graph& graph, const Rewrite& rewrite) {
   try {
     const Replacements replacements = rewrite.propose(graph);
-    check_types(replacements);
+    if (replacements.empty()) return graph;
+    for (const auto& [old, replacement] : replacements) check_replacement(old, replacement);
     Substitution substitution(replacements);
     std::vector<Value> outputs = graph.outputs();
     for (Value& output : outputs) output = substitution(output);

@@ -23,6 +23,9 @@ struct Rewrite {
 /// graph lacks, none is made: the refusal is reported, and `graph` comes back as it was.
 Graph rewritten(const Graph& graph, const Rewrite& rewrite);
 
+/// Throws Error unless the two have the same type.
+void check_replacement(const Value& old, const Value& replacement);
+
 /// A refusal is a bug in the engine, but it costs only speed, so the default handler prints a
 /// warning. The tests install one that throws. Returns the previous handler.
 using RefusalHandler = void (*)(const std::string& message);

@@ -1,15 +1,22 @@
 #include "engine/runtime/iteration.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/tensor/layout.hpp"
 
 namespace kiln::engine {
 
 Iteration collapse(const Shape& shape, std::span<const Tensor> tensors) {
-  Iteration loops;
-  loops.strides.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) loops.strides.push_back(broadcast_strides(tensor, shape));
+  std::vector<Strides> strides;
+  strides.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) strides.push_back(broadcast_strides(tensor, shape));
+  return collapse(shape, std::move(strides));
+}
+
+Iteration collapse(const Shape& shape, std::vector<Strides> all_strides) {
+  Iteration loops{{}, std::move(all_strides)};
+  loops.extents.reserve(shape.size());
 
   // The strides of the loops so far overwrite those of the axes that they came from.
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -32,6 +39,18 @@ Iteration collapse(const Shape& shape, std::span<const Tensor> tensors) {
     if (is_one_element) strides.front() = 1;
   }
   return loops;
+}
+
+std::vector<std::int64_t> offsets_of(const Shape& shape, const Strides& strides) {
+  std::vector<std::int64_t> offsets(element_count(shape));
+  if (offsets.empty()) return offsets;
+  std::int64_t known = 1;
+  for (std::size_t axis = shape.size(); axis-- > 0; known *= shape[axis]) {
+    for (std::int64_t each = known; each < known * shape[axis]; ++each) {
+      offsets[each] = offsets[each - known] + strides[axis];
+    }
+  }
+  return offsets;
 }
 
 }  // namespace kiln::engine

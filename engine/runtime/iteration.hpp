@@ -19,5 +19,10 @@ struct Iteration {
 /// extent 1 are dropped, and neighbours merge wherever every tensor runs straight on from one to
 /// the next. So dense tensors of any rank take one loop.
 Iteration collapse(const Shape& shape, std::span<const Tensor> tensors);
+/// The same, from each tensor's stride along each axis of `shape`.
+Iteration collapse(const Shape& shape, std::vector<Strides> all_strides);
+
+/// The offset of each element of `shape`, in row-major order. Further strides are ignored.
+std::vector<std::int64_t> offsets_of(const Shape& shape, const Strides& strides);
 
 }  // namespace kiln::engine

@@ -5,12 +5,15 @@
 namespace kiln::engine {
 
 KernelBatch::Ticket KernelBatch::add(Request request) {
-  const auto [entry, is_new] = tickets_.try_emplace(request.source, requests_.size());
+  std::string key = request.source;
+  for (const std::string& flag : request.flags) key += '\0' + flag;
+  const auto [entry, is_new] = tickets_.try_emplace(std::move(key), requests_.size());
   if (is_new) requests_.push_back(std::move(request));
   return entry->second;
 }
 
 void KernelBatch::fetch(const Client& client) {
+  if (requests_.empty()) return;
   results_ = client.compile_all(requests_);
   modules_.resize(results_.size());
   for (const Result& result : results_) {

@@ -16,7 +16,7 @@ class KernelBatch {
  public:
   using Ticket = std::size_t;
 
-  /// Requests with the same source are one kernel, and get the same ticket.
+  /// Requests with the same source and flags are one kernel, and get the same ticket.
   Ticket add(Request request);
 
   /// Throws Error, with the compiler's complaint, if a kernel cannot be built.

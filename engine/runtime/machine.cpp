@@ -1,67 +1,23 @@
 #include "engine/runtime/machine.hpp"
 
 #include <algorithm>
-#include <iterator>
+#include <chrono>
 #include <utility>
 
-#include "engine/graph/shapes.hpp"
+#include "engine/runtime/steps.hpp"
 
 namespace kiln::engine {
 
-class Machine::Call {
- public:
-  Call(const Machine& machine, std::span<const Tensor> arguments)
-      : tasks_(machine.tasks_), slots_(machine.slots_) {
-    for (SlotIndex each = 0; each < arguments.size(); ++each) slots_[each].tensor = arguments[each];
-  }
-
-  /// Runs whatever the slot still needs, and reads it.
-  Tensor demand(SlotIndex wanted) {
-    const auto is_empty = [&](SlotIndex slot) { return !slots_[slot].tensor; };
-    std::vector<const Task*> waiting;
-    if (is_empty(wanted)) waiting.push_back(&filler_of(wanted));
-    while (!waiting.empty()) {
-      const Task& task = *waiting.back();
-      const auto missing = std::ranges::find_if(task.operands, is_empty);
-      if (missing != task.operands.end()) {
-        waiting.push_back(&filler_of(*missing));
-      } else {
-        run(task);
-        waiting.pop_back();
-      }
-    }
-    return read(wanted);
-  }
-
- private:
-  [[nodiscard]] const Task& filler_of(SlotIndex slot) const { return tasks_[slots_[slot].task]; }
-
-  Tensor read(SlotIndex index) {
-    Slot& slot = slots_[index];
-    return --slot.readers > 0 ? *slot.tensor : *std::exchange(slot.tensor, std::nullopt);
-  }
-
-  void run(const Task& task) {
-    std::vector<Tensor> operands;
-    operands.reserve(task.operands.size());
-    for (const SlotIndex operand : task.operands) operands.push_back(read(operand));
-    SlotIndex next = task.first_result;
-    for (Tensor& result : task.step->run(operands)) slots_[next++].tensor = std::move(result);
-  }
-
-  const std::vector<Task>& tasks_;
-  std::vector<Slot> slots_;
-};
-
-Machine::Machine(Graph graph, std::unique_ptr<Device> device, const Client& client)
-    : graph_(std::move(graph)), device_(std::move(device)) {
+Machine::Machine(const Graph& graph, const Setup& setup) {
   std::unordered_map<const Node*, SlotIndex> first_slot;
-  const auto add_slots = [&](const Node& node, const Slot& initial) {
-    first_slot[&node] = slots_.size();
-    std::fill_n(std::back_inserter(slots_), node.types().size(), initial);
-    return first_slot[&node];
+  const auto add_slots = [&](const Node& node, std::optional<std::size_t> filler = {}) {
+    const auto first = static_cast<SlotIndex>(slots_.size());
+    first_slot[&node] = first;
+    slots_.resize(first + node.result_count());
+    fillers_.resize(slots_.size(), filler);
+    return first;
   };
-  const auto add_reader = [&](const std::vector<Value>& values) {
+  const auto add_reader = [&](const Values& values) {
     std::vector<SlotIndex> read;
     for (const Value& value : values) {
       read.push_back(first_slot.at(&Node::of(value)) + Node::position_of(value));
@@ -70,32 +26,154 @@ Machine::Machine(Graph graph, std::unique_ptr<Device> device, const Client& clie
     return read;
   };
 
-  KernelBatch kernels;
-  for (const Value& input : graph_.inputs()) add_slots(Node::of(input), {});
-  for (const Node* node : graph_.nodes()) {
-    const auto add_constant = [&](const Constant& constant) {
-      add_slots(*node, {constant.tensor});
-    };
-    const auto add_task = [&](const auto& primitive) {
-      tasks_.push_back({device_->prepare(primitive, *node, kernels), add_reader(node->operands()),
-                        add_slots(*node, {.task = tasks_.size()})});
-    };
-    std::visit(Overloaded{[](const Input&) {}, add_constant, add_task}, node->primitive());
+  for (const Value& input : graph.inputs()) add_slots(Node::of(input));
+  for (const Node* node : graph.nodes()) {
+    if (const auto* shared = node->as<Shared>()) {
+      add_slots(*node);
+      cells_.push_back(shared->cell.get());
+    }
   }
-  outputs_ = add_reader(graph_.outputs());
-
-  kernels.fetch(client);
-  for (const Task& task : tasks_) task.step->load(kernels);
+  for (const Node* node : graph.nodes()) {
+    if (const auto* constant = node->as<Constant>()) {
+      slots_[add_slots(*node)].tensor = constant->tensor;
+    } else if (!first_slot.contains(node)) {
+      Meter* meter = setup.meters != nullptr ? &setup.meters->emplace_back(*node) : nullptr;
+      tasks_.push_back({node, prepare_step(*node, setup), meter, add_reader(node->operands()),
+                        add_slots(*node, tasks_.size())});
+    }
+  }
+  outputs_ = add_reader(graph.outputs());
 }
 
-std::vector<Tensor> Machine::run(std::span<const Tensor> arguments) const {
-  check_arguments(graph_, arguments);
-  Call call(*this, arguments);
-  std::vector<Tensor> results;
-  results.reserve(outputs_.size());
-  for (const SlotIndex output : outputs_) results.push_back(call.demand(output));
-  device_->finish_call();
-  return results;
+void Machine::load(KernelBatch& kernels) {
+  for (const Task& task : tasks_) {
+    if (task.step) task.step->load(kernels);
+  }
+}
+
+std::optional<std::size_t> Machine::overwrites(std::size_t output, const Cell& cell) const {
+  const SlotIndex slot = outputs_[output];
+  if (!fillers_[slot] || slots_[slot].readers > 1) return std::nullopt;
+  const Node& node = *tasks_[*fillers_[slot]].node;
+  for (std::size_t each = 0; each < node.operands().size() && node.result_count() == 1; ++each) {
+    const auto* shared = made_by<Shared>(node.operands()[each]);
+    if (shared == nullptr || shared->cell.get() != &cell) continue;
+    const bool writes_part = node.as<Place>() != nullptr || node.as<Scatter>() != nullptr;
+    if (node.as<Map>() || (writes_part && each == 0) || (node.as<MatMul>() && each == 3))
+      return each;
+  }
+  return std::nullopt;
+}
+
+void Machine::Call::bind(std::size_t input, Tensor tensor) {
+  if (reads(input)) slots_[input].tensor = std::move(tensor);
+}
+
+Tensor Machine::Call::take(std::size_t output) {
+  demand(machine_.outputs_[output]);
+  return read(machine_.outputs_[output]);
+}
+
+std::pair<Tensors, Shape> Machine::Call::take_operands(std::size_t output) {
+  const Task& task = filler_of(machine_.outputs_[output]);
+  Tensors operands;
+  for (const SlotIndex operand : task.operands) {
+    demand(operand);
+    operands.push_back(read(operand));
+  }
+  try {
+    Shape shape = result_shape(*task.node, operands);
+    if (task.node->as<Scatter>() != nullptr) selected_offsets(*task.node, operands, operands[0]);
+    return {std::move(operands), std::move(shape)};
+  } catch (const Error& error) {
+    rethrow_for(*task.node, operands, error);
+  }
+}
+
+Tensor Machine::Call::finish(std::size_t output, TensorSpan operands) {
+  compute(filler_of(machine_.outputs_[output]), operands);
+  return std::move(results_.front());
+}
+
+const Machine::Task& Machine::Call::filler_of(SlotIndex slot) const {
+  return machine_.tasks_[*machine_.fillers_[slot]];
+}
+
+void Machine::Call::demand(SlotIndex wanted) {
+  if (!slots_[wanted].tensor) waiting_.push_back({&filler_of(wanted)});
+  while (!waiting_.empty()) {
+    if (const std::optional<SlotIndex> slot = missing(waiting_.back())) {
+      waiting_.push_back({&filler_of(*slot)});
+    } else {
+      run(*waiting_.back().task);
+      waiting_.pop_back();
+    }
+  }
+}
+
+std::optional<Machine::SlotIndex> Machine::Call::missing(Waiting& waiting) {
+  const Task& task = *waiting.task;
+  for (std::size_t& next = waiting.next; next < task.operands.size(); ++next) {
+    if (!task.step && next > 0 && (next == 1) != takes_first_branch(task)) continue;
+    if (!slots_[task.operands[next]].tensor) return task.operands[next];
+  }
+  return std::nullopt;
+}
+
+bool Machine::Call::takes_first_branch(const Task& task) const {
+  return number_in(*slots_[task.operands[0]].tensor) != Number(Integer{0});
+}
+
+void Machine::Call::run(const Task& task) {
+  if (task.step) {
+    for (const SlotIndex operand : task.operands) operands_.push_back(read(operand));
+    compute(task, operands_);
+    operands_.clear();
+  } else {
+    const std::size_t taken = takes_first_branch(task) ? 1 : 2;
+    results_.assign(1, read(task.operands[taken]));
+    release(task.operands[0]);
+    release(task.operands[3 - taken]);
+    if (task.meter != nullptr) ++task.meter->runs;
+  }
+  SlotIndex next = task.first_result;
+  for (Tensor& result : results_) bind(next++, std::move(result));
+}
+
+void Machine::Call::compute(const Task& task, TensorSpan operands) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = task.meter != nullptr ? Clock::now() : Clock::time_point{};
+  results_.clear();
+  try {
+    task.step->run(operands, results_);
+  } catch (const Error& error) {
+    rethrow_for(*task.node, operands, error);
+  }
+  if (task.meter == nullptr) return;
+  ++task.meter->runs;
+  task.meter->nanoseconds += std::chrono::nanoseconds(Clock::now() - start).count();
+}
+
+Tensor Machine::Call::read(SlotIndex index) {
+  Slot& slot = slots_[index];
+  return --slot.readers > 0 ? *slot.tensor : *std::exchange(slot.tensor, std::nullopt);
+}
+
+// Gives up one read of a slot. A task that has not run, and whose results nobody will now read,
+// never will run, so it gives up its own reads.
+void Machine::Call::release(SlotIndex first) {
+  std::vector<SlotIndex> released{first};
+  while (!released.empty()) {
+    const SlotIndex index = released.back();
+    released.pop_back();
+    Slot& slot = slots_[index];
+    if (--slot.readers > 0 || std::exchange(slot.tensor, std::nullopt)) continue;
+    const Task& task = filler_of(index);
+    const auto results = std::span(slots_).subspan(task.first_result, task.node->result_count());
+    if (std::ranges::all_of(results, [](const Slot& result) { return result.readers == 0; })) {
+      released.insert(released.end(), task.operands.begin(), task.operands.end());
+    }
+  }
 }
 
 }  // namespace kiln::engine

@@ -1,55 +1,129 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
+#include <cstdint>
+#include <deque>
 #include <memory>
 #include <optional>
-#include <span>
 #include <vector>
 
-#include "engine/graph/graph.hpp"
 #include "engine/runtime/device.hpp"
 
 namespace kiln::engine {
 
-/// The virtual machine: runs a graph on a device.
+/// What one node has cost so far.
+struct Meter {
+  explicit Meter(const Node& metered) : node(metered) {}
+
+  const Node& node;
+  std::atomic<std::int64_t> runs = 0;
+  std::atomic<std::int64_t> nanoseconds = 0;
+};
+
+/// What all the machines of one function are built with.
+struct Setup {
+  Device& device;
+  KernelBatch& kernels;
+  bool checks;
+  /// Where to keep a meter for each task, if anywhere.
+  std::deque<Meter>* meters;
+};
+
+/// The virtual machine: runs a graph, which outlives it, on a device.
 ///
 /// Each value has a slot, and each node that computes is a task from slots to slots. Tasks run on
-/// demand, starting from the outputs, and a slot is emptied when its last reader has run. All that
-/// changes during a call is in its own Call, so calls may overlap.
+/// demand, starting from the outputs, and a slot is emptied when its last reader has run or is
+/// known not to be needed. All that changes during a call is in its own Call, so calls may overlap.
 class Machine {
  public:
-  /// Fetches all the kernels through `client`, and does not need it afterwards.
-  Machine(Graph graph, std::unique_ptr<Device> device, const Client& client);
-
-  [[nodiscard]] std::vector<Tensor> run(std::span<const Tensor> arguments) const;
-
- private:
   class Call;
 
-  /// An index into slots_. The arguments come first.
-  using SlotIndex = std::size_t;
+  Machine(const Graph& graph, const Setup& setup);
+
+  /// Once the setup's batch has been fetched.
+  void load(KernelBatch& kernels);
+
+  /// The parameters that the graph reads. They are bound like inputs, and follow those.
+  [[nodiscard]] const std::vector<Cell*>& cells() const { return cells_; }
+
+  /// If the task that makes an output, and nothing else, could write it over a parameter: which of
+  /// its operands that is.
+  [[nodiscard]] std::optional<std::size_t> overwrites(std::size_t output, const Cell& cell) const;
+
+ private:
+  using SlotIndex = std::uint32_t;
 
   struct Slot {
     std::optional<Tensor> tensor{};
     /// How often it will still be read, by tasks and as an output.
     std::size_t readers = 0;
-    /// The index of the task that fills it, unless it is full from the start.
-    std::size_t task = 0;
   };
 
   struct Task {
+    const Node* node;
+    /// Null for an If.
     std::unique_ptr<Step> step;
+    Meter* meter;
     std::vector<SlotIndex> operands;
     /// Its results go to consecutive slots.
     SlotIndex first_result;
   };
 
-  Graph graph_;
-  std::unique_ptr<Device> device_;
   std::vector<Task> tasks_;
   /// As they are when a call starts.
   std::vector<Slot> slots_;
+  /// For each slot, the index of the task that fills it, unless it is full from the start.
+  std::vector<std::optional<std::size_t>> fillers_;
   std::vector<SlotIndex> outputs_;
+  std::vector<Cell*> cells_;
+};
+
+/// One run of a machine. Bind every input and parameter, and then use each output at most once.
+class Machine::Call {
+ public:
+  explicit Call(const Machine& machine) : machine_(machine), slots_(machine.slots_) {}
+
+  /// Forgets everything, for another run.
+  void restart() { slots_ = machine_.slots_; }
+
+  [[nodiscard]] bool reads(std::size_t input) const { return slots_[input].readers > 0; }
+  void bind(std::size_t input, Tensor tensor);
+
+  /// Runs whatever the output still needs.
+  Tensor take(std::size_t output);
+  /// Says that it will not be taken, so that nothing is kept for its sake.
+  void discard(std::size_t output) { release(machine_.outputs_[output]); }
+
+  /// take() in two halves, for an output that overwrites(). The first runs all but the last task,
+  /// and throws any Error that that one would. It returns the operands and the result's shape.
+  std::pair<Tensors, Shape> take_operands(std::size_t output);
+  Tensor finish(std::size_t output, TensorSpan operands);
+
+ private:
+  struct Waiting {
+    const Task* task;
+    /// The operands before this one are there.
+    std::size_t next = 0;
+  };
+
+  [[nodiscard]] const Task& filler_of(SlotIndex slot) const;
+  void demand(SlotIndex wanted);
+  /// The slot that the task needs next, if any.
+  std::optional<SlotIndex> missing(Waiting& waiting);
+  [[nodiscard]] bool takes_first_branch(const Task& task) const;
+  void run(const Task& task);
+  /// From the operands to results_.
+  void compute(const Task& task, TensorSpan operands);
+  Tensor read(SlotIndex index);
+  void release(SlotIndex first);
+
+  const Machine& machine_;
+  std::vector<Slot> slots_;
+  // Members only so that their memory is reused.
+  std::vector<Waiting> waiting_;
+  Tensors operands_;
+  Tensors results_;
 };
 
 }  // namespace kiln::engine

@@ -44,4 +44,12 @@ void store(Number number, void* element, DType dtype) {
   visit_dtype(dtype, [&]<class T>(T) { *static_cast<T*>(element) = convert<T>(number); });
 }
 
+Number number_in(const Tensor& tensor) { return load(tensor.data(), tensor.dtype()); }
+
+Tensor tensor_of(Number number, DType dtype) {
+  Tensor tensor(dtype, {});
+  store(number, tensor.data(), dtype);
+  return tensor;
+}
+
 }  // namespace kiln::engine

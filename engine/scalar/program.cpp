@@ -1,10 +1,19 @@
 #include "engine/scalar/program.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "engine/tensor/text.hpp"
 
 namespace kiln::engine {
+
+Number Program::Instruction::evaluate(std::span<const Number> registers) const {
+  std::array<Number, max_arity> numbers;
+  for (std::size_t each = 0; each < operands.size(); ++each) {
+    numbers.at(each) = registers[operands[each]];
+  }
+  return narrow(op->evaluate({numbers.data(), operands.size()}), dtype);
+}
 
 DType Program::dtype(Register which) const {
   return which < parameters.size() ? parameters[which]
@@ -23,6 +32,12 @@ std::vector<Program::Register> Program::append(const Program& other,
     renamed.push_back(register_count() - 1);
   }
   return rename(other.results);
+}
+
+void Program::execute(std::vector<Number>& registers) const {
+  for (const Instruction& instruction : instructions) {
+    registers.push_back(instruction.evaluate(registers));
+  }
 }
 
 std::string Program::name() const {

@@ -21,11 +21,17 @@ struct Program {
     DType dtype;
     /// Earlier registers, already of the types that the op computes in.
     std::vector<Register> operands;
+
+    bool operator==(const Instruction&) const = default;
+
+    [[nodiscard]] Number evaluate(std::span<const Number> registers) const;
   };
 
   std::vector<DType> parameters{};
   std::vector<Instruction> instructions{};
   std::vector<Register> results{};
+
+  bool operator==(const Program&) const = default;
 
   [[nodiscard]] std::size_t register_count() const {
     return parameters.size() + instructions.size();
@@ -35,6 +41,10 @@ struct Program {
   /// Copies in the instructions of `other`, reading `arguments` for its parameters. Returns the
   /// registers that then hold its results.
   std::vector<Register> append(const Program& other, std::span<const Register> arguments);
+
+  /// Given the parameters in `registers`, appends the result of each instruction, as the table's
+  /// reference evaluations define it.
+  void execute(std::vector<Number>& registers) const;
 
   /// The ops that it uses, each once, in order: "add_sigmoid_round".
   [[nodiscard]] std::string name() const;

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 
@@ -47,6 +49,22 @@ inline bool is_nan(double a) { return std::isnan(a); }
 
 inline Integer left_shift(Integer a, Integer b) { return b < 0 || b >= 64 ? 0 : a << b; }
 inline Integer right_shift(Integer a, Integer b) { return a >> (b < 0 || b >= 64 ? 64 : b); }
+
+inline Integer threefry(Integer key, Integer counter) {
+  using Word = std::uint32_t;
+  constexpr std::array turns{13, 15, 26, 6, 17, 29, 16, 24};
+  const std::array keys{Word(key), Word(key >> 32), Word(key ^ key >> 32) ^ 0x1BD11BDAU};
+  Word low = Word(counter) + keys[0];
+  Word high = Word(counter >> 32) + keys[1];
+  for (Word round = 1; round <= 20; ++round) {
+    low += high;
+    high = std::rotl(high, turns[(round - 1) % 8]) ^ low;
+    if (round % 4 != 0) continue;
+    low += keys[round / 4 % 3];
+    high += keys[(round / 4 + 1) % 3] + round / 4;
+  }
+  return Integer{high} << 32 | low;
+}
 
 inline double sigmoid(double a) { return std::exp(std::min(a, 0.0)) / (1 + std::exp(-abs(a))); }
 inline double softplus(double a) { return a > 40 ? a : std::log1p(std::exp(a)); }

@@ -189,6 +189,11 @@ constexpr ScalarOp table[] = {
      "return exp(a);",
      [](V g, V y, V) { return Gradients{g * y}; }},
 
+    {"exp2", rule::real,
+     [](double a) { return std::exp2(a); },
+     "return exp2(a);",
+     [](V g, V y, V) { return Gradients{g * y * std::numbers::ln2}; }},
+
     {"expm1", rule::real,
      [](double a) { return std::expm1(a); },
      "return expm1(a);",
@@ -198,6 +203,16 @@ constexpr ScalarOp table[] = {
      [](double a) { return std::log(a); },
      "return log(a);",
      [](V g, V, V a) { return Gradients{g / a}; }},
+
+    {"log2", rule::real,
+     [](double a) { return std::log2(a); },
+     "return log2(a);",
+     [](V g, V, V a) { return Gradients{g / a * std::numbers::log2e}; }},
+
+    {"log10", rule::real,
+     [](double a) { return std::log10(a); },
+     "return log10(a);",
+     [](V g, V, V a) { return Gradients{g / a * std::numbers::log10e}; }},
 
     {"log1p", rule::real,
      [](double a) { return std::log1p(a); },
@@ -214,10 +229,63 @@ constexpr ScalarOp table[] = {
      "return cos(a);",
      [](V g, V, V a) { return Gradients{-g * sin(a)}; }},
 
+    {"tan", rule::real,
+     [](double a) { return std::tan(a); },
+     "return tan(a);",
+     [](V g, V y, V) { return Gradients{g * (1 + square(y))}; }},
+
+    {"asin", rule::real,
+     [](double a) { return std::asin(a); },
+     "return asin(a);",
+     [](V g, V, V a) { return Gradients{g / sqrt((1 - a) * (1 + a))}; }},
+
+    {"acos", rule::real,
+     [](double a) { return std::acos(a); },
+     "return acos(a);",
+     [](V g, V, V a) { return Gradients{-g / sqrt((1 - a) * (1 + a))}; }},
+
+    {"atan", rule::real,
+     [](double a) { return std::atan(a); },
+     "return atan(a);",
+     [](V g, V, V a) { return Gradients{g / (1 + square(a))}; }},
+
+    {"atan2", rule::real,
+     [](double a, double b) { return std::atan2(a, b); },
+     "return atan2(a, b);",
+     [](V g, V, V a, V b) {
+       const Value scaled = g / (square(a) + square(b));
+       return Gradients{scaled * b, -scaled * a};
+     }},
+
+    {"sinh", rule::real,
+     [](double a) { return std::sinh(a); },
+     "return sinh(a);",
+     [](V g, V, V a) { return Gradients{g * cosh(a)}; }},
+
+    {"cosh", rule::real,
+     [](double a) { return std::cosh(a); },
+     "return cosh(a);",
+     [](V g, V, V a) { return Gradients{g * sinh(a)}; }},
+
     {"tanh", rule::real,
      [](double a) { return std::tanh(a); },
      "return tanh(a);",
      [](V g, V y, V) { return Gradients{g * (1 - square(y))}; }},
+
+    {"asinh", rule::real,
+     [](double a) { return std::asinh(a); },
+     "return asinh(a);",
+     [](V g, V y, V) { return Gradients{g / cosh(y)}; }},
+
+    {"acosh", rule::real,
+     [](double a) { return std::acosh(a); },
+     "return acosh(a);",
+     [](V g, V y, V) { return Gradients{g / sinh(y)}; }},
+
+    {"atanh", rule::real,
+     [](double a) { return std::atanh(a); },
+     "return atanh(a);",
+     [](V g, V, V a) { return Gradients{g / ((1 - a) * (1 + a))}; }},
 
     {"erf", rule::real,
      [](double a) { return std::erf(a); },
@@ -233,6 +301,22 @@ constexpr ScalarOp table[] = {
      [](double a) { return reference::softplus(a); },
      "return (a > 0 ? a : T(0)) + log1p(exp(-fabs(a)));",
      [](V g, V, V a) { return Gradients{g * sigmoid(a)}; }},
+
+    // Random bits, from a key and a counter: Threefry-2x32 with 20 rounds (Salmon et al., 2011).
+
+    {"threefry", rule::word,
+     [](Integer a, Integer b) { return reference::threefry(a, b); },
+     "const u32 keys[] = {u32(a), u32(a >> 32), u32(a) ^ u32(a >> 32) ^ 0x1BD11BDAu};\n"
+     "u32 x = u32(b) + keys[0], y = u32(b >> 32) + keys[1];\n"
+     "const auto mix = [&](int turn) { x += y; y = (y << turn | y >> (32 - turn)) ^ x; };\n"
+     "const auto inject = [&](u32 i) { x += keys[i % 3]; y += keys[(i + 1) % 3] + i; };\n"
+     "mix(13); mix(15); mix(26); mix(6); inject(1);\n"
+     "mix(17); mix(29); mix(16); mix(24); inject(2);\n"
+     "mix(13); mix(15); mix(26); mix(6); inject(3);\n"
+     "mix(17); mix(29); mix(16); mix(24); inject(4);\n"
+     "mix(13); mix(15); mix(26); mix(6); inject(5);\n"
+     "return u64(y) << 32 | x;",
+     flat},
 
     // Selection and conversion
 

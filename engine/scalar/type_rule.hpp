@@ -47,6 +47,8 @@ inline constexpr TypeRule bits{[](DType type) { return is_real(type) ? Choice() 
 inline constexpr TypeRule integer{
     [](DType type) { return is_real(type) ? Choice() : numeric.operand_type(type); }};
 
+inline constexpr TypeRule word{[](DType type) { return type == u64 ? Choice(u64) : Choice(); }};
+
 inline constexpr TypeRule predicate{any.operand_type, TypeRule::Gives::truth};
 
 inline constexpr TypeRule selection{.operand_type = any.operand_type, .has_condition = true};

@@ -10,14 +10,33 @@
 
 namespace kiln::engine {
 
+Strides dense_strides(const Shape& shape) {
+  Strides strides(shape.size());
+  std::int64_t stride = 1;
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    strides[axis] = stride;
+    stride *= std::max<std::int64_t>(shape[axis], 1);
+  }
+  return strides;
+}
+
+bool is_dense(const Tensor& tensor) {
+  const Shape& shape = tensor.shape();
+  std::int64_t stride = 1;
+  for (std::size_t axis = shape.size(); axis-- > 0; stride *= shape[axis]) {
+    if (shape[axis] != 1 && tensor.strides()[axis] != stride) return tensor.size() == 0;
+  }
+  return true;
+}
+
 std::int64_t byte_count(DType dtype, const Shape& shape) {
   // Empty axes are left out of the product, so that no stride of an empty tensor overflows either.
   std::int64_t bytes = size_of(dtype);
   bool empty = false;
   for (const std::int64_t extent : shape) {
-    if (extent < 0) throw Error("Tensor: the shape " + to_string(shape) + " has a negative extent");
+    if (extent < 0) throw Error("the shape " + to_string(shape) + " has a negative extent");
     if (__builtin_mul_overflow(bytes, std::max<std::int64_t>(extent, 1), &bytes)) {
-      throw Error("Tensor: the shape " + to_string(shape) + " is too large");
+      throw Error("the shape " + to_string(shape) + " is too large");
     }
     empty |= extent == 0;
   }
@@ -47,7 +66,7 @@ Tensor dense_copy(const Tensor& tensor) {
   Tensor copy(tensor.dtype(), tensor.shape());
   auto* target = static_cast<std::byte*>(copy.data());
   const std::int64_t size = size_of(tensor.dtype());
-  const std::int64_t run = tensor.strides() == copy.strides() ? copy.size() : 1;
+  const std::int64_t run = is_dense(tensor) ? copy.size() : 1;
   for (std::int64_t index = 0; index < copy.size(); index += run) {
     std::memcpy(target + index * size, element_at(tensor, tensor.shape(), index), run * size);
   }

@@ -3,11 +3,32 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 
 #include <kiln/tensor.hpp>
 
 namespace kiln::engine {
+
+/// Where a tensor's elements lie, counted in elements from those of some other tensor.
+struct Layout {
+  Shape shape;
+  Strides strides;
+  std::int64_t offset = 0;
+};
+
+inline std::int64_t element_count(std::span<const std::int64_t> shape) {
+  std::int64_t count = 1;
+  for (const std::int64_t extent : shape) count *= extent;
+  return count;
+}
+
+constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+
+/// Row-major, with no gaps.
+Strides dense_strides(const Shape& shape);
+/// Whether the elements lie as those strides would put them.
+bool is_dense(const Tensor& tensor);
 
 /// The size of a dense tensor. Throws Error if an extent is negative or the size overflows.
 std::int64_t byte_count(DType dtype, const Shape& shape);

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <cstring>
 
 #include <kiln/client.hpp>
@@ -7,49 +6,24 @@
 #include "engine/tensor/dtype.hpp"
 #include "engine/tensor/layout.hpp"
 #include "engine/tensor/memory.hpp"
+#include "engine/tensor/storage.hpp"
 
 namespace kiln {
 
 using engine::to_string;
 
-struct Tensor::State {
-  DType dtype;
-  void* data;
-  Shape shape;
-  Strides strides;
-  std::int64_t size;
-  std::shared_ptr<const void> owner;
-};
-
-namespace {
-
-Strides dense_strides(const Shape& shape) {
-  Strides strides(shape.size());
-  std::int64_t stride = 1;
-  for (std::size_t axis = shape.size(); axis-- > 0;) {
-    strides[axis] = stride;
-    stride *= std::max<std::int64_t>(shape[axis], 1);
-  }
-  return strides;
-}
-
-Tensor zeros(DType dtype, Shape shape) {
+Tensor::Tensor(DType dtype, Shape shape) {
   const std::int64_t bytes = engine::byte_count(dtype, shape);
-  const std::shared_ptr<void> memory = engine::allocate_host(bytes);
-  std::memset(memory.get(), 0, bytes);
-  return Tensor::wrap(dtype, memory.get(), std::move(shape), {}, memory);
+  *this = engine::Storage::adopt(dtype, std::move(shape), engine::allocate_host(bytes));
+  std::memset(data(), 0, bytes);
 }
-
-}  // namespace
-
-Tensor::Tensor(DType dtype, Shape shape) : Tensor(zeros(dtype, std::move(shape))) {}
 
 Tensor::Tensor(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
 Tensor Tensor::wrap(DType dtype, void* data, Shape shape, Strides strides,
                     std::shared_ptr<const void> owner) {
   const std::int64_t size = engine::byte_count(dtype, shape) / engine::size_of(dtype);
-  if (strides.empty()) strides = dense_strides(shape);
+  if (strides.empty()) strides = engine::dense_strides(shape);
   if (strides.size() != shape.size()) {
     throw Error("Tensor::wrap: the strides " + to_string(strides) + " do not fit the shape " +
                 to_string(shape));
@@ -83,4 +57,30 @@ const void* Tensor::item_as(DType wanted) const {
   return data_as(wanted);
 }
 
+namespace engine {
+
+Tensor Storage::adopt(DType dtype, Shape shape, std::shared_ptr<void> memory) {
+  const std::int64_t size = element_count(shape);
+  void* data = memory.get();
+  Strides strides = dense_strides(shape);
+  return Tensor(std::make_shared<const Tensor::State>(Tensor::State{
+      dtype, data, std::move(shape), std::move(strides), size, std::move(memory), size}));
+}
+
+Tensor Storage::view(const Tensor& tensor, Layout layout) {
+  const Tensor::State& whole = *tensor.state_;
+  const std::int64_t size = byte_count(whole.dtype, layout.shape) / size_of(whole.dtype);
+  const std::int64_t offset = size == 0 ? 0 : layout.offset * size_of(whole.dtype);
+  return Tensor(std::make_shared<const Tensor::State>(Tensor::State{
+      whole.dtype, static_cast<std::byte*>(whole.data) + offset, std::move(layout.shape),
+      std::move(layout.strides), size, whole.owner, whole.allocated}));
+}
+
+bool Storage::is_disposable(const Tensor& tensor, long handles) {
+  const Tensor::State& state = *tensor.state_;
+  return state.allocated == state.size && tensor.state_.use_count() == handles &&
+         state.owner.use_count() == 1 && is_dense(tensor);
+}
+
+}  // namespace engine
 }  // namespace kiln

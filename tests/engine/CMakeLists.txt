@@ -1,1 +1,5 @@
-kiln_test(engine oracle.cpp graph_test.cpp table_test.cpp function_test.cpp USES kiln-engine-core)
+kiln_test(engine
+  oracle.cpp function_test.cpp gradient_test.cpp graph_test.cpp machine_test.cpp numpy_test.cpp
+  rewrite_test.cpp table_test.cpp training_test.cpp
+  USES kiln-engine-core)
+add_dependencies(engine_test mlp convnet gru ctc autoencoder)

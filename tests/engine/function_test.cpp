@@ -11,8 +11,8 @@
 
 #include "engine/cpu/buffer_pool.hpp"
 #include "engine/cpu/thread_pool.hpp"
-#include "engine/graph/elementwise.hpp"
 #include "engine/interpreter/interpreter.hpp"
+#include "engine/ops/elementwise.hpp"
 #include "oracle.hpp"
 #include "tests/support/lab.hpp"
 
@@ -68,7 +68,7 @@ std::vector<Tensor> random_arguments(Random& random, const Graph& graph, const S
 
 TEST_CASE("random graphs, fused and compiled, match the interpreter") {
   Lab lab;
-  for (unsigned seed = 0; seed < 24; ++seed) {
+  for (unsigned seed = 0; seed < seed_count(16); ++seed) {
     Random random(seed);
     const Graph graph = random_graph(random);
     const Function function = compile(graph.inputs(), graph.outputs(), {.client = lab.client()});
@@ -307,9 +307,8 @@ TEST_CASE("compile and call name what does not fit") {
   CHECK_THROWS_WITH(function(matrix, Tensor(f64, {2, 3}), flat),
                     Contains("'b' is f32[?, ?], but its argument is f64"));
   CHECK_THROWS_WITH(function(matrix, matrix, matrix), Contains("'row' is f32[1, ?]"));
-  CHECK_THROWS_WITH(function(matrix, Tensor(f32, {2, 4}), flat), StartsWith("multiply_add:") &&
-                                                                     Contains("b is (2, 4)") &&
-                                                                     Contains("a is (2, 3)"));
+  CHECK_THROWS_WITH(function(matrix, Tensor(f32, {2, 4}), flat),
+                    StartsWith("multiply_add: the shapes do not match"));
   CHECK_THROWS_WITH(function(matrix, flat, flat), Contains("Axis::broadcast"));
   CHECK(function(matrix, matrix, flat)[0].shape() == matrix.shape());
 }

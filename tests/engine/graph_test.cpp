@@ -4,7 +4,7 @@
 #include <catch2/catch.hpp>
 
 #include "engine/interpreter/interpreter.hpp"
-#include "engine/rewrite/fusion.hpp"
+#include "engine/rewrite/passes.hpp"
 #include "engine/rewrite/pipeline.hpp"
 #include "engine/runtime/iteration.hpp"
 #include "oracle.hpp"
@@ -125,7 +125,7 @@ TEST_CASE("fusion makes as few kernels as it can without repeating work") {
   CHECK(kernels({tanh(a + row)}) == 1);
   CHECK(kernels({a * counts}) == 1);
   CHECK(kernels({a - half_rate * b}) == 1);
-  CHECK(kernels({a - half_rate * b, half_rate}) == 2);
+  CHECK(kernels({a - half_rate * b, half_rate}) == 1);
   CHECK(kernels({a + exp(row * 2)}) == 2);
 }
 

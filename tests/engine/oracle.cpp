@@ -1,6 +1,8 @@
 #include "oracle.hpp"
 
 #include <cmath>
+#include <cstdlib>
+#include <functional>
 #include <iomanip>
 #include <limits>
 #include <numeric>
@@ -21,6 +23,9 @@ namespace {
 // A refused rewrite fails whichever test caused it.
 [[maybe_unused]] const RefusalHandler default_handler =
     set_refusal_handler([](const std::string& message) { throw std::logic_error(message); });
+
+// Read now, since a Lab hides Kiln's variables.
+const bool is_long_run = std::getenv("KILN_LONG_TESTS") != nullptr;
 
 Number number_at(const Tensor& tensor, std::int64_t index) {
   return load(element_at(tensor, tensor.shape(), index), tensor.dtype());
@@ -91,6 +96,23 @@ std::string describe(Number number) {
   return text.str();
 }
 
+std::string first_difference(const Tensor& actual, const Tensor& expected,
+                             const std::function<bool(Number, Number)>& agree) {
+  if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
+    return to_string(actual.dtype()) + to_string(actual.shape()) + " instead of " +
+           to_string(expected.dtype()) + to_string(expected.shape());
+  }
+  for (std::int64_t index = 0; index < actual.size(); ++index) {
+    const Number found = number_at(actual, index);
+    const Number wanted = number_at(expected, index);
+    if (!agree(found, wanted)) {
+      return "element " + std::to_string(index) + " is " + describe(found) + " instead of " +
+             describe(wanted);
+    }
+  }
+  return none;
+}
+
 }  // namespace
 
 Tensor random_tensor(Random& random, DType dtype, const Shape& shape) {
@@ -135,27 +157,56 @@ Tensor view(const Tensor& tensor, Shape shape, Strides strides, std::int64_t off
 }
 
 std::string difference(const Tensor& actual, const Tensor& expected, int ulps) {
-  if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
-    return to_string(actual.dtype()) + to_string(actual.shape()) + " instead of " +
-           to_string(expected.dtype()) + to_string(expected.shape());
-  }
-  for (std::int64_t index = 0; index < actual.size(); ++index) {
-    const Number found = number_at(actual, index);
-    const Number wanted = number_at(expected, index);
-    if (!is_close(found, wanted, actual.dtype(), ulps)) {
-      return "element " + std::to_string(index) + " is " + describe(found) + " instead of " +
-             describe(wanted);
-    }
-  }
-  return none;
+  return first_difference(actual, expected, [&](Number found, Number wanted) {
+    return is_close(found, wanted, actual.dtype(), ulps);
+  });
 }
 
 Tensor evaluate(const Value& value) { return interpret({{}, {value}}, {}).front(); }
 
-int kernel_count(const std::vector<Value>& inputs, const std::vector<Value>& outputs) {
+std::string kernels_of(const std::vector<Value>& inputs, const std::vector<Value>& outputs) {
   const Graph graph = optimized({inputs, outputs});
-  const auto is_map = [](const Node* node) { return node->as<Map>() != nullptr; };
-  return static_cast<int>(std::ranges::count_if(graph.nodes(), is_map));
+  std::vector<std::string> names;
+  for (const Node* node : graph.nodes()) {
+    const bool is_free = node->operands().empty() || node->as<Dim>() || node->as<View>() ||
+                         node->as<Reshape>() || node->as<If>() ||
+                         (node->as<Map>() && node->type().is_uniform());
+    if (!is_free) names.push_back(node->name());
+  }
+  return join(names, " ");
 }
+
+int kernel_count(const std::vector<Value>& inputs, const std::vector<Value>& outputs) {
+  const std::string names = kernels_of(inputs, outputs);
+  return names.empty() ? 0 : 1 + static_cast<int>(std::ranges::count(names, ' '));
+}
+
+Tensor random_reals(Random& random, const Shape& shape, double low, double high, DType dtype) {
+  Tensor tensor(dtype, shape);
+  for (std::int64_t index = 0; index < tensor.size(); ++index) {
+    store(std::uniform_real_distribution(low, high)(random), element_at(tensor, shape, index),
+          dtype);
+  }
+  return tensor;
+}
+
+std::string deviation(const Tensor& actual, const Tensor& expected, double tolerance) {
+  return first_difference(actual, expected, [&](Number found, Number wanted) {
+    if (is_close(found, wanted, actual.dtype(), 0)) return true;
+    if (!is_real(actual.dtype()) || !std::isfinite(std::get<double>(wanted))) return false;
+    const double a = std::get<double>(found), b = std::get<double>(wanted);
+    return std::abs(a - b) <= tolerance * (1 + std::abs(b));
+  });
+}
+
+std::vector<double> numbers(const Tensor& tensor) {
+  std::vector<double> all;
+  for (std::int64_t index = 0; index < tensor.size(); ++index) {
+    all.push_back(std::get<double>(narrow(number_at(tensor, index), f64)));
+  }
+  return all;
+}
+
+unsigned seed_count(unsigned quick) { return is_long_run ? 20 * quick : quick; }
 
 }  // namespace kiln::test

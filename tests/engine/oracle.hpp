@@ -20,6 +20,11 @@ Tensor vector_of(std::initializer_list<T> elements) {
   return tensor;
 }
 
+template <class T>
+Value array(std::initializer_list<T> values) {
+  return constant(vector_of(values));
+}
+
 /// The elements of a dense tensor.
 template <class T>
 std::vector<T> elements(const Tensor& tensor) {
@@ -47,7 +52,23 @@ std::string difference(const Tensor& actual, const Tensor& expected, int ulps = 
 /// What the interpreter makes of a value that needs no inputs.
 Tensor evaluate(const Value& value);
 
-/// How many kernels a call would launch.
+/// The nodes that touch elements after rewriting, in order: "matmul add_tanh". Those on single
+/// elements are left out.
+std::string kernels_of(const std::vector<Value>& inputs, const std::vector<Value>& outputs);
+/// How many those are.
 int kernel_count(const std::vector<Value>& inputs, const std::vector<Value>& outputs);
+
+/// Reals from `low` to `high`, where ops are smooth and sums lose little.
+Tensor random_reals(Random& random, const Shape& shape, double low = -1, double high = 1,
+                    DType dtype = f64);
+
+/// Like difference(), but reals may be `tolerance` times (1 + their size) apart.
+std::string deviation(const Tensor& actual, const Tensor& expected, double tolerance);
+
+/// Every value as a vector of doubles, in row-major order.
+std::vector<double> numbers(const Tensor& tensor);
+
+/// `quick`, or 20 times that if KILN_LONG_TESTS is set when the process starts.
+unsigned seed_count(unsigned quick);
 
 }  // namespace kiln::test

@@ -3,12 +3,12 @@
 #include <cmath>
 #include <functional>
 #include <limits>
-#include <set>
 
 #include <catch2/catch.hpp>
 
-#include "engine/graph/elementwise.hpp"
+#include "engine/codegen/scalar_source.hpp"
 #include "engine/interpreter/interpreter.hpp"
+#include "engine/ops/elementwise.hpp"
 #include "engine/tensor/layout.hpp"
 #include "oracle.hpp"
 #include "tests/support/lab.hpp"
@@ -21,11 +21,6 @@ using namespace engine;
 constexpr double nan = std::numeric_limits<double>::quiet_NaN();
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-template <class T>
-Value array(std::initializer_list<T> values) {
-  return constant(vector_of(values));
-}
-
 /// Compares two values that need no inputs.
 std::string differ(const Value& actual, const Value& expected, int ulps = 0) {
   return difference(evaluate(actual), evaluate(expected), ulps);
@@ -34,11 +29,10 @@ std::string differ(const Value& actual, const Value& expected, int ulps = 0) {
 bool is_conversion(const ScalarOp& op) { return op.rule().gives == TypeRule::Gives::requested; }
 
 /// The error allowed to libmvec and to formulas that round more than once.
-int allowed_ulps(const ScalarOp& op) {
-  const std::set<std::string_view> inexact{"floor_divide", "power", "exp",     "expm1",
-                                           "log",          "log1p", "sin",     "cos",
-                                           "tanh",         "erf",   "sigmoid", "softplus"};
-  return inexact.contains(op.name()) ? 4 : 0;
+int allowed_ulps(const Value& value) {
+  const Program& program = made_by<Map>(value)->program;
+  const bool is_plain = is_exact(program, program.instructions.front());
+  return is_plain && program.name() != "floor_divide" ? 0 : 4;
 }
 
 struct Check {
@@ -53,11 +47,11 @@ std::vector<Check> checks_for(const Value& condition, const Value& a, const Valu
   for (const ScalarOp& op : scalar_ops()) {
     if (is_conversion(op) || !op.rule().computes_in(a.dtype())) continue;
     const std::vector<std::vector<Value>> operands{{a}, {a, b}, {condition, a, b}};
-    checks.push_back({std::string(op.name()), elementwise(op.name(), operands[op.arity() - 1]),
-                      allowed_ulps(op)});
+    const Value value = elementwise(op.name(), operands[op.arity() - 1]);
+    checks.push_back({std::string(op.name()), value, allowed_ulps(value)});
   }
   for (const DType to : all_dtypes) {
-    checks.push_back({"astype " + to_string(to), to == a.dtype() ? copied(a) : astype(a, to), 0});
+    if (to != a.dtype()) checks.push_back({"astype " + to_string(to), astype(a, to), 0});
   }
   return checks;
 }
@@ -127,7 +121,7 @@ TEST_CASE("every row's kernel matches the interpreter at every type") {
   // reals, where vector code calls other functions.
   Lab lab;
   const Function function = compile(inputs, side_by_side(checks, inputs, is_real(dtype) ? 1 : 8),
-                                    {.client = lab.client()});
+                                    {.client = lab.client(), .rewrite = false});
 
   for (const auto& [sample, arguments] : samples_for(dtype)) {
     const std::vector<Tensor> actual = function(arguments);
@@ -141,7 +135,7 @@ TEST_CASE("every row's kernel matches the interpreter at every type") {
 
 TEST_CASE("every row's derivative matches finite differences") {
   const std::vector<std::array<double, max_arity>> points{
-      {0.3, 1.7, -0.6}, {2.2, 0.9, 1.1}, {-1.3, 2.0, 0.4}, {-0.4, -0.7, 3.0}};
+      {0.3, 1.7, -0.6}, {2.2, 0.9, 1.1}, {-1.3, 2.0, 0.4}, {-0.4, -0.7, 3.0}, {1.6, 0.2, 0.5}};
   constexpr double step = 1e-6;
   constexpr double upstream = 0.75;
   const auto scalar = [](double number) { return constant(Tensor::scalar(number)); };
@@ -205,6 +199,14 @@ TEST_CASE("an incomplete row does not compile") {
 
 TEST_CASE("rows have distinct names") {
   for (const ScalarOp& op : scalar_ops()) CHECK(&scalar_op(op.name()) == &op);
+}
+
+TEST_CASE("threefry gives the known answers of its authors' library") {
+  const Value keys = array<std::uint64_t>({0, ~0ULL, 0x03707344'13198a2e});
+  const Value counters = array<std::uint64_t>({0, ~0ULL, 0x85a308d3'243f6a88});
+  CHECK(differ(elementwise("threefry", {keys, counters}),
+               array<std::uint64_t>(
+                   {0x99ba4efe'6b200159, 0xbb002be7'1cb996fc, 0x483df7a0'c4923a9c})) == none);
 }
 
 TEST_CASE("rounding, as the reference defines it") {

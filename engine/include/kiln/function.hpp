@@ -1,11 +1,13 @@
-// Turning values into something that can be called.
+// Turning values into something that can be called, and seeing what that does.
 #pragma once
 
 #include <array>
 #include <concepts>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include <kiln/client.hpp>
@@ -15,14 +17,48 @@
 
 namespace kiln {
 
+/// What a parameter becomes when a call ends. It must have the parameter's dtype and shape.
+struct Update {
+  Parameter parameter;
+  Value value;
+};
+
 struct CompileOptions {
+  /// Outputs and updates all see the parameters as they were before the call.
+  std::vector<Update> updates{};
   /// Where kernels come from. The default is a client with the default settings.
   std::optional<Client> client{};
   /// The most threads that one call uses, the caller's included. Zero means `KILN_THREADS` if that
   /// is set, and otherwise the number of CPUs that this thread may run on. Results do not depend on
   /// it.
   int threads = 0;
+  /// Whether to simplify and fuse the graph. If not, it runs op by op, as it was written.
+  bool rewrite = true;
+  /// Whether to compare each kernel's results with the reference interpreter's, and fail the call
+  /// if they differ. It is hundreds of times slower.
+  bool check = false;
+  /// Whether to count and time each node, for Function::profile.
+  bool profile = false;
 };
+
+struct CallOptions {
+  /// The positions of the outputs to compute, in the order to return them. None means all.
+  std::vector<int> outputs{};
+  /// Whether parameters are updated and random arrays move on.
+  bool update = true;
+};
+
+/// What a node of the compiled graph has cost, over all calls so far.
+struct NodeProfile {
+  std::string name;
+  /// What made it: "matmul at model.cpp:12".
+  std::string source;
+  std::int64_t runs;
+  /// A scan's time includes that of its body, whose nodes are listed too.
+  double seconds;
+};
+
+enum class GraphFormat : std::uint8_t { text, graphviz };
 
 class Function;
 
@@ -33,18 +69,30 @@ class Function;
                                            const std::vector<Value>& outputs,
                                            const CompileOptions& options = {});
 
-/// A compiled computation. Copies share it. Any number of threads may call it at once, it keeps
-/// working in both processes after `fork`, and it no longer needs the daemon.
+/// A compiled computation. Copies share it, and it no longer needs the daemon.
+///
+/// Any number of threads may call it at once, but a call that updates a parameter waits for the
+/// others that use it. `fork` waits for running calls, and the function works in both processes.
 class KILN_EXPORT Function {
  public:
   /// Takes a tensor for each input, of exactly its dtype and rank, with any extents and strides.
   /// Returns a dense, row-major tensor for each output, which shares memory with no other. Once a
-  /// result is dropped, later calls reuse its memory. Throws Error if the arguments do not fit.
-  std::vector<Tensor> operator()(std::span<const Tensor> arguments) const;
+  /// result is dropped, later calls reuse its memory.
+  ///
+  /// If it throws Error, no parameter has changed. The message names the node that failed, the line
+  /// that made it, and its operands' types and shapes.
+  std::vector<Tensor> operator()(std::span<const Tensor> arguments,
+                                 const CallOptions& options = {}) const;
 
   std::vector<Tensor> operator()(const std::same_as<Tensor> auto&... arguments) const {
     return (*this)(std::array<Tensor, sizeof...(arguments)>{arguments...});
   }
+
+  /// Each node that does any work. Throws Error unless CompileOptions::profile was set.
+  [[nodiscard]] std::vector<NodeProfile> profile() const;
+
+  /// The graph that runs, after rewriting. The updates follow the outputs.
+  [[nodiscard]] std::string describe(GraphFormat format = GraphFormat::text) const;
 
  private:
   friend Function compile(const std::vector<Value>& inputs, const std::vector<Value>& outputs,
@@ -53,5 +101,9 @@ class KILN_EXPORT Function {
   explicit Function(std::shared_ptr<const State> state);
   std::shared_ptr<const State> state_;
 };
+
+/// The graph that computes `values`, as it was written.
+[[nodiscard]] KILN_EXPORT std::string describe(const std::vector<Value>& values,
+                                               GraphFormat format = GraphFormat::text);
 
 }  // namespace kiln

@@ -5,6 +5,7 @@
 #include <concepts>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -12,6 +13,10 @@
 #include <kiln/export.h>
 
 namespace kiln {
+
+namespace engine {
+class Storage;
+}
 
 enum class DType : std::uint8_t { boolean, i8, i16, i32, i64, u8, u16, u32, u64, f32, f64 };
 using enum DType;
@@ -81,6 +86,7 @@ class KILN_EXPORT Tensor {
   }
 
  private:
+  friend class engine::Storage;
   struct State;
   explicit Tensor(std::shared_ptr<const State> state);
   [[nodiscard]] void* data_as(DType wanted) const;
@@ -88,5 +94,11 @@ class KILN_EXPORT Tensor {
 
   std::shared_ptr<const State> state_;
 };
+
+/// Reads a file in NumPy's .npy format, of any version, byte order and axis order. The result is
+/// dense and row-major. Throws Error, naming the file and the cause, if it holds no such array.
+[[nodiscard]] KILN_EXPORT Tensor load_npy(const std::string& path);
+/// Writes one. A file at `path` is replaced only once the new one is whole.
+KILN_EXPORT void save_npy(const std::string& path, const Tensor& tensor);
 
 }  // namespace kiln

@@ -43,6 +43,39 @@ class KILN_EXPORT Value {
   int position_;
 };
 
+/// A place in the caller's source, which errors name. As a default argument it is that of the call.
+struct Location {
+  Location(const char* in_file = __builtin_FILE(), int at_line = __builtin_LINE())
+      : file(in_file), line(at_line) {}
+
+  const char* file;
+  int line;
+};
+
+/// An operation's first operand. Pass a Value or a number: converting it notes the place of the
+/// call, which an operator could learn in no other way.
+struct Operand : Value {
+  Operand(const Value& value, Location at = {}) : Value(value), location(at) {}
+  template <Element T>
+  Operand(T number, Location at = {}) : Value(number), location(at) {}
+
+  Location location;
+};
+
+/// A value that keeps its elements from call to call, for every function that uses it. Its dtype
+/// and shape never change. Copies share the elements.
+class KILN_EXPORT Parameter : public Value {
+ public:
+  /// A copy of the elements as they are now.
+  [[nodiscard]] Tensor get() const;
+  /// Copies `tensor` in. Throws Error unless it has the parameter's dtype and shape.
+  void set(const Tensor& tensor) const;
+
+ private:
+  friend Parameter parameter(const Tensor& initial, std::string name);
+  explicit Parameter(const Value& value) : Value(value) {}
+};
+
 /// An argument of a function, with `rank` axes of any extent. The name is for error messages.
 [[nodiscard]] KILN_EXPORT Value input(std::string name, DType dtype, int rank);
 /// The same, axis by axis: `{Axis::any, Axis::broadcast}` is a column.
@@ -50,5 +83,8 @@ class KILN_EXPORT Value {
 
 /// A copy of `tensor` as it is now. Its axes of extent 1 broadcast.
 [[nodiscard]] KILN_EXPORT Value constant(const Tensor& tensor);
+
+/// A parameter that starts as a copy of `initial`. Its axes of extent 1 broadcast.
+[[nodiscard]] KILN_EXPORT Parameter parameter(const Tensor& initial, std::string name = "");
 
 }  // namespace kiln

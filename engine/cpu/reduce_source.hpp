@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+
+#include <kiln/client.hpp>
+
+#include "engine/scalar/op.hpp"
+
+namespace kiln::engine::cpu {
+
+/// Converts a matrix of terms, whose rows are `stride` elements apart, and combines them into some
+/// accumulators.
+using FoldKernel = void(std::int64_t rows, std::int64_t columns, const void* terms,
+                        std::int64_t stride, void* accumulators);
+
+/// With an accumulator for each row.
+inline constexpr const char* fold_rows_symbol = "kiln_fold_rows";
+/// With one for each column.
+inline constexpr const char* fold_columns_symbol = "kiln_fold_columns";
+/// The same, for terms that are accumulators already.
+inline constexpr const char* merge_symbol = "kiln_merge";
+
+/// The module with those three. It holds no other op, so all reductions of a kind share it.
+Request fold_request(const ScalarOp& combine, DType term, DType accumulator);
+
+}  // namespace kiln::engine::cpu

@@ -1,0 +1,44 @@
+// Copying and adding elements between any two layouts. These loops are bound by memory and hold no
+// user's op, so they are part of the library, and need no compiler.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "engine/runtime/iteration.hpp"
+
+namespace kiln::engine::cpu {
+
+struct Matrix {
+  std::byte* data;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+};
+
+using MoveMatrix = void (*)(const Matrix& to, const Matrix& from, std::int64_t rows,
+                            std::int64_t columns);
+/// The function that copies elements of `dtype`, or adds them as the table's row does.
+MoveMatrix matrix_mover(DType dtype, bool adds);
+
+/// One pair of layouts, prepared for use at any addresses.
+class Transfer {
+ public:
+  Transfer(DType dtype, bool adds, const Shape& shape, Strides to, Strides from);
+
+  /// Elements of `to` may coincide. The sums there do not depend on `threads`.
+  void operator()(void* to, const void* from, int threads = 1) const;
+
+ private:
+  /// Runs the loops from `loop` inwards. That one turns `count` times.
+  void run(std::size_t loop, std::int64_t count, std::byte* to, std::byte* from) const;
+
+  MoveMatrix move_;
+  std::int64_t element_size_;
+  std::int64_t size_;
+  Iteration loops_;
+};
+
+/// Writes `source`, broadcast, over the elements of `target`, or adds it to them.
+void transfer(const Tensor& target, const Tensor& source, bool adds, int threads);
+
+}  // namespace kiln::engine::cpu

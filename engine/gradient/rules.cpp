@@ -1,0 +1,244 @@
+// The gradient of each primitive. Graphs reach here as the user wrote them, so a Map has one
+// instruction, a Reduce at most converts its operand, and a MatMul has two operands.
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+#include <kiln/control.hpp>
+#include <kiln/ops.hpp>
+
+#include "engine/gradient/backward.hpp"
+#include "engine/graph/graph.hpp"
+#include "engine/ops/axes.hpp"
+#include "engine/ops/elementwise.hpp"
+#include "engine/ops/loop.hpp"
+
+namespace kiln::engine {
+namespace {
+
+/// `gradient` with the type of `operand`: summed where that was broadcast, and stretched where it
+/// is itself the same all along an axis.
+Value fitted(Value gradient, const Value& operand) {
+  if (gradient.rank() < operand.rank()) gradient = with_rank(gradient, operand.rank());
+  const int extra = gradient.rank() - operand.rank();
+  std::vector<int> summed;
+  for (int axis = 0; axis < gradient.rank(); ++axis) {
+    const bool was_stretched = axis < extra || operand.axes()[axis - extra] == Axis::broadcast;
+    if (was_stretched && gradient.axes()[axis] == Axis::any) summed.push_back(axis);
+  }
+  if (!summed.empty()) gradient = combined("add", gradient, summed, f64);
+  std::vector<int> kept = first_axes(gradient.rank());
+  kept.erase(kept.begin(), kept.begin() + extra);
+  return stretched_like(shuffled(converted(gradient, operand.dtype()), kept), operand);
+}
+
+/// For each element, the product of the others along `axes`, without dividing by zero.
+Value product_of_others(const Value& x, const std::vector<int>& axes) {
+  const Value is_zero = x == 0;
+  const Value safe = where(is_zero, 1, x);
+  const Value others = combined("multiply", safe, axes, x.dtype()) / safe;
+  return where(combined("add", is_zero, axes, i64) == is_zero, others, 0);
+}
+
+Values tail(const Values& values, std::size_t first) {
+  return {values.begin() + static_cast<std::ptrdiff_t>(first), values.end()};
+}
+
+/// For a scatter that sets, whether each write is the last to its element.
+Value is_last_write(const Value& array, const Values& indices, int rank) {
+  Value lined_up = indices.front();
+  for (const Value& index : tail(indices, 1)) lined_up = lined_up == index;
+  const Value writes = reshaped_like(arange(product(dims(lined_up))), lined_up);
+  Extents indexed = dims(array);
+  indexed.erase(indexed.begin() + std::ssize(indices), indexed.end());
+  const Value winners = gather(scatter(zeros(indexed, i64), indices, writes), indices);
+
+  std::vector<int> order = first_axes(writes.rank());
+  order.resize(rank, Shuffle::fresh);
+  return shuffled(winners == writes, order);
+}
+
+/// Each call gives the gradients of the first few operands, not yet fitted to their types.
+class Rules {
+ public:
+  Rules(const Node& node, const Gradients& results, const std::vector<bool>& wanted)
+      : node_(node), operands_(node.operands()), results_(results), wanted_(wanted) {}
+
+  // No gradient reaches these, or the backward pass deals with them itself.
+  Gradients operator()(const Input&) const { return {}; }
+  Gradients operator()(const Constant&) const { return {}; }
+  Gradients operator()(const Shared&) const { return {}; }
+  Gradients operator()(const Dim&) const { return {}; }
+  Gradients operator()(const Iota&) const { return {}; }
+  Gradients operator()(const If&) const { return {}; }
+
+  Gradients operator()(const Map& map) const {
+    return map.program.instructions.front().op->differentiate(g(), node_.result(), operands_);
+  }
+
+  Gradients operator()(const Reduce& reduce) const {
+    if (reduce.combine->name() == "add") return {g()};
+    const Value x = converted(operands_[0], g().dtype());
+    if (reduce.combine->name() == "multiply") return {g() * product_of_others(x, reduce.axes)};
+    const Value y = node_.result();
+    return {where(x == y, g() / combined("add", x == y, reduce.axes, y.dtype()), 0)};
+  }
+
+  Gradients operator()(const View& view) const {
+    if (view.stops_gradient) return {};
+    // Stretches are never mixed with other lenses here, and fitting sums over them.
+    const auto keeps_axes = [](const Lens& lens) {
+      return std::holds_alternative<Stretch>(lens) || std::holds_alternative<Expect>(lens);
+    };
+    if (std::ranges::all_of(view.lenses, keeps_axes)) return {g()};
+
+    const auto* shuffle = std::get_if<Shuffle>(&view.lenses.front());
+    if (shuffle == nullptr || view.lenses.size() > 1) {
+      return {placed(zeros_like(operands_[0]), {view.lenses, true}, g(), tail(operands_, 1))};
+    }
+    std::vector<int> inverse(operands_[0].rank(), Shuffle::fresh);
+    for (int to = 0; to < g().rank(); ++to) {
+      if (shuffle->order[to] != Shuffle::fresh) inverse[shuffle->order[to]] = to;
+    }
+    return {shuffled(g(), inverse)};
+  }
+
+  Gradients operator()(const Place& place) const {
+    const Values numbers = tail(operands_, 2);
+    return {place.adds ? g() : placed(g(), place, zero_values(), numbers),
+            viewed(g(), place.lenses, numbers)};
+  }
+
+  Gradients operator()(const Reshape&) const { return {reshaped_like(g(), operands_[0])}; }
+
+  Gradients operator()(const Gather&) const {
+    return {scatter_add(zeros_like(operands_[0]), tail(operands_, 1), g())};
+  }
+
+  Gradients operator()(const Scatter& primitive) const {
+    const Values indices = tail(operands_, 2);
+    const Value selected = gather(g(), indices);
+    if (primitive.adds) return {g(), selected};
+    return {scatter(g(), indices, zero_values()),
+            where(is_last_write(operands_[0], indices, selected.rank()), selected, 0)};
+  }
+
+  Gradients operator()(const MatMul&) const {
+    return {make(MatMul{}, {g(), transpose(operands_[1])}),
+            make(MatMul{}, {transpose(operands_[0]), g()})};
+  }
+
+  Gradients operator()(const SpMM& spmm) const {
+    using enum SpMM::Form;
+    const auto apply = [&](SpMM::Form form, Values rest) {
+      rest.insert(rest.begin(), {operands_[0], operands_[1]});
+      return make(SpMM{form}, std::move(rest));
+    };
+    const Value &first = operands_[2], &second = operands_[3];
+    if (spmm.form == product) {
+      return {
+          {}, {}, apply(sampled, {g(), second}), apply(transposed, {first, g(), dim(second, 0)})};
+    }
+    if (spmm.form == transposed) {
+      return {{}, {}, apply(sampled, {second, g()}), apply(product, {first, g()})};
+    }
+    return {{}, {}, apply(product, {g(), second}), apply(transposed, {g(), first, dim(second, 0)})};
+  }
+
+  /// A scan the other way, whose step repeats the forward step from its recorded states, and then
+  /// differentiates it. Its states are the gradients of the states, and the sums for invariants.
+  Gradients operator()(const Scan& scan) const {
+    const Values& inputs = scan.body->inputs();
+    const Values& outputs = scan.body->outputs();
+    Loop loop{operands_[0], inputs[0], !scan.reverse};
+    Gradients seeds(outputs.size());
+    std::vector<std::size_t> carried;  // The operand whose gradient each state of the loop is.
+    std::vector<std::size_t> varied;
+
+    for (std::size_t each = 1; each < inputs.size(); ++each) {
+      const bool is_state = each >= scan.first_state() && each < scan.first_invariant();
+      if (is_state ? is_real(inputs[each].dtype()) : wanted_[each]) varied.push_back(each);
+      if (!is_state) {
+        (each < scan.first_state() ? loop.sequences : loop.invariants)
+            .bind(operands_[each], inputs[each]);
+        continue;
+      }
+      const std::size_t state = each - scan.first_state();
+      loop.sequences.bind(node_.result(outputs.size() - scan.states + state), inputs[each]);
+      if (!is_real(inputs[each].dtype())) continue;
+      seeds[state] = loop.add_state(results_[state].value_or(zeros_like(operands_[each])));
+    }
+    for (std::size_t each = scan.states; each < outputs.size(); ++each) {
+      if (results_[each]) seeds[each] = loop.add_sequence(*results_[each]);
+    }
+
+    Values xs;
+    for (const std::size_t each : varied) xs.push_back(inputs[each]);
+    const Gradients step = backpropagate(outputs, seeds, xs);
+
+    std::vector<std::size_t> stacked;  // The operand whose gradient each output of the loop is.
+    for (std::size_t index = 0; index < varied.size(); ++index) {
+      const std::size_t each = varied[index];
+      const std::optional<Value>& gradient = step[index];
+      if (each >= scan.first_state() && each < scan.first_invariant()) {
+        loop.next_states.push_back(gradient.value_or(zeros_like(inputs[each])));
+        carried.push_back(each);
+      } else if (gradient && each < scan.first_state()) {
+        loop.outputs.push_back(*gradient);
+        stacked.push_back(each);
+      } else if (gradient) {
+        loop.next_states.push_back(loop.add_state(zeros_like(operands_[each])) + *gradient);
+        carried.push_back(each);
+      }
+    }
+
+    carried.insert(carried.end(), stacked.begin(), stacked.end());
+    Gradients gradients(operands_.size());
+    if (carried.empty()) return gradients;
+    const Values totals = loop.close();
+    for (std::size_t each = 0; each < totals.size(); ++each)
+      gradients[carried[each]] = totals[each];
+    return gradients;
+  }
+
+  Gradients operator()(const Custom& custom) const {
+    if (!custom.op->gradient) refuse("the op '" + node_.name() + "' was given no gradient");
+    const Values arrays = tail(operands_, custom.type.axes.size());
+    const Gradients gradients = custom.op->gradient(g(), node_.result(), arrays);
+    if (gradients.size() != arrays.size()) {
+      refuse("the op '" + node_.name() + "' has " + std::to_string(arrays.size()) +
+             " operands, but gives " + std::to_string(gradients.size()) + " gradients");
+    }
+    Gradients all(custom.type.axes.size());
+    all.insert(all.end(), gradients.begin(), gradients.end());
+    return all;
+  }
+
+ private:
+  [[nodiscard]] const Value& g() const { return *results_.front(); }
+
+  /// A zero in place of the values that a Place or a Scatter writes.
+  [[nodiscard]] Value zero_values() const {
+    return with_rank(converted(0, g().dtype()), operands_[1].rank());
+  }
+
+  const Node& node_;
+  const Values& operands_;
+  const Gradients& results_;
+  const std::vector<bool>& wanted_;
+};
+
+}  // namespace
+
+Gradients pull_back(const Node& node, const Gradients& results, const std::vector<bool>& wanted) {
+  Gradients gradients = std::visit(Rules(node, results, wanted), node.primitive());
+  gradients.resize(wanted.size());
+  for (std::size_t each = 0; each < wanted.size(); ++each) {
+    std::optional<Value>& gradient = gradients[each];
+    if (!wanted[each]) gradient.reset();
+    if (gradient) gradient = fitted(*gradient, node.operands()[each]);
+  }
+  return gradients;
+}
+
+}  // namespace kiln::engine

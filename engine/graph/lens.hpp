@@ -1,0 +1,86 @@
+// Lenses: ways to look at an array's elements that change only its shape, strides and offset.
+//
+// A View reads through a chain of them, and a Place writes through one. The numbers that a lens
+// needs are i64 scalars among the node's operands, in the order of the chain.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "engine/tensor/layout.hpp"
+
+namespace kiln::engine {
+
+/// Reorders the axes. `fresh` makes a broadcast axis, and those left out must have extent 1.
+struct Shuffle {
+  static constexpr int fresh = -1;
+  std::vector<int> order;
+
+  bool operator==(const Shuffle&) const = default;
+};
+
+/// Python's slice. Takes the start and the stop.
+struct Slice {
+  int axis;
+  std::int64_t step;
+
+  bool operator==(const Slice&) const = default;
+};
+
+/// Removes an axis. Takes the position to keep.
+struct Pick {
+  int axis;
+
+  bool operator==(const Pick&) const = default;
+};
+
+/// Repeats a broadcast axis. Takes its new extent.
+struct Stretch {
+  int axis;
+  /// Whether the engine took the extent from the very arrays that the result will meet, as it does
+  /// in a gradient. Then leaving the stretching to them hides no mismatch.
+  bool is_implied = false;
+
+  bool operator==(const Stretch&) const = default;
+};
+
+/// Changes nothing. Takes the extent that an axis must have.
+struct Expect {
+  int axis;
+
+  bool operator==(const Expect&) const = default;
+};
+
+/// Slides a window along an axis, which then counts the windows. A new last axis runs through each
+/// one. Takes the window's extent.
+struct Window {
+  int axis;
+  std::int64_t step;
+
+  bool operator==(const Window&) const = default;
+};
+
+using Lens = std::variant<Shuffle, Slice, Pick, Stretch, Expect, Window>;
+using Lenses = std::vector<Lens>;
+
+/// What the chain makes of `tensor`. Throws Error if the numbers do not suit its shape.
+Layout look_through(const Lenses& lenses, const Tensor& tensor, std::span<const Tensor> numbers);
+
+/// `index` as a position along an axis. Throws Error if it lies outside.
+std::int64_t position_in(std::int64_t index, std::int64_t extent, int axis);
+
+/// "slice 0 by 2, shuffle (1, x, 0)"
+std::string to_string(const Lenses& lenses);
+
+/// Makes one visitor out of several lambdas.
+template <class... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+template <class... Cases>
+Overloaded(Cases...) -> Overloaded<Cases...>;
+
+}  // namespace kiln::engine

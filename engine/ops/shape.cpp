@@ -1,0 +1,232 @@
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include <kiln/ops.hpp>
+#include <kiln/shape.hpp>
+
+#include "engine/graph/cell.hpp"
+#include "engine/graph/inference.hpp"
+#include "engine/ops/axes.hpp"
+#include "engine/ops/elementwise.hpp"
+
+namespace kiln {
+
+using namespace engine;
+
+namespace {
+
+/// Some subscripts, as lenses.
+struct Part {
+  Part(const Value& array, const Subscripts& subscripts) : rank(array.rank()) {
+    if (std::ssize(subscripts) > rank) {
+      refuse("there are " + std::to_string(subscripts.size()) + " subscripts for " +
+             to_string(type_of(array)));
+    }
+    // From the last to the first, so that each axis still has its own number in errors.
+    for (auto axis = static_cast<int>(subscripts.size()); axis-- > 0;) {
+      std::visit([&](const auto& subscript) { add(axis, subscript); }, subscripts[axis]);
+    }
+  }
+
+  void add(int axis, const Value& position) {
+    lenses.emplace_back(Pick{axis});
+    numbers.push_back(as_number(position, "a position"));
+    --rank;
+  }
+
+  void add(int axis, const Range& range) {
+    if (range.step == 0) refuse("a range's step is 0");
+    if (!range.start && !range.stop && range.step == 1) return;
+    constexpr std::int64_t far = std::numeric_limits<std::int64_t>::max();
+    const std::int64_t end = range.step > 0 ? far : -far;
+    lenses.emplace_back(Slice{axis, range.step});
+    numbers.push_back(as_number(range.start.value_or(-end), "a range's start"));
+    numbers.push_back(as_number(range.stop.value_or(end), "a range's stop"));
+  }
+
+  Lenses lenses;
+  Values numbers;
+  int rank;
+};
+
+Value write_slice(const Value& array, const Subscripts& subscripts, const Value& values,
+                  bool adds) {
+  const Part part(array, subscripts);
+  return placed(array, {part.lenses, adds}, with_rank(assignable(values, array), part.rank),
+                part.numbers);
+}
+
+/// `first`, followed by the indices into its first value.
+Values with_indices(Values first, const Values& indices) {
+  if (indices.empty() || std::ssize(indices) > first.front().rank()) {
+    refuse("there are " + std::to_string(indices.size()) + " indices for " +
+           to_string(type_of(first.front())));
+  }
+  for (const Value& index : indices) {
+    if (is_real(index.dtype()) || index.dtype() == boolean) {
+      refuse("an index must be of integers, and is " + to_string(type_of(index)));
+    }
+    first.push_back(index);
+  }
+  return first;
+}
+
+Value write_elements(const Value& array, const Values& indices, const Value& values, bool adds) {
+  Values operands = with_indices({array, assignable(values, array)}, indices);
+  const auto rank = std::ssize(broadcast_axes(indices)) + array.rank() - std::ssize(indices);
+  operands[1] = with_rank(operands[1], static_cast<int>(rank));
+  return make(Scatter{adds}, std::move(operands));
+}
+
+}  // namespace
+
+Value dim(const Operand& a, int axis) {
+  const Blame blame("dim", a.location);
+  axis = checked_axis(axis, a.rank());
+  if (a.axes()[axis] == Axis::broadcast) return number(1);
+
+  ExtentSource source = Node::of(a).inferred()[Node::position_of(a)].extents[axis];
+  if (source.value == nullptr) source = {&a, axis};
+  const Value& array = *source.value;
+  if (source.axis == ExtentSource::itself) return array;
+  if (const auto* it = made_by<Constant>(array)) return number(it->tensor.shape()[source.axis]);
+  if (const auto* it = made_by<Shared>(array)) return number(it->cell->shape[source.axis]);
+  return make(Dim{source.axis}, {array});
+}
+
+Extents dims(const Operand& a) {
+  Extents extents;
+  for (int axis = 0; axis < a.rank(); ++axis) extents.push_back(dim(a, axis));
+  return extents;
+}
+
+Value broadcast_to(const Operand& a, const Extents& extents) {
+  const Blame blame("broadcast_to", a.location);
+  const Values numbers = as_extents(extents);
+  const std::vector<Axis> axes = axes_for(numbers);
+  Value result = with_rank(a, static_cast<int>(axes.size()));
+  Lenses stretches;
+  Values stretched_to;
+  for (int axis = 0; axis < result.rank(); ++axis) {
+    if (result.axes()[axis] == Axis::any) {
+      result = viewed(result, {Expect{axis}}, {numbers[axis]});
+    } else if (axes[axis] == Axis::any) {
+      stretches.emplace_back(Stretch{axis});
+      stretched_to.push_back(numbers[axis]);
+    }
+  }
+  return viewed(result, std::move(stretches), stretched_to);
+}
+
+Value zeros(const Extents& extents, DType dtype, Location location) {
+  const Blame blame("zeros", location);
+  return broadcast_to(converted(0, dtype), extents);
+}
+
+Value arange(const Operand& count) {
+  const Blame blame("arange", count.location);
+  return make(Iota{}, {as_number(count, "the count")});
+}
+
+Value eye(const Operand& rows, const Value& columns, const Value& offset, DType dtype) {
+  const Blame blame("eye", rows.location);
+  const Value row = shuffled(arange(rows), {0, Shuffle::fresh});
+  return converted(arange(columns) - row == as_number(offset, "the offset"), dtype);
+}
+
+Value reshape(const Operand& a, const Extents& extents) {
+  const Blame blame("reshape", a.location);
+  Values operands = as_extents(extents);
+  Reshape primitive{axes_for(operands)};
+  operands.insert(operands.begin(), a);
+  return make(std::move(primitive), std::move(operands));
+}
+
+Value dimshuffle(const Operand& a, const std::vector<int>& order) {
+  const Blame blame("dimshuffle", a.location);
+  std::vector<int> sources;
+  for (const int axis : order) {
+    const int source = axis == new_axis ? Shuffle::fresh : checked_axis(axis, a.rank());
+    if (axis != new_axis && std::ranges::count(sources, source) > 0) {
+      refuse("axis " + std::to_string(source) + " is listed twice");
+    }
+    sources.push_back(source);
+  }
+  return shuffled(a, std::move(sources));
+}
+
+Value transpose(const Operand& a) {
+  const Blame blame("transpose", a.location);
+  std::vector<int> order = first_axes(a.rank());
+  std::swap(order[checked_axis(-2, a.rank())], order[checked_axis(-1, a.rank())]);
+  return shuffled(a, std::move(order));
+}
+
+Value slice(const Operand& a, const Subscripts& subscripts) {
+  const Blame blame("slice", a.location);
+  const Part part(a, subscripts);
+  return viewed(a, part.lenses, part.numbers);
+}
+
+Value set_slice(const Operand& a, const Subscripts& subscripts, const Value& values) {
+  const Blame blame("set_slice", a.location);
+  return write_slice(a, subscripts, values, false);
+}
+
+Value add_slice(const Operand& a, const Subscripts& subscripts, const Value& values) {
+  const Blame blame("add_slice", a.location);
+  return write_slice(a, subscripts, values, true);
+}
+
+Value concatenate(const std::vector<Value>& parts, int axis, Location location) {
+  const Blame blame("concatenate", location);
+  if (parts.empty()) refuse("there are no parts");
+  const int rank = parts.front().rank();
+  axis = checked_axis(axis, rank);
+  Values ends{number(0)};
+  for (const Value& part : parts) {
+    require_rank(part, rank, "like the first, each part");
+    ends.push_back(ends.back() + dim(part, axis));
+  }
+
+  Extents extents = dims(parts.front());
+  extents[axis] = ends.back();
+  Value whole = zeros(extents, common_type(parts));
+  for (std::size_t each = 0; each < parts.size(); ++each) {
+    // No part may stretch to fit.
+    const Value part =
+        with_axes(converted(parts[each], whole.dtype()), std::vector(rank, Axis::any));
+    whole = placed(whole, {{Slice{axis, 1}}, false}, part, {ends[each], ends[each + 1]});
+  }
+  return whole;
+}
+
+Value stack(const std::vector<Value>& parts, int axis, Location location) {
+  const Blame blame("stack", location);
+  const DType dtype = common_type(parts);
+  Values lifted;
+  for (const Value& part : parts) {
+    std::vector<int> order = first_axes(part.rank());
+    order.insert(order.begin() + checked_axis(axis, part.rank() + 1), Shuffle::fresh);
+    lifted.push_back(shuffled(promoted(part, dtype), std::move(order)));
+  }
+  return concatenate(lifted, axis);
+}
+
+Value gather(const Operand& a, const std::vector<Value>& indices) {
+  const Blame blame("gather", a.location);
+  return make(Gather{}, with_indices({a}, indices));
+}
+
+Value scatter(const Operand& a, const std::vector<Value>& indices, const Value& values) {
+  const Blame blame("scatter", a.location);
+  return write_elements(a, indices, values, false);
+}
+
+Value scatter_add(const Operand& a, const std::vector<Value>& indices, const Value& values) {
+  const Blame blame("scatter_add", a.location);
+  return write_elements(a, indices, values, true);
+}
+
+}  // namespace kiln

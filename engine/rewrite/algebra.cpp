@@ -1,0 +1,200 @@
+// These rules keep every result, infinities and NaN included. So x - x and 0 * x stay as they are.
+//
+// Only exponents are recognised by their value. If x * 1 vanished from inside a kernel, a learning
+// rate of 1 would need a kernel of its own.
+#include <algorithm>
+#include <cmath>
+
+#include <kiln/ops.hpp>
+
+#include "engine/graph/inference.hpp"
+#include "engine/interpreter/interpreter.hpp"
+#include "engine/ops/axes.hpp"
+#include "engine/ops/elementwise.hpp"
+#include "engine/rewrite/local.hpp"
+
+namespace kiln::engine {
+namespace {
+
+using Result = std::optional<Value>;
+
+/// The interpreter is slow, and constants stay in memory, so larger work waits for the call.
+constexpr std::int64_t max_folded_elements = 4096;
+/// So that merging a long chain of views is not quadratic.
+constexpr std::size_t max_merged_lenses = 16;
+
+/// The view that makes `value`, if it does nothing but stretch.
+const View* as_stretch(const Value& value) {
+  const auto* view = made_by<View>(value);
+  const auto stretches = [](const Lens& lens) { return std::holds_alternative<Stretch>(lens); };
+  return view && !view->lenses.empty() && std::ranges::all_of(view->lenses, stretches) ? view
+                                                                                       : nullptr;
+}
+
+bool is_implied(const View& view) { return std::get<Stretch>(view.lenses.front()).is_implied; }
+
+Result fix_plain_number(const Value& value) {
+  const auto* constant = made_by<Constant>(value);
+  return constant && constant->weak ? Result(converted(value, value.dtype())) : std::nullopt;
+}
+
+/// An Iota or a stretch is never folded, or which kernels are needed would depend on extents.
+Result fold_constants(const Value& value) {
+  const Node& node = Node::of(value);
+  if (node.operands().empty() || as_stretch(value) || node.as<Iota>() || node.as<If>() ||
+      node.as<Scan>() || node.as<Custom>()) {
+    return std::nullopt;
+  }
+  Tensors operands;
+  for (const Value& operand : node.operands()) {
+    const auto* constant = made_by<Constant>(operand);
+    if (constant == nullptr || constant->tensor.size() > max_folded_elements) return std::nullopt;
+    operands.push_back(constant->tensor);
+  }
+  try {
+    if (byte_count(u8, result_shape(node, operands)) > max_folded_elements) return std::nullopt;
+    return make(Constant{dense_copy(evaluate(node, operands).front()), value.axes()});
+  } catch (const Error&) {
+    return std::nullopt;  // It may be in a branch that is never taken.
+  }
+}
+
+Result fold_condition(const Value& value) {
+  if (made_by<If>(value) == nullptr) return std::nullopt;
+  const Values& operands = operands_of(value);
+  if (is_constant(operands[0], 0)) return operands[2];
+  if (is_constant(operands[0], 1) || same(operands[1], operands[2])) return operands[1];
+  return std::nullopt;
+}
+
+Result cancel_signs(const Value& value) {
+  if (const Value* x = match(value, "negative")) {
+    if (const Value* inner = match(*x, "negative")) return *inner;
+  }
+  if (const Value* terms = match(value, "add")) {
+    if (const Value* negated = match(terms[1], "negative")) return terms[0] - *negated;
+  }
+  if (const Value* terms = match(value, "subtract")) {
+    if (const Value* negated = match(terms[1], "negative")) return terms[0] + *negated;
+  }
+  return std::nullopt;
+}
+
+Result reduce_power(const Value& value) {
+  const Value* operands = match(value, "power");
+  if (operands == nullptr) return std::nullopt;
+  if (is_constant(operands[1], 1)) return operands[0];
+  if (is_constant(operands[1], 2)) return square(operands[0]);
+  if (is_constant(operands[1], -1) && is_real(value.dtype())) return 1 / operands[0];
+  return std::nullopt;
+}
+
+/// A conversion of a conversion that lost nothing.
+Result skip_conversion(const Value& value) {
+  const Value* wide = match(value, "cast");
+  const Value* narrow = wide != nullptr ? match(*wide, "cast") : nullptr;
+  if (narrow == nullptr || narrow->dtype() != value.dtype()) return std::nullopt;
+  return holds(wide->dtype(), value.dtype()) ? Result(*narrow) : std::nullopt;
+}
+
+Result merge_views(const Value& value) {
+  const auto* outer = made_by<View>(value);
+  if (outer == nullptr) return std::nullopt;
+  const Value& array = operands_of(value).front();
+  if (outer->lenses.empty()) return array;
+  const auto* inner = made_by<View>(array);
+  if (inner == nullptr || as_stretch(value) || as_stretch(array) ||
+      inner->lenses.size() + outer->lenses.size() > max_merged_lenses) {
+    return std::nullopt;
+  }
+  Lenses lenses = inner->lenses;
+  lenses.insert(lenses.end(), outer->lenses.begin(), outer->lenses.end());
+  Values operands = operands_of(array);
+  operands.insert(operands.end(), operands_of(value).begin() + 1, operands_of(value).end());
+  return make(View{lenses}, operands);
+}
+
+Result merge_reshapes(const Value& value) {
+  if (made_by<Reshape>(value) == nullptr) return std::nullopt;
+  Values operands = operands_of(value);
+  if (made_by<Reshape>(operands.front()) == nullptr) return std::nullopt;
+  operands.front() = Value(operands_of(operands.front()).front());
+  return Node::of(value).with_operands(operands).front();
+}
+
+/// Leaves stretching to a Map's own broadcasting, or does it after the Map.
+Result delay_stretch(const Value& value) {
+  if (made_by<Map>(value) == nullptr) return std::nullopt;
+  const Node& node = Node::of(value);
+  const auto varying = std::ranges::count_if(
+      node.operands(), [](const Value& operand) { return !type_of(operand).is_uniform(); });
+  for (std::size_t each = 0; each < node.operands().size(); ++each) {
+    const Value& stretched = node.operands()[each];
+    const View* view = as_stretch(stretched);
+    if (view == nullptr) continue;
+    Values operands = node.operands();
+    operands[each] = operands_of(stretched).front();
+    if (is_implied(*view) && broadcast_axes(operands) == value.axes()) {
+      return node.with_operands(operands).front();
+    }
+    if (varying == 1 && stretched.rank() == value.rank()) {
+      Values outer = operands_of(stretched);
+      outer.front() = node.with_operands(operands).front();
+      return Node::of(stretched).with_operands(outer).front();
+    }
+  }
+  return std::nullopt;
+}
+
+/// Whether `value` adds something to a part of a gradient's zeros.
+bool is_sparse(const Value& value) {
+  const auto* place = made_by<Place>(value);
+  const auto* scatter = made_by<Scatter>(value);
+  if (!(place && place->adds) && !(scatter && scatter->adds)) return false;
+  const Value& array = operands_of(value).front();
+  const View* view = as_stretch(array);
+  const auto* fill = view ? made_by<Constant>(operands_of(array).front()) : nullptr;
+  return fill && is_implied(*view) && fill->tensor.size() == 1 &&
+         narrow(number_in(fill->tensor), f64) == Number(0.0);
+}
+
+/// `sparse`, with its values replaced, added to `array` in place of the zeros.
+Value added_to(const Value& array, const Value& sparse, const Value& values) {
+  Values operands = operands_of(sparse);
+  operands[0] = array;
+  operands[1] = values;
+  return Node::of(sparse).with_operands(operands).front();
+}
+
+/// Keeps the gradient of a slice or a gather sparse as it is scaled and summed, so that updating a
+/// few rows of a table does not touch the others.
+Result stay_sparse(const Value& value) {
+  const Value* sum = match(value, "add");
+  const Value* difference = match(value, "subtract");
+  const Value* factors = match(value, "multiply");
+  const Value* operands = sum ? sum : difference ? difference : factors;
+  if (operands == nullptr) return std::nullopt;
+  for (const int side : {1, 0}) {
+    const Value &sparse = operands[side], &other = operands[1 - side];
+    if (!is_sparse(sparse) || !is_real(value.dtype())) continue;
+    const Value& values = operands_of(sparse)[1];
+    const std::optional<Number> factor = factors ? known_number(other) : std::nullopt;
+    if (factor && std::isfinite(std::get<double>(*factor))) {
+      return added_to(operands_of(sparse).front(), sparse, other * values);
+    }
+    if (type_of(other) != type_of(value) || type_of(sparse) != type_of(value)) continue;
+    if (sum != nullptr) return added_to(other, sparse, values);
+    if (difference != nullptr && side == 1) return added_to(other, sparse, -values);
+  }
+  return std::nullopt;
+}
+
+constexpr Rule rules[] = {fix_plain_number, fold_constants,  fold_condition, cancel_signs,
+                          reduce_power,     skip_conversion, merge_views,    merge_reshapes,
+                          delay_stretch,    stay_sparse};
+
+}  // namespace
+
+std::span<const Rule> algebra_rules() { return rules; }
+
+}  // namespace kiln::engine

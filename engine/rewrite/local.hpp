@@ -1,0 +1,32 @@
+// Rewrites that look only at a value and what it is made from.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "engine/graph/graph.hpp"
+
+namespace kiln::engine {
+
+/// A better way to compute `value`, if the rule knows one. What `value` is made from is already as
+/// good as the rules can make it. No rule may undo another.
+using Rule = std::optional<Value> (*)(const Value& value);
+
+/// Give the same results with less work, constant folding included.
+std::span<const Rule> algebra_rules();
+/// Replace formulas that overflow or cancel.
+std::span<const Rule> stability_rules();
+
+/// Applies `rules` until none fits, and merges equal nodes, in one pass over `nodes`, which come
+/// operands first. No rule sees through the values in `opaque`, or merges another into them.
+Translation rewrite_locally(const std::vector<const Node*>& nodes, std::span<const Rule> rules,
+                            const ValueSet& opaque = {});
+
+/// The operands of `value` if it is just that scalar op, and otherwise null.
+const Value* match(const Value& value, std::string_view op);
+/// Whether `value` is a constant of rank 0 that equals `number`.
+bool is_constant(const Value& value, double number);
+
+}  // namespace kiln::engine

@@ -1,0 +1,29 @@
+// The rewrites that need to know who reads a value.
+#pragma once
+
+#include <cstddef>
+
+#include "engine/rewrite/rewrite.hpp"
+
+namespace kiln::engine {
+
+/// Strips each scan of the results that nothing reads, and of the operands that only those needed,
+/// and then optimises its body.
+Replacements trim_scans(const Graph& graph);
+
+/// Turns c + alpha * matmul(a, b) into one MatMul, which can add to `c` in place.
+Replacements form_gemms(const Graph& graph);
+
+/// The most instructions that fusion puts in one node. Longer kernels gain nothing, since memory
+/// traffic is already amortised, and they are slow to compile and rarely shared.
+inline constexpr std::size_t max_fused_instructions = 64;
+
+/// Joins Maps to the Maps and Reduces that read them, so that intermediate values stay in
+/// registers. One that is also needed elsewhere becomes a further result of a joined Map, and no op
+/// is copied into two of them.
+Replacements fuse_maps(const Graph& graph);
+
+/// Removes the kernels that, after fusion, only multiply or divide by 1, or subtract 0.
+Replacements drop_identities(const Graph& graph);
+
+}  // namespace kiln::engine

@@ -1,0 +1,173 @@
+#include "engine/runtime/steps.hpp"
+
+#include <utility>
+
+#include <kiln/control.hpp>
+
+#include "engine/interpreter/interpreter.hpp"
+#include "engine/tensor/storage.hpp"
+
+namespace kiln::engine {
+namespace {
+
+/// A step with one result and no kernel.
+template <class Compute>
+std::unique_ptr<Step> simple_step(Compute compute) {
+  struct SimpleStep final : Step {
+    explicit SimpleStep(Compute given) : function(std::move(given)) {}
+    void run(TensorSpan operands, Tensors& results) const override {
+      results.push_back(function(operands));
+    }
+    Compute function;
+  };
+  return std::make_unique<SimpleStep>(std::move(compute));
+}
+
+Tensor slice_of(const Tensor& tensor, std::int64_t position) {
+  return Storage::view(tensor, {{tensor.shape().begin() + 1, tensor.shape().end()},
+                                {tensor.strides().begin() + 1, tensor.strides().end()},
+                                position * tensor.strides().front()});
+}
+
+class ScanStep final : public Step {
+ public:
+  ScanStep(const Scan& scan, const Setup& setup)
+      : scan_(scan), body_(*scan.body, setup), device_(setup.device) {}
+
+  void load(KernelBatch& kernels) override { body_.load(kernels); }
+
+  void run(TensorSpan operands, Tensors& results) const override {
+    const std::int64_t steps = step_count(scan_, operands);
+    const TensorSpan first_states = operands.subspan(scan_.first_state(), scan_.states);
+    results.assign(first_states.begin(), first_states.end());
+    Machine::Call call(body_);
+    if (steps == 0) return add_empty_stacks(call, operands, results);
+
+    for (std::int64_t step = 0; step < steps; ++step) {
+      const std::int64_t position = scan_.reverse ? steps - 1 - step : step;
+      start(call, operands, position);
+      for (std::size_t each = 1; each < scan_.first_state(); ++each) {
+        call.bind(each, slice_of(operands[each], position));
+      }
+      // The step gets the only handle to each state, and so can work in place.
+      for (std::size_t each = 0; each < scan_.states; ++each) {
+        call.bind(scan_.first_state() + each, std::move(results[each]));
+      }
+      for (std::size_t each = scan_.states; each < result_count(); ++each) {
+        const Tensor output = call.take(each);
+        if (step == 0) results.push_back(stack_for(output, steps));
+        const Tensor place = slice_of(results[each], position);
+        check_steady(scan_, each, place.shape(), output.shape());
+        device_.copy(place, output);
+      }
+      for (std::size_t each = 0; each < scan_.states; ++each) {
+        results[each] = call.take(each);
+        check_steady(scan_, each, first_states[each].shape(), results[each].shape());
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] std::size_t result_count() const { return scan_.body->outputs().size(); }
+
+  /// Binds all but the slices and the states.
+  void start(Machine::Call& call, TensorSpan operands, std::int64_t position) const {
+    call.restart();
+    if (call.reads(0)) call.bind(0, Tensor::scalar(position));
+    for (std::size_t each = scan_.first_invariant(); each < operands.size(); ++each) {
+      call.bind(each, operands[each]);
+    }
+  }
+
+  [[nodiscard]] Tensor stack_for(const Tensor& output, std::int64_t steps) const {
+    Shape shape = output.shape();
+    shape.insert(shape.begin(), steps);
+    return device_.allocate(output.dtype(), std::move(shape));
+  }
+
+  /// Only a step can tell the shapes of the outputs, so one runs on zeros.
+  void add_empty_stacks(Machine::Call& call, TensorSpan operands, Tensors& results) const {
+    start(call, operands, 0);
+    for (std::size_t each = 1; each < scan_.first_invariant(); ++each) {
+      const Tensor& operand = operands[each];
+      call.bind(each, each < scan_.first_state()
+                          ? Tensor(operand.dtype(), slice_of(operand, 0).shape())
+                          : operand);
+    }
+    for (std::size_t each = scan_.states; each < result_count(); ++each) {
+      results.push_back(stack_for(call.take(each), 0));
+    }
+  }
+
+  const Scan& scan_;
+  Machine body_;
+  Device& device_;
+};
+
+/// A device's step, compared with the interpreter.
+class CheckedStep final : public Step {
+ public:
+  CheckedStep(std::unique_ptr<Step> step, const Node& node) : step_(std::move(step)), node_(node) {}
+
+  void load(KernelBatch& kernels) override { step_->load(kernels); }
+
+  void run(TensorSpan operands, Tensors& results) const override {
+    Tensors before;
+    for (const Tensor& operand : operands) before.push_back(dense_copy(operand));
+    step_->run(operands, results);
+    check_results(node_, before, results);
+  }
+
+ private:
+  std::unique_ptr<Step> step_;
+  const Node& node_;
+};
+
+}  // namespace
+
+Tensor Device::writable(const Tensor& tensor, const Shape& shape) {
+  if (Storage::is_disposable(tensor) && tensor.shape() == shape) return tensor;
+  Tensor fresh = allocate(tensor.dtype(), shape);
+  copy(fresh, tensor);
+  return fresh;
+}
+
+Tensor Device::dense(const Tensor& tensor) {
+  return is_dense(tensor) ? tensor : writable(tensor, tensor.shape());
+}
+
+std::unique_ptr<Step> prepare_step(const Node& node, const Setup& setup) {
+  using Prepared = std::unique_ptr<Step>;
+  Device& device = setup.device;
+  const auto on_device = [&](const auto& primitive) -> Prepared {
+    Prepared step = device.prepare(primitive, node, setup.kernels);
+    const auto* custom = node.as<Custom>();
+    if (!setup.checks || (custom != nullptr && !custom->op->reference)) return step;
+    return std::make_unique<CheckedStep>(std::move(step), node);
+  };
+  const auto dim = [](const Dim& it) {
+    return simple_step([&](TensorSpan in) { return Tensor::scalar(in[0].shape()[it.axis]); });
+  };
+  const auto view = [](const View& it) {
+    return simple_step([&](TensorSpan in) {
+      return Storage::view(in[0], look_through(it.lenses, in[0], in.subspan(1)));
+    });
+  };
+  const auto reshape = [&](const Reshape&) {
+    return simple_step([&device, &node](TensorSpan in) {
+      const Shape shape = result_shape(node, in);
+      return Storage::view(device.dense(in[0]), {shape, dense_strides(shape)});
+    });
+  };
+  const auto scan = [&](const Scan& it) -> Prepared {
+    return std::make_unique<ScanStep>(it, setup);
+  };
+  return std::visit(
+      Overloaded{[](const Input&) { return Prepared(); },
+                 [](const Constant&) { return Prepared(); },
+                 [](const Shared&) { return Prepared(); }, [](const If&) { return Prepared(); },
+                 dim, view, reshape, scan, on_device},
+      node.primitive());
+}
+
+}  // namespace kiln::engine

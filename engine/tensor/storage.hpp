@@ -1,0 +1,44 @@
+// What the engine may do with a tensor and a user may not: share its memory, and overwrite it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include <kiln/tensor.hpp>
+
+#include "engine/tensor/layout.hpp"
+
+namespace kiln {
+
+struct Tensor::State {
+  DType dtype;
+  void* data;
+  Shape shape;
+  Strides strides;
+  std::int64_t size;
+  std::shared_ptr<const void> owner;
+  /// How many elements `owner` holds, if the engine allocated it.
+  std::int64_t allocated = -1;
+};
+
+namespace engine {
+
+class Storage {
+ public:
+  /// A dense, row-major tensor that fills `memory`.
+  static Tensor adopt(DType dtype, Shape shape, std::shared_ptr<void> memory);
+
+  /// Another look at the memory of `tensor`, which it keeps alive.
+  static Tensor view(const Tensor& tensor, Layout layout);
+
+  /// Whether `tensor` is dense, fills memory that the engine allocated, and has only `handles`
+  /// handles and no views. Whoever holds those may overwrite it, or give it away.
+  ///
+  /// This is all there is to working in place. It is decided as each node runs, so no analysis of
+  /// the graph can get it wrong.
+  static bool is_disposable(const Tensor& tensor, long handles = 1);
+};
+
+}  // namespace engine
+}  // namespace kiln

@@ -1,0 +1,112 @@
+// What the training examples share: their command line, random data, optimisers and progress lines.
+#pragma once
+
+#include <charconv>
+#include <cmath>
+#include <cstdio>
+#include <exception>
+#include <functional>
+#include <random>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <kiln/engine.hpp>
+
+namespace example {
+
+using namespace kiln;
+
+/// Seeded, so that every run is the same.
+inline std::mt19937 generator(1);
+
+inline float normal() { return std::normal_distribution<float>()(generator); }
+inline int below(int limit) { return static_cast<int>(generator() % limit); }
+
+inline Tensor normals(const Shape& shape, float scale) {
+  Tensor tensor(f32, shape);
+  for (float& element : std::span(tensor.data<float>(), tensor.size())) element = scale * normal();
+  return tensor;
+}
+
+/// A model's parameters.
+class Weights {
+ public:
+  Parameter add(const std::string& name, const Shape& shape, float scale) {
+    return all_.emplace_back(parameter(normals(shape, scale), name));
+  }
+
+  [[nodiscard]] long count() const {
+    long total = 0;
+    for (const Parameter& each : all_) total += each.get().size();
+    return total;
+  }
+
+  /// One step of gradient descent.
+  [[nodiscard]] std::vector<Update> descend(const Value& loss, const Value& rate) const {
+    std::vector<Update> updates;
+    for (const Value& gradient : gradients(loss, {all_.begin(), all_.end()})) {
+      const Parameter& weight = all_[updates.size()];
+      updates.push_back({weight, weight - rate * gradient});
+    }
+    return updates;
+  }
+
+  /// One step of Adam (Kingma and Ba, 2015).
+  [[nodiscard]] std::vector<Update> adam(const Value& loss, float rate) const {
+    const Parameter taken = parameter(Tensor::scalar(0.0F), "steps taken");
+    const Value size = rate * sqrt(1 - pow(0.999, taken + 1)) / (1 - pow(0.9, taken + 1));
+    std::vector<Update> updates{{taken, taken + 1}};
+    const std::vector<Value> slopes = gradients(loss, {all_.begin(), all_.end()});
+    for (std::size_t each = 0; each < all_.size(); ++each) {
+      const Tensor zeros(f32, all_[each].get().shape());
+      const Parameter mean = parameter(zeros), power = parameter(zeros);
+      const Value next_mean = 0.9 * mean + 0.1 * slopes[each];
+      const Value next_power = 0.999 * power + 0.001 * square(slopes[each]);
+      updates.insert(updates.end(),
+                     {{mean, next_mean},
+                      {power, next_power},
+                      {all_[each], all_[each] - size * next_mean / (sqrt(next_power) + 1e-8)}});
+    }
+    return updates;
+  }
+
+ private:
+  std::vector<Parameter> all_;
+};
+
+/// Takes `steps` steps, and prints the loss at the first, the last and every tenth of the way.
+inline void train(int steps, const std::function<float()>& step) {
+  for (int each = 0; each < steps; ++each) {
+    const float loss = step();
+    if (each % std::max(1, steps / 10) != 0 && each != steps - 1) continue;
+    std::printf("step %d loss %.6f\n", each, loss);
+    std::fflush(stdout);
+  }
+}
+
+/// Reads `[--steps N] [--device cpu]`, calls `body` with the steps, and returns the exit status.
+inline int run(int argc, char** argv, int steps, void (*body)(int steps)) {
+  try {
+    for (int each = 1; each < argc; each += 2) {
+      const std::string option = argv[each], text = each + 1 < argc ? argv[each + 1] : "";
+      if (option == "--steps") {
+        const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), steps);
+        if (error != std::errc() || *end != '\0' || steps < 1) {
+          throw Error("--steps takes a positive whole number");
+        }
+      } else if (option != "--device") {
+        throw Error("the options are --steps N and --device cpu");
+      } else if (text != "cpu") {
+        throw Error("the engine's only device is cpu");
+      }
+    }
+    body(steps);
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s: %s\n", argv[0], error.what());
+    return 1;
+  }
+}
+
+}  // namespace example

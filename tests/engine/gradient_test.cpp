@@ -1,0 +1,241 @@
+// Gradients against finite differences: as written, after rewriting, and to second order.
+#include <cmath>
+
+#include <catch2/catch.hpp>
+
+#include "engine/interpreter/interpreter.hpp"
+#include "engine/rewrite/pipeline.hpp"
+#include "oracle.hpp"
+#include "tests/support/lab.hpp"
+
+namespace kiln::test {
+namespace {
+
+using namespace engine;
+using Catch::Contains;
+
+struct Case {
+  std::string name;
+  /// An axis of extent 1 broadcasts.
+  std::vector<Shape> shapes;
+  Value (*function)(const Values& x);
+};
+
+Value recurrent(const Values& x, bool reverse) {
+  const Scanned loop =
+      scan({.sequences = {x[0]}, .states = {x[1], 0, 1.0}, .reverse = reverse},
+           [&](const Values& slices, const Values& states) {
+             const Value next = tanh(slices[0] + matmul(states[0], exp(x[2])));
+             return Scanned{{next, states[1] + 1, states[2] * sum(next)}, {next * states[1]}};
+           });
+  return loop.outputs[0] + loop.states[0] * loop.states[2];
+}
+
+Value nested(const Values& x) {
+  const auto row = [&](const Values& rows, const Values& outer) {
+    const auto element = [&](const Values& elements, const Values& inner) {
+      return Scanned{{sin(inner[0] * x[1] + elements[0])}};
+    };
+    return Scanned{scan({rows, outer}, element).states, outer};
+  };
+  return scan({{x[0]}, {x[1]}}, row).outputs[0];
+}
+
+/// At each step, the branch that is not taken is NaN.
+Value branching(const Values& x) {
+  return scan({{x[0]}, {x[1]}},
+              [&](const Values& in, const Values& state) {
+                const Value next = if_else(in[0] > 0, sqrt(in[0]) * x[1], sqrt(-in[0]) * state[0]);
+                return Scanned{{next}, {next}};
+              })
+      .outputs[0];
+}
+
+CsrMatrix sparse(const Value& values) {
+  return {values, array({3, 0, 0, 2, 1}), array({0, 3, 3, 5})};
+}
+
+// clang-format off
+const std::vector<Case> cases{
+    {"broadcasting", {{2, 3}, {3}, {2, 1}, {}}, [](auto& x) { return x[0] * x[1] / exp(x[2]) + x[3]; }},
+    {"clip", {{9}, {}}, [](auto& x) { return clip(x[0], -abs(x[1]), 0.5); }},
+    {"sum", {{2, 3, 4}}, [](auto& x) { return sum(x[0], {.axes = {0, 2}}); }},
+    {"mean", {{2, 1, 4}}, [](auto& x) { return mean(x[0], {.axes = {1, 2}, .keep_axes = true}); }},
+    {"prod", {{3, 4}}, [](auto& x) { return prod(x[0], {.axes = {1}}); }},
+    {"max and min", {{3, 4}}, [](auto& x) { return max(x[0], {.axes = {0}}) * min(x[0]); }},
+    {"argmax", {{5}}, [](auto& x) { return x[0] * argmax(x[0]); }},
+    {"logsumexp", {{3, 4}}, [](auto& x) { return logsumexp(x[0], {.axes = {0}}); }},
+    {"softmax", {{3, 4}}, [](auto& x) { return softmax(x[0]) + log_softmax(x[0], 0); }},
+    {"naive logs", {{3, 4}}, [](auto& x) { return log(softmax(x[0])) * log(sum(exp(x[0]))); }},
+    {"reshape", {{2, 6}}, [](auto& x) { return reshape(transpose(x[0]), {3, 1, -1}); }},
+    {"dimshuffle", {{2, 1, 3}}, [](auto& x) { return dimshuffle(x[0], {2, new_axis, 0}); }},
+    {"broadcast_to", {{3, 1}}, [](auto& x) { return broadcast_to(x[0], {2, 3, 4}); }},
+    {"slices", {{4, 5}}, [](auto& x) {
+       return slice(x[0], {Range{.step = -2}, 1}) * slice(x[0], {-1, Range{1, 3}}); }},
+    {"set_slice", {{4, 3}, {3}}, [](auto& x) { return set_slice(x[0], {Range{1, 3}}, x[1]); }},
+    {"add_slice", {{4, 3}, {}}, [](auto& x) { return add_slice(x[0], {Range{}, 1}, x[1]); }},
+    {"concatenate", {{2, 3}, {2, 1}}, [](auto& x) { return concatenate({x[0], x[1], x[0]}, 1); }},
+    {"stack", {{3}, {3}}, [](auto& x) { return stack({x[0], x[1]}, 1); }},
+    {"gather", {{3, 2}}, [](auto& x) { return gather(x[0], {array({2, 0, -1})}); }},
+    {"scatter", {{3, 2}, {4, 2}}, [](auto& x) { return scatter(x[0], {array({2, 0, -1, 0})}, x[1]); }},
+    {"scatter_add", {{3, 2}, {}}, [](auto& x) {
+       return scatter_add(x[0], {array({2, 0, 2}), array({1, 1, 1})}, x[1]); }},
+    {"eye", {{3, 3}}, [](auto& x) { return x[0] * eye(3, 3, 1, f64); }},
+    {"matmul", {{2, 3}, {3, 1}, {3}}, [](auto& x) { return matmul(x[0], x[1]) * matmul(x[0], x[2]); }},
+    {"batched", {{2, 1, 2, 3}, {2, 3, 2}}, [](auto& x) { return matmul(x[0], x[1]); }},
+    {"folded", {{2, 2, 3}, {3, 2}}, [](auto& x) { return matmul(x[0], x[1]); }},
+    {"gemm", {{}, {2, 3}, {3, 2}, {}, {2}}, [](auto& x) { return gemm(x[0], x[1], x[2], x[3], x[4]); }},
+    {"sparse", {{5}, {4, 2}}, [](auto& x) { return sparse_matmul(sparse(x[0]), x[1]); }},
+    {"conv2d", {{2, 2, 4, 3}, {2, 2, 2, 3}}, [](auto& x) { return conv2d(x[0], x[1], {{2, 1}, {1, 1}}); }},
+    {"conv2d_transpose", {{1, 2, 2, 3}, {2, 1, 3, 2}}, [](auto& x) {
+       return conv2d_transpose(x[0], x[1], {{2, 1}, {1, 0}}, {1, 0}); }},
+    {"max_pool2d", {{2, 4, 5}}, [](auto& x) { return max_pool2d(x[0], {2, 3}, {1, 2}); }},
+    {"dropout", {{8}}, [](auto& x) { return x[0] * RandomStream(1).bernoulli({8}, 0.5); }},
+    {"if", {{3}, {1}}, [](auto& x) {
+       const Value positive = exp(x[0]), never = sum(positive) < 0, spoilt = sqrt(-positive);
+       return if_else(never, spoilt, x[1]) + if_else(~never, sum(positive), sum(spoilt)); }},
+    {"nested if", {{}, {}}, [](auto& x) {
+       const Value spoilt = log(-square(x[0]));
+       return if_else(x[0] < 2, if_else(x[1] > 2, spoilt, x[0] * x[1]), spoilt * x[1]); }},
+    {"scan", {{3, 2}, {2}, {2, 2}}, [](auto& x) { return recurrent(x, false); }},
+    {"reverse scan", {{3, 2}, {2}, {2, 2}}, [](auto& x) { return recurrent(x, true); }},
+    {"scan of one step", {{1, 2}, {2}, {2, 2}}, [](auto& x) { return recurrent(x, false); }},
+    {"scan of no steps", {{0, 2}, {2}, {2, 2}}, [](auto& x) { return recurrent(x, false); }},
+    {"nested scan", {{3, 2}, {}}, nested},
+    {"if in scan", {{6}, {}}, branching},
+    {"scan in if", {{3, 2}, {}}, [](auto& x) { return if_else(x[1] < 2, nested(x), nested({x[0] / 0, x[1]})); }},
+    {"random in scan", {{3}}, [](auto& x) {
+       RandomStream random(2);
+       return scan({.states = {x[0]}, .steps = 3}, [&](auto&, auto& state) {
+         return Scanned{{sin(state[0]) * random.normal({3}, f64)}}; }).states[0]; }},
+};
+// clang-format on
+
+/// A scalar that depends on each element in a different, curved way.
+Value scrambled(const Value& value) {
+  const Value flat = reshape(value, {-1});
+  return sum(sin(flat + arange(dim(flat, 0))));
+}
+
+struct Problem {
+  explicit Problem(const Case& it) {
+    Random random(it.name.size());
+    for (const Shape& shape : it.shapes) {
+      arguments.push_back(random_reals(random, shape));
+      inputs.push_back(input("x", f64, constant(arguments.back()).axes()));
+    }
+  }
+
+  void check_against_differences(const Value& cost) const {
+    constexpr double step = 1e-6;
+    const Graph forward(inputs, {cost}), backward(inputs, gradients(cost, inputs));
+    const Tensors plain = interpret(backward, arguments);
+    const Tensors rewritten = interpret(optimized(backward), arguments);
+    for (std::size_t each = 0; each < inputs.size(); ++each) {
+      const Tensor slopes(f64, arguments[each].shape());
+      for (std::int64_t index = 0; index < slopes.size(); ++index) {
+        double& element = arguments[each].data<double>()[index];
+        const auto cost_at = [&, centre = element](double offset) {
+          element = centre + offset;
+          return interpret(forward, arguments).front().item<double>();
+        };
+        slopes.data<double>()[index] = (cost_at(step) - cost_at(-step)) / (2 * step);
+        REQUIRE(std::isfinite(cost_at(0)));
+      }
+      CAPTURE(each);
+      CHECK(type_of(backward.outputs()[each]) == type_of(inputs[each]));
+      CHECK(deviation(plain[each], slopes, 1e-6) == none);
+      CHECK(deviation(rewritten[each], slopes, 1e-6) == none);
+    }
+  }
+
+  Values inputs;
+  Tensors arguments;
+};
+
+TEST_CASE("every operation's gradient matches finite differences, and so does that one's") {
+  for (const Case& it : cases) {
+    CAPTURE(it.name);
+    const Problem problem(it);
+    const Value cost = scrambled(it.function(problem.inputs));
+    problem.check_against_differences(cost);
+
+    INFO("second order");
+    Value of_gradients = 0.0;
+    for (const Value& each : gradients(cost, problem.inputs))
+      of_gradients = of_gradients + scrambled(each);
+    problem.check_against_differences(of_gradients);
+  }
+}
+
+TEST_CASE("every operation's gradient is the same when compiled") {
+  Values inputs, outputs;
+  Tensors arguments;
+  std::vector<std::string> names;
+  for (const Case& it : cases) {
+    const Problem problem(it);
+    inputs.insert(inputs.end(), problem.inputs.begin(), problem.inputs.end());
+    arguments.insert(arguments.end(), problem.arguments.begin(), problem.arguments.end());
+    for (const Value& each : gradients(scrambled(it.function(problem.inputs)), problem.inputs)) {
+      outputs.push_back(each);
+      names.push_back(it.name);
+    }
+  }
+  Lab lab;
+  const Tensors expected = interpret({inputs, outputs}, arguments);
+  for (const bool rewrite : {true, false}) {
+    const Function function = compile(inputs, outputs, {.rewrite = rewrite, .check = !rewrite});
+    const Tensors actual = function(arguments, {.update = false});
+    for (std::size_t each = 0; each < actual.size(); ++each) {
+      CAPTURE(names[each], rewrite);
+      CHECK(deviation(actual[each], expected[each], 1e-12) == none);
+    }
+  }
+}
+
+TEST_CASE("gradients are defined at zeros and ties") {
+  const auto of = [](const Value& x, const Value& cost) {
+    return numbers(evaluate(grad(cost, x)));
+  };
+  const Value one_zero = array({2.0, 0.0, 3.0}), two_zeros = array({0.0, 5.0, 0.0});
+  CHECK(of(one_zero, prod(one_zero)) == std::vector{0.0, 6.0, 0.0});
+  CHECK(of(two_zeros, prod(two_zeros)) == std::vector{0.0, 0.0, 0.0});
+  CHECK(of(two_zeros, min(two_zeros)) == std::vector{0.5, 0.0, 0.5});
+  CHECK(of(one_zero, sum(one_zero * stop_gradient(one_zero))) == std::vector{2.0, 0.0, 3.0});
+  CHECK(of(one_zero, sum(two_zeros)) == std::vector{0.0, 0.0, 0.0});
+  CHECK(of(one_zero, sum(astype(astype(one_zero, i32), f64))) == std::vector{0.0, 0.0, 0.0});
+
+  const Value narrow = array({1.0F, 2.0F});
+  CHECK(difference(evaluate(grad(mean(narrow * array({4.0, 6.0})), narrow)),
+                   vector_of({2.0F, 3.0F})) == none);
+}
+
+TEST_CASE("a gradient can be for a value in the middle, which no rewrite then skips") {
+  const Value x = array({0.0});
+  const Value p = sigmoid(x), twin = sigmoid(x);
+  const Values both = gradients(sum(log(p) + twin), {p, x});
+  CHECK(numbers(evaluate(both[0])) == std::vector{2.0});
+  CHECK(numbers(evaluate(both[1])) == std::vector{0.75});
+}
+
+TEST_CASE("the gradient of an unstable formula is stable") {
+  const Value x = array({-800.0, 800.0});
+  const auto of = [&](const Value& terms) { return numbers(evaluate(grad(sum(terms), x))); };
+  CHECK(of(log(sigmoid(x))) == std::vector{1.0, 0.0});
+  CHECK(of(log(1 - sigmoid(x))) == std::vector{0.0, -1.0});
+  CHECK(of(log(1 + exp(x))) == std::vector{0.0, 1.0});
+  CHECK(of(log(1 / (1 + exp(-x)))) == std::vector{1.0, 0.0});
+  CHECK(of(log(sum(exp(x)))) == std::vector{0.0, 1.0});
+  CHECK(of(log(gather(softmax(x), {0}))) == std::vector{1.0, -1.0});
+}
+
+TEST_CASE("grad says what it cannot differentiate") {
+  const Value x = input("x", f32, 1), n = input("n", i32, 1);
+  CHECK_THROWS_WITH(grad(x, x), Contains("grad: the cost must be a single real, and is f32[?]"));
+  CHECK_THROWS_WITH(grad(sum(x * n), n), Contains("n is i32[?]"));
+  CHECK_THROWS_WITH(grad(sum(custom({"opaque", ""}, {x}, f32, dims(x))), x),
+                    Contains("'opaque' was given no gradient"));
+}
+
+}  // namespace
+}  // namespace kiln::test
