@@ -7,42 +7,97 @@
 namespace kiln::engine::cpu {
 namespace {
 
-// Lanes are independent accumulators, enough of them to fill the vector units, and the compiler
-// keeps them in registers. Four rows at a time save three loads and stores of a column's.
-constexpr const char* loops = R"(
+// The two inner loops. fold_front takes as much of a row as fills its lanes, and says how much.
+// The lanes are independent accumulators, which the compiler keeps in vector registers. fold_band
+// takes several rows, to save loads and stores of the columns' accumulators.
+constexpr const char* any_fold = R"(
+static inline long fold_front(const Term* x, long columns, Total& total) {
+  constexpr int width = sizeof(Total) == 8 ? 32 : 64;
+  if (columns < width) return 0;
+  Total lanes[width];
+  for (int j = 0; j < width; ++j) lanes[j] = term(x[j]);
+  long i = width;
+  for (; i + width <= columns; i += width) {
+    for (int j = 0; j < width; ++j) lanes[j] = combine(lanes[j], term(x[i + j]));
+  }
+  for (int j = 0; j < width / 2; ++j) lanes[j] = combine(lanes[j], lanes[j + width / 2]);
+  for (int j = 0; j < width / 4; ++j) lanes[j] = combine(lanes[j], lanes[j + width / 4]);
+  for (int j = 0; j < width / 4; ++j) total = combine(total, lanes[j]);
+  return i;
+}
+
+static inline void fold_band(const Term* x, long columns, long stride, Total* __restrict totals) {
+#pragma omp simd
+  for (long i = 0; i < columns; ++i) {
+    const auto pair = [&](long row) {
+      return combine(term(x[row * stride + i]), term(x[(row + 1) * stride + i]));
+    };
+    totals[i] = combine(totals[i], combine(pair(0), pair(2)));
+  }
+}
+)";
+
+// The commonest reduction, f32 summed in f64, is bound by arithmetic and not by memory. Compilers
+// load a whole vector and split it to widen it, where widening each half from memory is cheaper.
+// And widening occupies the units that add, so this multiplies by a hidden 1 to add on the others.
+constexpr const char* widening_sum = R"(
+using Four = f64 __attribute__((vector_size(32), aligned(8)));
+
+static inline Four plus_widened(Four total, const f32* x) {
+  Four wide;
+  asm("vcvtps2pd %1, %0" : "=x"(wide) : "m"(*(const f32(*)[4])x));
+  asm("vfmadd231pd %2, %1, %0" : "+x"(total) : "x"(wide), "x"(Four{1, 1, 1, 1}));
+  return total;
+}
+
+static inline long fold_front(const f32* x, long columns, f64& total) {
+  if (columns < 32) return 0;
+  Four a{}, b{}, c{}, d{}, e{}, f{}, g{}, h{};
+  long i = 0;
+  for (; i + 32 <= columns; i += 32, x += 32) {
+    a = plus_widened(a, x), b = plus_widened(b, x + 4);
+    c = plus_widened(c, x + 8), d = plus_widened(d, x + 12);
+    e = plus_widened(e, x + 16), f = plus_widened(f, x + 20);
+    g = plus_widened(g, x + 24), h = plus_widened(h, x + 28);
+  }
+  const Four sums = ((a + b) + (c + d)) + ((e + f) + (g + h));
+  total += (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  return i;
+}
+
+static inline void fold_band(const f32* x, long columns, long stride, f64* __restrict totals) {
+  long i = 0;
+  for (; i + 16 <= columns; i += 16) {
+    Four* const sums = (Four*)(totals + i);
+    Four a = sums[0], b = sums[1], c = sums[2], d = sums[3];
+    for (int row = 0; row < band; ++row) {
+      const f32* const line = x + row * stride + i;
+      a = plus_widened(a, line), b = plus_widened(b, line + 4);
+      c = plus_widened(c, line + 8), d = plus_widened(d, line + 12);
+    }
+    sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
+  }
+#pragma GCC unroll 1
+  for (; i < columns; ++i) {
+    for (int row = 0; row < band; ++row) totals[i] += x[row * stride + i];
+  }
+}
+)";
+
+constexpr const char* entry_points = R"(
 extern "C" void kiln_fold_rows(long rows, long columns, const Term* x, long stride,
                                Total* __restrict totals) {
-  constexpr int width = sizeof(Total) == 8 ? 32 : 64;
-  const Adder add;
   for (long row = 0; row < rows; ++row, x += stride) {
     Total total = totals[row];
-    long i = 0;
-    if (columns >= width) {
-      Total lanes[width];
-      for (int j = 0; j < width; ++j) lanes[j] = term(x[j]);
-      for (i = width; i + width <= columns; i += width) {
-        for (int j = 0; j < width; ++j) lanes[j] = add(lanes[j], term(x[i + j]));
-      }
-      for (int j = 0; j < width / 2; ++j) lanes[j] = combine(lanes[j], lanes[j + width / 2]);
-      for (int j = 0; j < width / 4; ++j) lanes[j] = combine(lanes[j], lanes[j + width / 4]);
-      for (int j = 0; j < width / 4; ++j) total = combine(total, lanes[j]);
-    }
 #pragma GCC unroll 1
-    for (; i < columns; ++i) total = combine(total, term(x[i]));
+    for (long i = fold_front(x, columns, total); i < columns; ++i) total = combine(total, term(x[i]));
     totals[row] = total;
   }
 }
 
 extern "C" void kiln_fold_columns(long rows, long columns, const Term* x, long stride,
                                   Total* __restrict totals) {
-  const Adder add;
-  for (; rows >= 4; rows -= 4, x += 4 * stride) {
-#pragma omp simd
-    for (long i = 0; i < columns; ++i) {
-      totals[i] = add(totals[i], add(add(term(x[i]), term(x[i + stride])),
-                                     add(term(x[i + 2 * stride]), term(x[i + 3 * stride]))));
-    }
-  }
+  for (; rows >= band; rows -= band, x += band * stride) fold_band(x, columns, stride, totals);
   for (; rows > 0; --rows, x += stride) {
 #pragma omp simd
     for (long i = 0; i < columns; ++i) totals[i] = combine(totals[i], term(x[i]));
@@ -58,26 +113,13 @@ extern "C" void kiln_merge(long rows, long columns, const Total* x, long stride,
 }
 )";
 
-constexpr const char* plain_adder = R"(
-struct Adder {
-  constexpr Adder() {}
-  Total operator()(Total a, Total b) const { return combine(a, b); }
-};
-)";
-
-// Widening to f64 occupies the units that add. Multiplying by a 1 that the compiler cannot see
-// gives the same sums on other units.
-constexpr const char* multiplying_adder = R"(
-static const volatile f64 unit = 1;
-struct Adder {
-  f64 one = unit;
-#ifdef __FP_FAST_FMA
-  f64 operator()(f64 a, f64 b) const { return __builtin_fma(b, one, a); }
+bool has_avx_and_fma() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx") && __builtin_cpu_supports("fma");
 #else
-  f64 operator()(f64 a, f64 b) const { return a + b; }
+  return false;
 #endif
-};
-)";
+}
 
 }  // namespace
 
@@ -93,16 +135,13 @@ Request fold_request(const ScalarOp& combine, DType term, DType accumulator) {
   source += "static inline Total term(Term v0) { return " + computation(converting, 1) + "; }\n";
   source += "static inline Total combine(Total v0, Total v1) { return " +
             computation(combining, 2) + "; }\n";
-  source += widens_sum ? multiplying_adder : plain_adder;
+  source += "constexpr int band = 4;\n";
+  source += widens_sum && has_avx_and_fma() ? widening_sum : any_fold;
 
   Request request = kernel_request("fold " + std::string(combine.name()) + "(" + to_string(term) +
                                        ") -> " + to_string(accumulator),
-                                   source + loops);
-  request.flags.insert(request.flags.end(), {"-fpeel-loops", "-fvisibility-inlines-hidden"});
-#ifdef __x86_64__
-  // Wider vectors would be loaded whole and then split, which costs more than they save.
-  request.flags.emplace_back("-mprefer-vector-width=256");
-#endif
+                                   source + entry_points);
+  request.flags.emplace_back("-fpeel-loops");
   return request;
 }
 

@@ -1,5 +1,6 @@
 // NumPy's .npy format: a magic string, a version, the header's length, a header that is a Python
 // dictionary padded with spaces, and the elements.
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,6 +14,7 @@
 #include <kiln/tensor.hpp>
 
 #include "engine/tensor/dtype.hpp"
+#include "engine/tensor/memory.hpp"
 #include "engine/tensor/storage.hpp"
 #include "engine/tensor/text.hpp"
 
@@ -36,19 +38,27 @@ std::string type_code(DType dtype) {
   return kind + std::to_string(size_of(dtype));
 }
 
-/// Reads in growing pieces, so that a header which promises too much allocates little.
-std::string read_bytes(std::FILE* file, std::size_t count, std::string_view what) {
-  std::string bytes;
-  while (bytes.size() < count) {
-    const std::size_t had = bytes.size();
-    bytes.resize(std::min(count, 4 * had + (1 << 20)));
-    const std::size_t got = had + std::fread(bytes.data() + had, 1, bytes.size() - had, file);
-    if (std::ferror(file) != 0) throw Error(std::strerror(errno));
-    if (got == bytes.size()) continue;
-    throw Error("it is cut short: " + std::string(what) + " should take " + std::to_string(count) +
-                " bytes, and there are " + std::to_string(got));
+[[noreturn]] void throw_short(std::string_view what, std::size_t count, std::size_t available) {
+  throw Error("it is cut short: " + std::string(what) + " should take " + std::to_string(count) +
+              " bytes, and there are " + std::to_string(available));
+}
+
+/// The next `count` bytes. A header that promises more than its file holds allocates nothing.
+HostMemory read_memory(std::FILE* file, std::size_t count, std::string_view what) {
+  struct stat status{};
+  if (fstat(fileno(file), &status) == 0 && S_ISREG(status.st_mode)) {
+    const auto left = static_cast<std::size_t>(status.st_size - std::ftell(file));
+    if (left < count) throw_short(what, count, left);
   }
-  return bytes;
+  HostMemory memory = allocate_host(count);
+  const std::size_t got = std::fread(memory.get(), 1, count, file);
+  if (std::ferror(file) != 0) throw Error(std::strerror(errno));
+  if (got < count) throw_short(what, count, got);
+  return memory;
+}
+
+std::string read_bytes(std::FILE* file, std::size_t count, std::string_view what) {
+  return {static_cast<const char*>(read_memory(file, count, what).get()), count};
 }
 
 std::string read_header(std::FILE* file) {
@@ -120,16 +130,15 @@ Tensor read_array(std::FILE* file) {
     throw Error("its 'fortran_order' is neither True nor False");
   }
 
-  std::string bytes = read_bytes(file, byte_count(dtype, shape), "the elements");
-  for (auto at = bytes.begin(); is_swapped && at != bytes.end(); at += size_of(dtype)) {
+  const std::int64_t bytes = byte_count(dtype, shape);
+  Tensor tensor = Storage::adopt(dtype, shape, read_memory(file, bytes, "the elements"));
+  auto* first = static_cast<char*>(tensor.data());
+  for (char* at = first; is_swapped && at != first + bytes; at += size_of(dtype)) {
     std::reverse(at, at + size_of(dtype));
   }
-  Strides strides;
-  if (order.starts_with("True")) {
-    strides = dense_strides({shape.rbegin(), shape.rend()});
-    std::ranges::reverse(strides);
-  }
-  return dense_copy(Tensor::wrap(dtype, bytes.data(), shape, strides));
+  if (order.starts_with("False")) return tensor;
+  const Strides reversed = dense_strides({shape.rbegin(), shape.rend()});
+  return dense_copy(Storage::view(tensor, {shape, {reversed.rbegin(), reversed.rend()}}));
 }
 
 /// Everything before the elements, which then start at a multiple of 64 bytes.
