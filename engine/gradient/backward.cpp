@@ -160,6 +160,10 @@ std::vector<Value> gradients(const Operand& cost, const std::vector<Value>& xs) 
     refuse("the cost must be a single real, and is " + to_string(type_of(cost)));
   }
   for (const Value& x : xs) {
+    if (const auto* number = made_by<Constant>(x); number != nullptr && number->weak) {
+      refuse(
+          "a plain number has no gradient, since each use makes its own; use constant or astype");
+    }
     if (is_real(x.dtype())) continue;
     refuse("only reals have gradients, and " + Node::of(x).name() + " is " + to_string(type_of(x)));
   }

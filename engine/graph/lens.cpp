@@ -111,8 +111,7 @@ Layout look_through(const Lenses& lenses, const Tensor& tensor, std::span<const 
   return looker.finish();
 }
 
-std::int64_t position_in(std::int64_t index, std::int64_t extent, int axis) {
-  if (index >= -extent && index < extent) return index < 0 ? index + extent : index;
+void throw_outside(std::int64_t index, std::int64_t extent, int axis) {
   throw Error("the index " + std::to_string(index) + " is outside axis " + std::to_string(axis) +
               ", of extent " + std::to_string(extent));
 }

@@ -40,9 +40,6 @@ struct Pick {
 /// Repeats a broadcast axis. Takes its new extent.
 struct Stretch {
   int axis;
-  /// Whether the engine took the extent from the very arrays that the result will meet, as it does
-  /// in a gradient. Then leaving the stretching to them hides no mismatch.
-  bool is_implied = false;
 
   bool operator==(const Stretch&) const = default;
 };
@@ -69,8 +66,13 @@ using Lenses = std::vector<Lens>;
 /// What the chain makes of `tensor`. Throws Error if the numbers do not suit its shape.
 Layout look_through(const Lenses& lenses, const Tensor& tensor, std::span<const Tensor> numbers);
 
+[[noreturn]] void throw_outside(std::int64_t index, std::int64_t extent, int axis);
+
 /// `index` as a position along an axis. Throws Error if it lies outside.
-std::int64_t position_in(std::int64_t index, std::int64_t extent, int axis);
+inline std::int64_t position_in(std::int64_t index, std::int64_t extent, int axis) {
+  if (index < -extent || index >= extent) throw_outside(index, extent, axis);
+  return index < 0 ? index + extent : index;
+}
 
 /// "slice 0 by 2, shuffle (1, x, 0)"
 std::string to_string(const Lenses& lenses);

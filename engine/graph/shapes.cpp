@@ -107,6 +107,7 @@ Shape numbers_in(TensorSpan numbers) {
 }
 
 Shape reduced(const Reduce& reduce, Shape shape) {
+  byte_count(u8, shape);  // The terms are never stored, but they must be countable.
   for (const int axis : reduce.axes) {
     const std::string_view op = reduce.combine->name();
     if (shape[axis] == 0 && op != "add" && op != "multiply") {

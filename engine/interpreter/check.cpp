@@ -7,7 +7,9 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstdio>
 #include <random>
+#include <utility>
 
 #include "engine/codegen/scalar_source.hpp"
 #include "engine/interpreter/interpreter.hpp"
@@ -15,7 +17,7 @@
 namespace kiln::engine {
 namespace {
 
-constexpr int nudged_runs = 32;
+constexpr int most_runs = 64;
 constexpr double nudge_in_ulps = 8;
 
 long double real_of(Number number) {
@@ -33,30 +35,48 @@ struct Interval {
   long double high;
 };
 
-/// What a program's result may be at one element.
-Interval range_of(const Program& program, std::size_t result, TensorSpan operands,
-                  const Shape& shape, std::int64_t index) {
-  Interval range{INFINITY, -INFINITY};
-  std::minstd_rand random(1);
-  for (int run = 0; run < nudged_runs; ++run) {
-    std::vector<Number> registers;
-    for (const Tensor& operand : operands) {
-      registers.push_back(load(element_at(operand, shape, index), operand.dtype()));
-    }
+/// What a program's results may be.
+class Bounds {
+ public:
+  Bounds(const Program& program, TensorSpan operands, Shape shape)
+      : program_(program), operands_(operands), shape_(std::move(shape)) {
     for (const Program::Instruction& instruction : program.instructions) {
-      Number number = instruction.evaluate(registers);
-      if (!is_exact(program, instruction)) {
-        const double nudge = (random() / 256 % 2 == 0 ? 1 : -1) * nudge_in_ulps;
-        number = narrow(std::get<double>(number) * (1 + nudge * epsilon_of(instruction.dtype)),
-                        instruction.dtype);
-      }
-      registers.push_back(number);
+      const bool is_nudged = !is_exact(program, instruction);
+      nudges_.push_back(is_nudged ? nudge_in_ulps * epsilon_of(instruction.dtype) : 0);
+      if (is_nudged) runs_ = std::min(4 * runs_ + 4, most_runs);
     }
-    const long double found = real_of(registers[program.results[result]]);
-    range = {std::fmin(range.low, found), std::fmax(range.high, found)};
   }
-  return range;
-}
+
+  [[nodiscard]] Interval of(std::size_t result, std::int64_t index) const {
+    Interval range{INFINITY, -INFINITY};
+    std::minstd_rand random(1);
+    std::vector<Number> registers;
+    for (int run = 0; run < runs_; ++run) {
+      registers.clear();
+      for (const Tensor& operand : operands_) {
+        registers.push_back(load(element_at(operand, shape_, index), operand.dtype()));
+      }
+      for (std::size_t each = 0; each < nudges_.size(); ++each) {
+        const Program::Instruction& instruction = program_.instructions[each];
+        registers.push_back(instruction.evaluate(registers));
+        if (nudges_[each] == 0) continue;
+        const double factor = random() / 256 % 2 == 0 ? 1 + nudges_[each] : 1 - nudges_[each];
+        registers.back() = narrow(std::get<double>(registers.back()) * factor, instruction.dtype);
+      }
+      const long double found = real_of(registers[program_.results[result]]);
+      range = {std::fmin(range.low, found), std::fmax(range.high, found)};
+    }
+    return range;
+  }
+
+ private:
+  const Program& program_;
+  TensorSpan operands_;
+  Shape shape_;
+  /// For each instruction, relative to its result.
+  std::vector<double> nudges_;
+  int runs_ = 1;
+};
 
 long double largest_in(const Tensor& tensor) {
   long double largest = 0;
@@ -73,10 +93,11 @@ Tensor slack_for(const Node& node, TensorSpan operands, const Tensor& expected) 
   const double epsilon = epsilon_of(expected.dtype());
   if (const auto* reduce = node.as<Reduce>()) {
     const Shape whole = broadcast_shape(node, operands);
+    const Bounds bounds(reduce->map.program, operands, whole);
     const bool multiplies = reduce->combine->name() == "multiply";
     const auto terms = static_cast<double>(element_count(whole) / expected.size());
     for (std::int64_t index = 0; index < element_count(whole); ++index) {
-      const auto [low, high] = range_of(reduce->map.program, 0, operands, whole, index);
+      const auto [low, high] = bounds.of(0, index);
       const long double size = std::fabs(multiplies ? at(expected, whole, index) : high);
       const long double spread = (high - low) * (multiplies ? size / std::fabs(high) : 1);
       const long double share = spread + 4 * epsilon * std::sqrt(terms) * size;
@@ -112,6 +133,7 @@ void check_result(const Node& node, TensorSpan operands, std::size_t which, cons
   const long double tiny = expected.dtype() == f32   ? 0x1p-125
                            : expected.dtype() == f64 ? 0x1p-1021
                                                      : 0;
+  std::optional<Bounds> bounds;
   std::optional<Tensor> slack;
   for (std::int64_t index = 0; index < expected.size(); ++index) {
     const long double found = at(actual, shape, index);
@@ -120,7 +142,8 @@ void check_result(const Node& node, TensorSpan operands, std::size_t which, cons
 
     Interval allowed{};
     if (const auto* map = node.as<Map>()) {
-      allowed = range_of(map->program, which, operands, shape, index);
+      if (!bounds) bounds.emplace(map->program, operands, shape);
+      allowed = bounds->of(which, index);
     } else {
       if (!slack) slack = slack_for(node, operands, expected);
       allowed = {wanted - at(*slack, shape, index), wanted + at(*slack, shape, index)};

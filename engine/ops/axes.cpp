@@ -106,7 +106,7 @@ Value stretched_like(const Value& value, const Value& model) {
   Values extents;
   for (int axis = 0; axis < model.rank(); ++axis) {
     if (lined_up.axes()[axis] == Axis::any || model.axes()[axis] == Axis::broadcast) continue;
-    stretches.emplace_back(Stretch{.axis = axis, .is_implied = true});
+    stretches.emplace_back(Stretch{axis});
     extents.push_back(dim(model, axis));
   }
   return viewed(lined_up, std::move(stretches), extents);

@@ -1,13 +1,14 @@
-// These rules keep every result, infinities and NaN included. So x - x and 0 * x stay as they are.
+// These rules keep infinities and NaN, and hide no mismatch of shapes. So x - x and 0 * x stay.
 //
 // Only exponents are recognised by their value. If x * 1 vanished from inside a kernel, a learning
 // rate of 1 would need a kernel of its own.
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include <kiln/ops.hpp>
+#include <kiln/shape.hpp>
 
-#include "engine/graph/inference.hpp"
 #include "engine/interpreter/interpreter.hpp"
 #include "engine/ops/axes.hpp"
 #include "engine/ops/elementwise.hpp"
@@ -31,7 +32,25 @@ const View* as_stretch(const Value& value) {
                                                                                        : nullptr;
 }
 
-bool is_implied(const View& view) { return std::get<Stretch>(view.lenses.front()).is_implied; }
+/// Whether an axis of `array` is sure to have that extent.
+bool has_extent(const Value& array, int axis, const Value& extent) {
+  if (axis < 0 || array.axes()[axis] == Axis::broadcast) return false;
+  const Value own = dim(array, axis);
+  return same(own, extent) || (Node::of(own).result_count() == 1 && is_same_work(own, extent));
+}
+
+/// Whether each axis that `stretched` stretches is sure to have that extent in one of `others`.
+bool is_implied_by(std::span<const Value> others, const Value& stretched) {
+  const Lenses& lenses = made_by<View>(stretched)->lenses;
+  for (std::size_t each = 0; each < lenses.size(); ++each) {
+    const int from_end = stretched.rank() - std::get<Stretch>(lenses[each]).axis;
+    const auto tells = [&](const Value& other) {
+      return has_extent(other, other.rank() - from_end, operands_of(stretched)[1 + each]);
+    };
+    if (std::ranges::none_of(others, tells)) return false;
+  }
+  return true;
+}
 
 Result fix_plain_number(const Value& value) {
   const auto* constant = made_by<Constant>(value);
@@ -130,13 +149,10 @@ Result delay_stretch(const Value& value) {
       node.operands(), [](const Value& operand) { return !type_of(operand).is_uniform(); });
   for (std::size_t each = 0; each < node.operands().size(); ++each) {
     const Value& stretched = node.operands()[each];
-    const View* view = as_stretch(stretched);
-    if (view == nullptr) continue;
+    if (as_stretch(stretched) == nullptr) continue;
     Values operands = node.operands();
     operands[each] = operands_of(stretched).front();
-    if (is_implied(*view) && broadcast_axes(operands) == value.axes()) {
-      return node.with_operands(operands).front();
-    }
+    if (is_implied_by(operands, stretched)) return node.with_operands(operands).front();
     if (varying == 1 && stretched.rank() == value.rank()) {
       Values outer = operands_of(stretched);
       outer.front() = node.with_operands(operands).front();
@@ -146,28 +162,31 @@ Result delay_stretch(const Value& value) {
   return std::nullopt;
 }
 
-/// Whether `value` adds something to a part of a gradient's zeros.
+/// Whether `value` adds something to a part of some zeros.
 bool is_sparse(const Value& value) {
   const auto* place = made_by<Place>(value);
   const auto* scatter = made_by<Scatter>(value);
   if (!(place && place->adds) && !(scatter && scatter->adds)) return false;
   const Value& array = operands_of(value).front();
-  const View* view = as_stretch(array);
-  const auto* fill = view ? made_by<Constant>(operands_of(array).front()) : nullptr;
-  return fill && is_implied(*view) && fill->tensor.size() == 1 &&
-         narrow(number_in(fill->tensor), f64) == Number(0.0);
+  const auto* fill = as_stretch(array) ? made_by<Constant>(operands_of(array).front()) : nullptr;
+  return fill && fill->tensor.size() == 1 && narrow(number_in(fill->tensor), f64) == Number(0.0);
 }
 
 /// `sparse`, with its values replaced, added to `array` in place of the zeros.
 Value added_to(const Value& array, const Value& sparse, const Value& values) {
   Values operands = operands_of(sparse);
-  operands[0] = array;
+  const Value zeros = std::exchange(operands[0], array);
+  for (int axis = 0; axis < zeros.rank(); ++axis) {
+    const Value extent = dim(zeros, axis);
+    if (zeros.axes()[axis] == Axis::broadcast || has_extent(array, axis, extent)) continue;
+    operands[0] = viewed(operands[0], {Expect{axis}}, {extent});
+  }
   operands[1] = values;
   return Node::of(sparse).with_operands(operands).front();
 }
 
 /// Keeps the gradient of a slice or a gather sparse as it is scaled and summed, so that updating a
-/// few rows of a table does not touch the others.
+/// few rows of a table does not touch the others. Only the signs of their zeros can tell.
 Result stay_sparse(const Value& value) {
   const Value* sum = match(value, "add");
   const Value* difference = match(value, "subtract");

@@ -11,10 +11,7 @@ namespace {
 
 /// A node, compared by what it computes. Holding a result keeps it alive.
 struct SameWork {
-  bool operator()(const Value& a, const Value& b) const {
-    return std::ranges::equal(operands_of(a), operands_of(b), same) &&
-           Node::of(a).primitive() == Node::of(b).primitive();
-  }
+  bool operator()(const Value& a, const Value& b) const { return is_same_work(a, b); }
 };
 
 struct HashWork {
@@ -93,6 +90,11 @@ Translation rewrite_locally(const std::vector<const Node*>& nodes, std::span<con
     }
   }
   return translation;
+}
+
+bool is_same_work(const Value& a, const Value& b) {
+  return std::ranges::equal(operands_of(a), operands_of(b), same) &&
+         Node::of(a).primitive() == Node::of(b).primitive();
 }
 
 const Value* match(const Value& value, std::string_view op) {

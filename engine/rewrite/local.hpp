@@ -24,6 +24,9 @@ std::span<const Rule> stability_rules();
 Translation rewrite_locally(const std::vector<const Node*>& nodes, std::span<const Rule> rules,
                             const ValueSet& opaque = {});
 
+/// Whether their nodes apply equal primitives to the same operands.
+bool is_same_work(const Value& a, const Value& b);
+
 /// The operands of `value` if it is just that scalar op, and otherwise null.
 const Value* match(const Value& value, std::string_view op);
 /// Whether `value` is a constant of rank 0 that equals `number`.

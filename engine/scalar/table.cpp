@@ -108,12 +108,12 @@ constexpr ScalarOp table[] = {
 
     {"minimum", rule::any,
      [](auto a, auto b) { return reference::is_nan(b) ? b : std::min(a, b); },
-     {"return a <= b ? a : b;", "return (a <= b) | (a != a) ? a : b;"},
+     {"return a <= b ? a : b;", "const T least = b < a ? b : a;\nreturn b != b ? b : least;"},
      to_winner},
 
     {"maximum", rule::any,
      [](auto a, auto b) { return reference::is_nan(b) ? b : std::max(a, b); },
-     {"return a >= b ? a : b;", "return (a >= b) | (a != a) ? a : b;"},
+     {"return a >= b ? a : b;", "const T most = a < b ? b : a;\nreturn b != b ? b : most;"},
      to_winner},
 
     // Comparisons

@@ -232,6 +232,8 @@ TEST_CASE("the gradient of an unstable formula is stable") {
 TEST_CASE("grad says what it cannot differentiate") {
   const Value x = input("x", f32, 1), n = input("n", i32, 1);
   CHECK_THROWS_WITH(grad(x, x), Contains("grad: the cost must be a single real, and is f32[?]"));
+  const Value two = 2.0;
+  CHECK_THROWS_WITH(grad(sum(x * two), two), Contains("a plain number has no gradient"));
   CHECK_THROWS_WITH(grad(sum(x * n), n), Contains("n is i32[?]"));
   CHECK_THROWS_WITH(grad(sum(custom({"opaque", ""}, {x}, f32, dims(x))), x),
                     Contains("'opaque' was given no gradient"));

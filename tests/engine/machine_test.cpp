@@ -266,6 +266,7 @@ TEST_CASE("each operation says what does not fit") {
   fails("is negative", [&] { return zeros({-2}, f32); });
   fails("negative extent", [&] { return arange(-2); });
   fails("too large", [&] { return exp(zeros({1LL << 40, 1LL << 40}, f32)); });
+  fails("too large", [&] { return sum(zeros({1LL << 40, 1}, f32) + zeros({1LL << 40}, f32)); });
   fails("axis 1 must have extent 1, and has 3", [&] { return dimshuffle(m, {0}); });
   fails("axis 1 must have extent 4, and has 3", [&] { return broadcast_to(m, {2, 4}); });
   fails("axis 0 is listed twice", [&] { return sum(m, {.axes = {0, -2}}); });

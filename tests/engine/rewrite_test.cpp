@@ -98,6 +98,14 @@ TEST_CASE_METHOD(Inputs, "the gradient of a few rows stays sparse in an update")
   CHECK(kernels({a - 0.1 * grad(loss, a)}) == "multiply_negative scatter_add");
 }
 
+TEST_CASE_METHOD(Inputs, "no rewrite lets a gradient meet an array of another shape") {
+  const Tensors arguments{Tensor(f32, {2, 3}), Tensor(f32, {4, 3}), vector_of({1})};
+  for (const Value& cost : {sum(a), sum(gather(a, {at}))}) {
+    const Graph graph = optimized({{a, b, at}, {b - 0.1 * grad(cost, a)}});
+    CHECK_THROWS_WITH(interpret(graph, arguments), Contains("extent 2") || Contains("one of 2"));
+  }
+}
+
 TEST_CASE_METHOD(Inputs, "a scan keeps only what is read, and what is constant leaves it") {
   const Scanned loop = scan({{a}, {row, row}}, [&](const Values& slices, const Values& states) {
     return Scanned{{states[0] + slices[0] * exp(row), tanh(states[1])}, {sin(slices[0])}};

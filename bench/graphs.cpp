@@ -1,0 +1,74 @@
+// How the time for a graph grows with its size. The graph is a recurrent network that is written
+// out step by step, with a branch in each, and its gradient.
+#include <array>
+#include <cstdio>
+#include <exception>
+
+#include <kiln/engine.hpp>
+
+#include "timing.hpp"
+
+namespace {
+
+using namespace kiln;
+
+constexpr int few_steps = 500;
+constexpr int many_steps = 8000;
+constexpr int rounds = 3;
+/// Linear would be 1, and quadratic 16. A larger graph also misses the caches more.
+constexpr double target = 3;
+
+constexpr std::array phases{"build", "differentiate", "compile", "run"};
+
+/// The seconds that each phase takes for one step of the network.
+std::array<double, phases.size()> time_phases(int steps) {
+  const Value x = input("x", f32, 2), w = input("w", f32, 2);
+  const Tensor matrix(f32, {4, 4});
+  Value cost = x, gradient = x;
+  std::optional<Function> function;
+  const auto build = [&] {
+    Value h = x;
+    for (int step = 0; step < steps; ++step) {
+      h = tanh(matmul(h, w) + x);
+      h = if_else(max(h) > 0.9, h / 2, h);
+    }
+    cost = sum(h);
+  };
+  std::array times{bench::seconds(build), bench::seconds([&] { gradient = grad(cost, w); }),
+                   bench::seconds([&] { function = compile({x, w}, {cost, gradient}); }),
+                   bench::seconds([&] { (*function)(matrix, matrix); })};
+  for (double& time : times) time /= steps;
+  return times;
+}
+
+void run() {
+  time_phases(10);  // Compiles the kernels.
+  std::array<std::vector<double>, phases.size()> few, many;
+  for (int round = 0; round < rounds; ++round) {
+    const auto small = time_phases(few_steps), large = time_phases(many_steps);
+    for (std::size_t each = 0; each < phases.size(); ++each) {
+      few[each].push_back(small[each]);
+      many[each].push_back(large[each]);
+    }
+  }
+  std::printf("Microseconds for each step of a network; the target is a ratio of at most %.0f\n",
+              target);
+  std::printf("%-14s %6d steps %6d steps %6s\n", "phase", few_steps, many_steps, "ratio");
+  for (std::size_t each = 0; each < phases.size(); ++each) {
+    const double small = bench::median(few[each]), large = bench::median(many[each]);
+    std::printf("%-14s %12.1f %12.1f %6.2f  %s\n", phases[each], small * 1e6, large * 1e6,
+                large / small, bench::verdict(large / small, target));
+  }
+}
+
+}  // namespace
+
+int main() {
+  try {
+    run();
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "bench-graphs: %s\n", error.what());
+    return 1;
+  }
+}
