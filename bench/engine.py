@@ -49,6 +49,7 @@ def arrays_for(name: str) -> tuple[list[Any], list[Any]]:
         y = (x @ normal(20, 4)).argmax(1).astype("int32")
         w1, w2 = normal(20, 32, scale=0.1), normal(32, 4, scale=0.1)
         return [x, y, np.array(0.5)], [w1, np.zeros(32), w2, np.zeros(4)]
+    shapes: list[tuple[int, ...]]
     if name == "convnet":
         shapes = [(8, 1, 3, 3), (8,), (16, 8, 3, 3), (16,), (256,)]
         inputs = [normal(64, 1, 16, 16), (normal(64) > 0).astype("f4")]

@@ -1,5 +1,5 @@
 // Kiln's side of engine.py, which describes what a worker does. engine_peers.py has the same
-// workloads for the others.
+// workloads for the others. With BENCH_PROFILE set, it ends by printing the time of each node.
 #include <cstdio>
 #include <exception>
 #include <iostream>

@@ -9,6 +9,8 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
+#include <utility>
 
 #include "engine/cpu/thread_pool.hpp"
 #include "engine/cpu/transfer.hpp"
@@ -30,8 +32,19 @@ constexpr Index enough_pieces = 16;
 constexpr Index piece_elements = 1 << 16;
 
 struct Nest {
-  Nest(const Shape& shape, std::span<const Tensor> operands)
-      : loops(collapse(shape, operands)), size(element_count(shape)) {}
+  /// The loops follow `order`, outermost first.
+  Nest(const Shape& shape, const std::vector<std::size_t>& order, std::span<const Tensor> operands)
+      : size(element_count(shape)) {
+    const auto ordered = [&](const std::vector<Index>& numbers) {
+      std::vector<Index> result(order.size());
+      for (std::size_t at = 0; at < order.size(); ++at) result[at] = numbers[order[at]];
+      return result;
+    };
+    for (const Tensor& operand : operands) {
+      loops.strides.push_back(ordered(broadcast_strides(operand, shape)));
+    }
+    loops = collapse(ordered(shape), std::move(loops.strides));
+  }
 
   [[nodiscard]] Index offset(std::size_t operand, Index index) const {
     const Strides& strides = loops.strides[operand];
@@ -53,11 +66,28 @@ struct Nest {
   Index size;
 };
 
-Shape reduced_part(Shape shape, const Shape& kept) {
+/// In row-major order, which is the result's.
+Nest kept_nest(const Shape& kept, std::span<const Tensor> operands) {
+  std::vector<std::size_t> order(kept.size());
+  std::iota(order.begin(), order.end(), 0);
+  return {kept, order, operands};
+}
+
+/// In the order in which `largest` lies in memory.
+Nest reduced_nest(const Shape& shape, const Shape& kept, std::span<const Tensor> operands,
+                  const Tensor& largest) {
+  const Strides strides = broadcast_strides(largest, shape);
+  std::vector<std::size_t> order;
+  Shape reduced(shape.size(), 1);
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (kept[axis] != 1) shape[axis] = 1;
+    if (kept[axis] != 1) continue;
+    reduced[axis] = shape[axis];
+    const auto is_closer = [&](std::size_t other) {
+      return std::abs(strides[other]) < std::abs(strides[axis]);
+    };
+    order.insert(std::ranges::find_if(order, is_closer), axis);
   }
-  return shape;
+  return {reduced, order, operands};
 }
 
 struct Span {
@@ -71,9 +101,9 @@ struct Plan {
       : kernels(given),
         operands(tensors),
         is_uniform(uniform),
-        kept(kept_shape, tensors),
-        reduced(reduced_part(shape, kept_shape), tensors) {
-    const auto largest = std::ranges::max_element(tensors, {}, &Tensor::size) - tensors.begin();
+        largest(std::ranges::max_element(tensors, {}, &Tensor::size) - tensors.begin()),
+        kept(kept_nest(kept_shape, tensors)),
+        reduced(reduced_nest(shape, kept_shape, tensors, tensors[largest])) {
     const auto spacing = [&](const Nest& nest) {
       return std::abs(nest.loops.strides[largest].back());
     };
@@ -88,6 +118,8 @@ struct Plan {
   const ReduceKernels& kernels;
   std::span<const Tensor> operands;
   const std::vector<bool>& is_uniform;
+  /// The operand whose layout counts most.
+  std::size_t largest;
   Nest kept;
   Nest reduced;
   bool keeps_rows;

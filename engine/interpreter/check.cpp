@@ -95,7 +95,7 @@ Tensor slack_for(const Node& node, TensorSpan operands, const Tensor& expected) 
     const Shape whole = broadcast_shape(node, operands);
     const Bounds bounds(reduce->map.program, operands, whole);
     const bool multiplies = reduce->combine->name() == "multiply";
-    const auto terms = static_cast<double>(element_count(whole) / expected.size());
+    const auto terms = double(element_count(whole)) / double(expected.size());
     for (std::int64_t index = 0; index < element_count(whole); ++index) {
       const auto [low, high] = bounds.of(0, index);
       const long double size = std::fabs(multiplies ? at(expected, whole, index) : high);

@@ -176,11 +176,13 @@ TEST_CASE("updates run in place, and a failed call leaves every parameter as it 
 }
 
 TEST_CASE("calls that update a parameter take turns, and a forked child finds it whole") {
-  const Parameter counts = parameter(Tensor(i32, {20'000}));
+  const Parameter counts = parameter(Tensor(f32, {100, 100}));
+  const Value ones = broadcast_to(astype(1, f32), {100, 1});
   Lab lab;
-  const Function increase = compile({}, {}, {.updates = {{counts, counts + 1}}});
+  const Function increase =
+      compile({}, {}, {.updates = {{counts, counts + matmul(ones, transpose(ones))}}});
   const auto is_whole = [&] {
-    const std::vector<int> seen = elements<int>(counts.get());
+    const std::vector<float> seen = elements<float>(counts.get());
     return std::ranges::count(seen, seen.front()) == std::ssize(seen);
   };
   std::vector<std::jthread> threads(3);
@@ -202,7 +204,7 @@ TEST_CASE("calls that update a parameter take turns, and a forked child finds it
     CHECK(is_whole());
   }
   threads.clear();
-  CHECK(elements<int>(counts.get()) == std::vector(20'000, 6000));
+  CHECK(elements<float>(counts.get()) == std::vector(10'000, 6000.0F));
 }
 
 TEST_CASE("arguments are not copied, and intermediates are overwritten or freed") {

@@ -155,7 +155,7 @@ Graph random_graph(Random& random) {
       case 2: return y - s * matmul(x, transpose(y)) / 4;
       case 3: return matmul(x, y) * 0.25 + row;
       case 4: return log(1 + exp(x)) - 1;
-      case 5: return log(1 - sigmoid(x)) / 2;
+      case 5: return log(1 - sigmoid(3 * sin(x))) / 2;
       case 6: return 1 / (1 + exp(-x)) + exp(tanh(y)) - 1;
       case 7: return log(softmax(x, axis)) / 2;
       case 8: return y - log(sum(exp(x), {.axes = {axis}, .keep_axes = true}));
