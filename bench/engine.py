@@ -145,7 +145,7 @@ def at_least(what: str, ratio: float, target: float) -> None:
     row(what, ratio, f"at least {target}", ratio >= target)
 
 
-def measure(workload: Workload) -> None:
+def measure(workload: Workload, is_cold: bool) -> None:
     name = workload.name
     print(f"{TITLES.get(name, name):<28}" + "".join(f"{each:>16}" for each in LIBRARIES))
     colds = []
@@ -162,12 +162,13 @@ def measure(workload: Workload) -> None:
 
     first = {library: worker.first_step for library, worker in workers.items()}
     first[KILN] = statistics.median(colds)
-    if name in MODELS:
+    if name in MODELS and is_cold:
         line("first step, cold, s", first, 2)
         line("peak memory, MiB", peaks, 0)
     line("steady, ms", {library: taken * 1e3 for library, taken in steps.items()}, 3)
     if name == "mlp":
-        at_least("cold: PyTensor C / Kiln", first[C] / first[KILN], 30)
+        if is_cold:
+            at_least("cold: PyTensor C / Kiln", first[C] / first[KILN], 30)
         ready = statistics.median(worker.whole_start for worker in warm) * 1e3
         row("warm: ms from exec to the first step's end", ready, "under 50", ready < 50)
         for peer in (C, NUMBA):
@@ -185,7 +186,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--threads", type=int, default=len(processors))
-    parser.add_argument("--caches", type=Path, help="keep PyTensor's here; then nothing is cold")
+    parser.add_argument("--caches", type=Path, help="keep PyTensor's here, and time only steps")
     options = parser.parse_args()
     os.sched_setaffinity(0, processors[: options.threads])
     os.environ.pop("KILN_SOCKET", None)
@@ -194,7 +195,7 @@ def main() -> None:
     for name in options.only:
         with tempfile.TemporaryDirectory() as directory:
             os.chdir(directory)
-            measure(Workload(name, options.threads, kept or Path(directory)))
+            measure(Workload(name, options.threads, kept or Path(directory)), kept is None)
 
 
 if __name__ == "__main__":

@@ -36,10 +36,6 @@ std::vector<Index> last(const std::vector<Index>& numbers, std::ptrdiff_t count)
   return {numbers.end() - count, numbers.end()};
 }
 
-std::byte* address(const Tensor& tensor, Index offset = 0) {
-  return static_cast<std::byte*>(tensor.data()) + offset * size_of(tensor.dtype());
-}
-
 Tensor compute(const Gather&, const Workplace& place, TensorSpan operands, const Shape& shape) {
   const Tensor& array = operands[0];
   const std::vector<Index> offsets = selected_offsets(place.node, operands, array);
@@ -47,13 +43,12 @@ Tensor compute(const Gather&, const Workplace& place, TensorSpan operands, const
   const std::ptrdiff_t rest = array.rank() - (std::ssize(operands) - 1);
   const Transfer copy(array.dtype(), false, last(shape, rest), last(result.strides(), rest),
                       last(array.strides(), rest));
-  const Index size = size_of(array.dtype());
-  const Index part = element_count(last(shape, rest)) * size;
-  std::byte *to = address(result), *from = address(array);
+  const std::vector<Index> targets =
+      offsets_of({std::ssize(offsets)}, {element_count(last(shape, rest))});
   run_ranges(threads_for(2 * result.size(), place.threads), std::ssize(offsets),
              [&](Index first, Index end) {
-               for (Index at = first; at < end; ++at)
-                 copy(to + at * part, from + offsets[at] * size);
+               copy.at_each(result.data(), Offsets(targets).subspan(first, end - first),
+                            array.data(), Offsets(offsets).subspan(first));
              });
   return result;
 }
@@ -72,11 +67,7 @@ Tensor compute(const Scatter& scatter, const Workplace& place, TensorSpan operan
   const std::ptrdiff_t rest = result.rank() - (std::ssize(operands) - 2);
   const Transfer write(result.dtype(), scatter.adds, last(shape, rest), last(strides, rest),
                        last(value_strides, rest));
-  const Index size = size_of(result.dtype());
-  std::byte *to = address(result), *from = address(values);
-  for (std::size_t at = 0; at < targets.size(); ++at) {
-    write(to + targets[at] * size, from + sources[at] * size);
-  }
+  write.at_each(result.data(), targets, values.data(), sources);
   return result;
 }
 

@@ -107,7 +107,7 @@ void pack(const Tiling& tiling, const Stream& stream, const Tile& tile, void* bu
   const Index turn = depth < 2 ? 1 : tiling.loops.extents[depth - 2];
   const Index row_stride = depth < 2 ? 0 : stream.strides[depth - 2];
 
-  const MoveMatrix move = matrix_mover(stream.dtype, false);
+  const MoveMatrix move = mover_for(stream.dtype, false).matrix;
   auto* target = static_cast<std::byte*>(buffer);
   for (Index done = 0, rows = 0; done < tile.rows; done += rows) {
     const Index row = tile.first_row + done;

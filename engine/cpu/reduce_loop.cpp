@@ -148,9 +148,9 @@ class PieceRunner {
     const Span results{block * plan_.block,
                        std::min(plan_.block, plan_.kept.size - block * plan_.block)};
     const Tensor& identity = *plan_.kernels.identity;
-    matrix_mover(identity.dtype(), false)(
-        {totals + results.first * size_of(identity.dtype()), 0, 1},
-        {static_cast<std::byte*>(identity.data()), 0, 0}, 1, results.count);
+    mover_for(identity.dtype(), false)
+        .matrix({totals + results.first * size_of(identity.dtype()), 0, 1},
+                {static_cast<std::byte*>(identity.data()), 0, 0}, 1, results.count);
     plan_.keeps_rows ? fold(results, terms, totals) : fold(terms, results, totals);
   }
 
@@ -210,7 +210,7 @@ class PieceRunner {
       return address(operand, rows.first, columns.first);
     }
     const DType dtype = plan_.operands[operand].dtype();
-    const MoveMatrix move = matrix_mover(dtype, false);
+    const MoveMatrix move = mover_for(dtype, false).matrix;
     std::byte* copy = buffer(operand, dtype);
     for (Index done = 0, length = 0; done < columns.count; done += length) {
       length = std::min(columns.count - done, columns_.rest_of_row(columns.first + done));

@@ -68,13 +68,23 @@ void move_matrix(const Matrix& target, const Matrix& source, Index rows, Index c
   }
 }
 
+template <class T, auto Write>
+void move_elements(void* to, Offsets to_offsets, const void* from, Offsets from_offsets) {
+  for (std::size_t each = 0; each < to_offsets.size(); ++each) {
+    Write(static_cast<T*>(to)[to_offsets[each]], static_cast<const T*>(from)[from_offsets[each]]);
+  }
+}
+
+template <class T, auto Write>
+constexpr Mover mover{move_matrix<T, Write>, move_elements<T, Write>};
+
 template <auto Write>
-MoveMatrix unsigned_mover(DType dtype) {
+Mover unsigned_mover(DType dtype) {
   switch (size_of(dtype)) {
-    case 1: return move_matrix<std::uint8_t, Write>;
-    case 2: return move_matrix<std::uint16_t, Write>;
-    case 4: return move_matrix<std::uint32_t, Write>;
-    default: return move_matrix<std::uint64_t, Write>;
+    case 1: return mover<std::uint8_t, Write>;
+    case 2: return mover<std::uint16_t, Write>;
+    case 4: return mover<std::uint32_t, Write>;
+    default: return mover<std::uint64_t, Write>;
   }
 }
 
@@ -89,18 +99,17 @@ bool has_separate_turns(const Shape& extents, const Strides& strides) {
 
 }  // namespace
 
-MoveMatrix matrix_mover(DType dtype, bool adds) {
+Mover mover_for(DType dtype, bool adds) {
   if (dtype == boolean) {
-    return adds ? move_matrix<std::uint8_t, increase_truth>
-                : move_matrix<std::uint8_t, assign_truth>;
+    return adds ? mover<std::uint8_t, increase_truth> : mover<std::uint8_t, assign_truth>;
   }
   if (!adds) return unsigned_mover<assign>(dtype);
   if (!is_real(dtype)) return unsigned_mover<increase>(dtype);
-  return dtype == f32 ? move_matrix<float, increase> : move_matrix<double, increase>;
+  return dtype == f32 ? mover<float, increase> : mover<double, increase>;
 }
 
 Transfer::Transfer(DType dtype, bool adds, const Shape& shape, Strides to, Strides from)
-    : move_(matrix_mover(dtype, adds)), element_size_(size_of(dtype)), size_(element_count(shape)) {
+    : move_(mover_for(dtype, adds)), element_size_(size_of(dtype)), size_(element_count(shape)) {
   loops_.strides.reserve(2);
   loops_.strides.push_back(std::move(to));
   loops_.strides.push_back(std::move(from));
@@ -121,14 +130,22 @@ void Transfer::operator()(void* to, const void* from, int threads) const {
   });
 }
 
+void Transfer::at_each(void* to, Offsets to_offsets, const void* from, Offsets from_offsets) const {
+  if (size_ == 1) return move_.elements(to, to_offsets, from, from_offsets);
+  for (std::size_t each = 0; each < to_offsets.size(); ++each) {
+    (*this)(static_cast<std::byte*>(to) + to_offsets[each] * element_size_,
+            static_cast<const std::byte*>(from) + from_offsets[each] * element_size_);
+  }
+}
+
 void Transfer::run(std::size_t loop, Index count, std::byte* to, std::byte* from) const {
   const Strides& target = loops_.strides[0];
   const Strides& source = loops_.strides[1];
   const std::size_t depth = loops_.extents.size() - loop;
-  if (depth == 1) return move_({to, 0, target[loop]}, {from, 0, source[loop]}, 1, count);
+  if (depth == 1) return move_.matrix({to, 0, target[loop]}, {from, 0, source[loop]}, 1, count);
   if (depth == 2) {
-    return move_({to, target[loop], target.back()}, {from, source[loop], source.back()}, count,
-                 loops_.extents.back());
+    return move_.matrix({to, target[loop], target.back()}, {from, source[loop], source.back()},
+                        count, loops_.extents.back());
   }
   for (Index turn = 0; turn < count; ++turn) {
     run(loop + 1, loops_.extents[loop + 1], to + turn * target[loop] * element_size_,

@@ -17,8 +17,16 @@ struct Matrix {
 
 using MoveMatrix = void (*)(const Matrix& to, const Matrix& from, std::int64_t rows,
                             std::int64_t columns);
-/// The function that copies elements of `dtype`, or adds them as the table's row does.
-MoveMatrix matrix_mover(DType dtype, bool adds);
+using Offsets = std::span<const std::int64_t>;
+using MoveElements = void (*)(void* to, Offsets to_offsets, const void* from, Offsets from_offsets);
+
+struct Mover {
+  MoveMatrix matrix;
+  MoveElements elements;
+};
+
+/// The functions that copy elements of `dtype`, or add them as the table's row does.
+Mover mover_for(DType dtype, bool adds);
 
 /// One pair of layouts, prepared for use at any addresses.
 class Transfer {
@@ -28,11 +36,14 @@ class Transfer {
   /// Elements of `to` may coincide. The sums there do not depend on `threads`.
   void operator()(void* to, const void* from, int threads = 1) const;
 
+  /// Does so at each pair of offsets, in order.
+  void at_each(void* to, Offsets to_offsets, const void* from, Offsets from_offsets) const;
+
  private:
   /// Runs the loops from `loop` inwards. That one turns `count` times.
   void run(std::size_t loop, std::int64_t count, std::byte* to, std::byte* from) const;
 
-  MoveMatrix move_;
+  Mover move_;
   std::int64_t element_size_;
   std::int64_t size_;
   Iteration loops_;
