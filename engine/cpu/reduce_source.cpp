@@ -90,7 +90,9 @@ extern "C" void kiln_fold_rows(long rows, long columns, const Term* x, long stri
   for (long row = 0; row < rows; ++row, x += stride) {
     Total total = totals[row];
 #pragma GCC unroll 1
-    for (long i = fold_front(x, columns, total); i < columns; ++i) total = combine(total, term(x[i]));
+    for (long i = fold_front(x, columns, total); i < columns; ++i) {
+      total = combine(total, term(x[i]));
+    }
     totals[row] = total;
   }
 }

@@ -57,7 +57,8 @@ CsrMatrix sparse(const Value& values) {
 
 // clang-format off
 const std::vector<Case> cases{
-    {"broadcasting", {{2, 3}, {3}, {2, 1}, {}}, [](auto& x) { return x[0] * x[1] / exp(x[2]) + x[3]; }},
+    {"broadcasting", {{2, 3}, {3}, {2, 1}, {}}, [](auto& x) {
+       return x[0] * x[1] / exp(x[2]) + x[3]; }},
     {"clip", {{9}, {}}, [](auto& x) { return clip(x[0], -abs(x[1]), 0.5); }},
     {"sum", {{2, 3, 4}}, [](auto& x) { return sum(x[0], {.axes = {0, 2}}); }},
     {"mean", {{2, 1, 4}}, [](auto& x) { return mean(x[0], {.axes = {1, 2}, .keep_axes = true}); }},
@@ -77,16 +78,20 @@ const std::vector<Case> cases{
     {"concatenate", {{2, 3}, {2, 1}}, [](auto& x) { return concatenate({x[0], x[1], x[0]}, 1); }},
     {"stack", {{3}, {3}}, [](auto& x) { return stack({x[0], x[1]}, 1); }},
     {"gather", {{3, 2}}, [](auto& x) { return gather(x[0], {array({2, 0, -1})}); }},
-    {"scatter", {{3, 2}, {4, 2}}, [](auto& x) { return scatter(x[0], {array({2, 0, -1, 0})}, x[1]); }},
+    {"scatter", {{3, 2}, {4, 2}}, [](auto& x) {
+       return scatter(x[0], {array({2, 0, -1, 0})}, x[1]); }},
     {"scatter_add", {{3, 2}, {}}, [](auto& x) {
        return scatter_add(x[0], {array({2, 0, 2}), array({1, 1, 1})}, x[1]); }},
     {"eye", {{3, 3}}, [](auto& x) { return x[0] * eye(3, 3, 1, f64); }},
-    {"matmul", {{2, 3}, {3, 1}, {3}}, [](auto& x) { return matmul(x[0], x[1]) * matmul(x[0], x[2]); }},
+    {"matmul", {{2, 3}, {3, 1}, {3}}, [](auto& x) {
+       return matmul(x[0], x[1]) * matmul(x[0], x[2]); }},
     {"batched", {{2, 1, 2, 3}, {2, 3, 2}}, [](auto& x) { return matmul(x[0], x[1]); }},
     {"folded", {{2, 2, 3}, {3, 2}}, [](auto& x) { return matmul(x[0], x[1]); }},
-    {"gemm", {{}, {2, 3}, {3, 2}, {}, {2}}, [](auto& x) { return gemm(x[0], x[1], x[2], x[3], x[4]); }},
+    {"gemm", {{}, {2, 3}, {3, 2}, {}, {2}}, [](auto& x) {
+       return gemm(x[0], x[1], x[2], x[3], x[4]); }},
     {"sparse", {{5}, {4, 2}}, [](auto& x) { return sparse_matmul(sparse(x[0]), x[1]); }},
-    {"conv2d", {{2, 2, 4, 3}, {2, 2, 2, 3}}, [](auto& x) { return conv2d(x[0], x[1], {{2, 1}, {1, 1}}); }},
+    {"conv2d", {{2, 2, 4, 3}, {2, 2, 2, 3}}, [](auto& x) {
+       return conv2d(x[0], x[1], {{2, 1}, {1, 1}}); }},
     {"conv2d_transpose", {{1, 2, 2, 3}, {2, 1, 3, 2}}, [](auto& x) {
        return conv2d_transpose(x[0], x[1], {{2, 1}, {1, 0}}, {1, 0}); }},
     {"max_pool2d", {{2, 4, 5}}, [](auto& x) { return max_pool2d(x[0], {2, 3}, {1, 2}); }},
@@ -103,7 +108,8 @@ const std::vector<Case> cases{
     {"scan of no steps", {{0, 2}, {2}, {2, 2}}, [](auto& x) { return recurrent(x, false); }},
     {"nested scan", {{3, 2}, {}}, nested},
     {"if in scan", {{6}, {}}, branching},
-    {"scan in if", {{3, 2}, {}}, [](auto& x) { return if_else(x[1] < 2, nested(x), nested({x[0] / 0, x[1]})); }},
+    {"scan in if", {{3, 2}, {}}, [](auto& x) {
+       return if_else(x[1] < 2, nested(x), nested({x[0] / 0, x[1]})); }},
     {"random in scan", {{3}}, [](auto& x) {
        RandomStream random(2);
        return scan({.states = {x[0]}, .steps = 3}, [&](auto&, auto& state) {

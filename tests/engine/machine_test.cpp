@@ -301,7 +301,8 @@ CustomOp running_sum(const std::string& step) {
   return {.name = "running_sum",
           .source = R"(extern "C" int running_sum(void* const* data, const long* const* shapes) {
             double total = 0;
-            for (long i = 0; i < shapes[0][0]; ++i) ((double*)data[1])[i] = total STEP ((double*)data[0])[i];
+            double *in = (double*)data[0], *out = (double*)data[1];
+            for (long i = 0; i < shapes[0][0]; ++i) out[i] = total STEP in[i];
             return shapes[0][0] == 0 ? 3 : 0;
           })",
           .flags = {"-DSTEP=" + step},
