@@ -54,7 +54,7 @@ def arrays_for(name: str) -> tuple[list[Any], list[Any]]:
         shapes = [(8, 1, 3, 3), (8,), (16, 8, 3, 3), (16,), (256,)]
         inputs = [normal(64, 1, 16, 16), (normal(64) > 0).astype("f4")]
     elif name == "gru":
-        shapes = [(2, 32)] * 3 + [(32, 32)] * 3 + [(32, 2)]
+        shapes = [*[(2, 32)] * 3, *[(32, 32)] * 3, (32, 2)]
         inputs = [normal(50, 32, 2), normal(50, 32, 2)]
     else:
         a, b, c = normal(2048, 2048), normal(2048, 2048), abs(normal(2048, 2048))
