@@ -170,7 +170,6 @@ def measure_server(pid: int, monitor: int) -> None:
         cost("each module built", 200, lambda: modules(first))
         cost("each module fetched", 200, lambda: modules(second))
         expect(second, "fetched", 200)
-        cost("each idle worker with two toolchains, each second", 2 * 10, lambda: time.sleep(10))
 
 
 def main() -> None:
