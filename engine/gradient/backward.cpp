@@ -130,12 +130,48 @@ class BackwardPass {
   ValueMap<std::vector<Flow>> flows_;
 };
 
+/// Makes `gradients`, which read the stable copies of `nodes`, read the nodes themselves. Otherwise
+/// a second gradient, for a value in the middle, would not find that value in the first. The copies
+/// are no older than `oldest`, and compiling makes the nodes stable again.
+void read_originals(Gradients& gradients, const std::vector<const Node*>& nodes,
+                    const Translation& stable, std::uint64_t oldest) {
+  Translation original;
+  for (const Node* node : nodes) {
+    for (const Value& value : node->results()) {
+      const auto stands_for_it = [&](const Value& copy) {
+        if (Node::of(copy).serial() < oldest || original.changes().contains(copy)) return;
+        original.set(copy, value);
+      };
+      const Value& copy = stable(value);
+      stands_for_it(copy);
+      // The copy of an x is behind a plain view.
+      const auto* view = made_by<View>(copy);
+      if (view != nullptr && *view == View{}) stands_for_it(operands_of(copy).front());
+    }
+  }
+  if (original.changes().empty()) return;
+
+  Values roots;
+  for (const std::optional<Value>& gradient : gradients) {
+    if (gradient) roots.push_back(*gradient);
+  }
+  for (const Node* node : operands_first(roots, oldest)) {
+    if (node->serial() < oldest || original.changes().contains(node->result())) continue;
+    original.set(*node, node->with_operands(original(node->operands())));
+  }
+  for (std::optional<Value>& gradient : gradients) {
+    if (gradient) gradient = Value(original(*gradient));
+  }
+}
+
 }  // namespace
 
 Gradients backpropagate(const Values& outputs, const Gradients& seeds, const Values& xs) {
+  const std::vector<const Node*> nodes = operands_first(outputs);
+  const std::uint64_t oldest = Node::of(number(0)).serial();
   // The gradient of an unstable formula is unstable too, and no rule would recognise it afterwards.
   const Translation stable =
-      rewrite_locally(operands_first(outputs), stability_rules(), {xs.begin(), xs.end()});
+      rewrite_locally(nodes, stability_rules(), {xs.begin(), xs.end()}, Merging::off);
   BackwardPass pass(stable(outputs), stable(xs));
   for (std::size_t each = 0; each < outputs.size(); ++each) {
     if (seeds[each]) pass.send(stable(outputs[each]), *seeds[each], std::nullopt);
@@ -143,6 +179,7 @@ Gradients backpropagate(const Values& outputs, const Gradients& seeds, const Val
   pass.run();
   Gradients gradients;
   for (const Value& x : xs) gradients.push_back(pass.total(stable(x), std::nullopt));
+  read_originals(gradients, nodes, stable, oldest);
   return gradients;
 }
 

@@ -37,7 +37,11 @@ Value product_of_others(const Value& x, const std::vector<int>& axes) {
   const Value is_zero = x == 0;
   const Value safe = where(is_zero, 1, x);
   const Value others = combined("multiply", safe, axes, x.dtype()) / safe;
-  return where(combined("add", is_zero, axes, i64) == is_zero, others, 0);
+  const Value other_zeros = combined("add", is_zero, axes, i64) - is_zero;
+  // Where just one of the others is zero this is that one, which a second gradient must reach.
+  const Value zeros = where(is_zero, x, 0);
+  const Value lone_zero = combined("add", zeros, axes, x.dtype()) - zeros;
+  return where(other_zeros == 0, others, where(other_zeros == 1, others * lone_zero, 0));
 }
 
 Values tail(const Values& values, std::size_t first) {
@@ -56,6 +60,36 @@ Value is_last_write(const Value& array, const Values& indices, int rank) {
   std::vector<int> order = first_axes(writes.rank());
   order.resize(rank, Shuffle::fresh);
   return shuffled(winners == writes, order);
+}
+
+/// The values in a scan's body that may get a gradient, at some step, from those of its results.
+/// Sending zeros through the other states instead could meet an infinity, and give NaN.
+ValueSet reached_values(const Scan& scan, const Gradients& results) {
+  const Graph& body = *scan.body;
+  ValueMap<Value> next_of;
+  Values waiting;
+  for (std::size_t each = 0; each < results.size(); ++each) {
+    if (each < scan.states) {
+      const Value& state = body.inputs()[scan.first_state() + each];
+      next_of.emplace(state, body.outputs()[each]);
+      if (results[each]) waiting.push_back(state);
+    } else if (results[each]) {
+      waiting.push_back(body.outputs()[each]);
+    }
+  }
+  ValueSet reached;
+  while (!waiting.empty()) {
+    const Value value = waiting.back();
+    waiting.pop_back();
+    const auto* view = made_by<View>(value);
+    if (!is_real(value.dtype()) || (view && view->stops_gradient)) continue;
+    if (!reached.insert(value).second) continue;
+    waiting.insert(waiting.end(), operands_of(value).begin(), operands_of(value).end());
+    if (const auto next = next_of.find(value); next != next_of.end()) {
+      waiting.push_back(next->second);
+    }
+  }
+  return reached;
 }
 
 /// Each call gives the gradients of the first few operands, not yet fitted to their types.
@@ -105,7 +139,7 @@ class Rules {
 
   Gradients operator()(const Place& place) const {
     const Values numbers = tail(operands_, 2);
-    return {place.adds ? g() : placed(g(), place, zero_values(), numbers),
+    return {place.adds || place.fills_blank ? g() : placed(g(), place, zero_values(), numbers),
             viewed(g(), place.lenses, numbers)};
   }
 
@@ -154,10 +188,11 @@ class Rules {
     Gradients seeds(outputs.size());
     std::vector<std::size_t> carried;  // The operand whose gradient each state of the loop is.
     std::vector<std::size_t> varied;
+    const ValueSet reached = reached_values(scan, results_);
 
     for (std::size_t each = 1; each < inputs.size(); ++each) {
       const bool is_state = each >= scan.first_state() && each < scan.first_invariant();
-      if (is_state ? is_real(inputs[each].dtype()) : wanted_[each]) varied.push_back(each);
+      if (is_state ? reached.contains(inputs[each]) : wanted_[each]) varied.push_back(each);
       if (!is_state) {
         (each < scan.first_state() ? loop.sequences : loop.invariants)
             .bind(operands_[each], inputs[each]);
@@ -165,7 +200,7 @@ class Rules {
       }
       const std::size_t state = each - scan.first_state();
       loop.sequences.bind(node_.result(outputs.size() - scan.states + state), inputs[each]);
-      if (!is_real(inputs[each].dtype())) continue;
+      if (!reached.contains(inputs[each])) continue;
       seeds[state] = loop.add_state(results_[state].value_or(zeros_like(operands_[each])));
     }
     for (std::size_t each = scan.states; each < outputs.size(); ++each) {
@@ -195,6 +230,7 @@ class Rules {
     carried.insert(carried.end(), stacked.begin(), stacked.end());
     Gradients gradients(operands_.size());
     if (carried.empty()) return gradients;
+    loop.capture_invariants();  // A custom op's gradient may read any value.
     const Values totals = loop.close();
     for (std::size_t each = 0; each < totals.size(); ++each)
       gradients[carried[each]] = totals[each];

@@ -103,6 +103,8 @@ struct View {
 struct Place {
   Lenses lenses;
   bool adds;
+  /// Whether what it overwrites is known to be constant, so that no gradient there needs clearing.
+  bool fills_blank = false;
 
   bool operator==(const Place&) const = default;
 };

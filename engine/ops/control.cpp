@@ -33,56 +33,6 @@ Value input_like(std::string name, const Value& model) {
   return input(std::move(name), model.dtype(), model.axes());
 }
 
-/// Makes an invariant of each value that the loop's step reads and that does not depend on it.
-///
-/// What the body itself made for one branch of an If stays inside, since it may never be needed. So
-/// do scalar constants, which rewrites look for.
-void capture_invariants(Loop& loop) {
-  const Values results = joined({loop.next_states, loop.outputs});
-  const std::uint64_t oldest = Node::of(loop.position).serial();
-  const std::vector<const Node*> nodes = operands_first(results, oldest);
-
-  std::unordered_set<const Node*> inside;
-  for (const Value& input : joined({{loop.position}, loop.sequences.inside, loop.states.inside})) {
-    inside.insert(&Node::of(input));
-  }
-  const auto is_inside = [&](const Value& value) { return inside.contains(&Node::of(value)); };
-  for (const Node* node : nodes) {
-    const bool is_scalar = node->as<Constant>() != nullptr && node->type().is_uniform();
-    if (is_scalar || std::ranges::any_of(node->operands(), is_inside)) inside.insert(node);
-  }
-
-  std::unordered_set<const Node*> always_needed;
-  for (const Value& result : results) always_needed.insert(&Node::of(result));
-  for (const Node* node : nodes | std::views::reverse) {
-    if (node->serial() < oldest || node->operands().empty()) continue;
-    if (!always_needed.contains(node)) {
-      inside.insert(node);
-      continue;
-    }
-    const std::size_t strict = node->as<If>() != nullptr ? 1 : node->operands().size();
-    for (std::size_t each = 0; each < strict; ++each) {
-      always_needed.insert(&Node::of(node->operands()[each]));
-    }
-  }
-
-  Translation translation;
-  const auto capture = [&](const Values& values) {
-    for (const Value& value : values) {
-      if (is_inside(value) || translation.changes().contains(value)) continue;
-      loop.invariants.bind(value, input_like(Node::of(value).name(), value));
-      translation.set(value, loop.invariants.inside.back());
-    }
-    return translation(values);
-  };
-  for (const Node* node : nodes) {
-    if (inside.contains(node))
-      translation.set(*node, node->with_operands(capture(node->operands())));
-  }
-  loop.next_states = capture(loop.next_states);
-  loop.outputs = capture(loop.outputs);
-}
-
 Loop open_loop(const ScanOptions& options) {
   if (!options.steps && options.sequences.empty())
     refuse("give a sequence, or the number of steps");
@@ -108,6 +58,61 @@ Value Loop::add_sequence(const Value& sequence) {
 Value Loop::add_state(const Value& initial) {
   states.bind(initial, input_like("state", initial));
   return states.inside.back();
+}
+
+void Loop::capture_invariants() {
+  const Values results = joined({next_states, outputs});
+  const std::uint64_t oldest = Node::of(position).serial();
+  const std::vector<const Node*> nodes = operands_first(results, oldest);
+
+  // The fills are scalar constants and views of them. They stay inside, but their readers need not.
+  std::unordered_set<const Node*> inside, fills;
+  for (const Value& input :
+       joined({{position}, sequences.inside, states.inside, invariants.inside})) {
+    inside.insert(&Node::of(input));
+  }
+  const auto is_inside = [&](const Value& value) { return inside.contains(&Node::of(value)); };
+  for (const Node* node : nodes) {
+    if (node->serial() < oldest) continue;
+    if (std::ranges::any_of(node->operands(), is_inside)) {
+      inside.insert(node);
+    } else if (node->as<View>() != nullptr
+                   ? fills.contains(&Node::of(node->operands().front()))
+                   : node->as<Constant>() != nullptr && node->type().is_uniform()) {
+      fills.insert(node);
+    }
+  }
+  inside.merge(fills);
+
+  std::unordered_set<const Node*> always_needed;
+  for (const Value& result : results) always_needed.insert(&Node::of(result));
+  for (const Node* node : nodes | std::views::reverse) {
+    if (node->serial() < oldest || node->operands().empty()) continue;
+    if (!always_needed.contains(node)) {
+      inside.insert(node);
+      continue;
+    }
+    const std::size_t strict = node->as<If>() != nullptr ? 1 : node->operands().size();
+    for (std::size_t each = 0; each < strict; ++each) {
+      always_needed.insert(&Node::of(node->operands()[each]));
+    }
+  }
+
+  Translation translation;
+  const auto capture = [&](const Values& values) {
+    for (const Value& value : values) {
+      if (is_inside(value) || translation.changes().contains(value)) continue;
+      invariants.bind(value, input_like(Node::of(value).name(), value));
+      translation.set(value, invariants.inside.back());
+    }
+    return translation(values);
+  };
+  for (const Node* node : nodes) {
+    if (inside.contains(node))
+      translation.set(*node, node->with_operands(capture(node->operands())));
+  }
+  next_states = capture(next_states);
+  outputs = capture(outputs);
 }
 
 Values Loop::close() const {
@@ -167,7 +172,7 @@ Scanned scan(const ScanOptions& options, const ScanBody& body, Location location
     loop.next_states.push_back(with_axes(assignable(next, state), state.axes()));
   }
   loop.outputs = step.outputs;
-  capture_invariants(loop);
+  loop.capture_invariants();
 
   const Values results = loop.close();
   const auto first_output = results.begin() + std::ssize(step.states);

@@ -31,6 +31,13 @@ struct Loop {
   /// Binds a first state, and returns the input that is the state.
   Value add_state(const Value& initial);
 
+  /// Makes an invariant of each value that the step reads and that does not depend on it.
+  ///
+  /// What the step itself made for one branch of an If stays inside, since it may never be needed.
+  /// So do its scalar constants, stretched or not, which rewrites look for. An older constant is
+  /// an invariant like any other, since a gradient may be asked for it.
+  void capture_invariants();
+
   /// The last states and then the stacked outputs.
   ///
   /// The node has further results: the history of each state, as the steps found it. The gradient

@@ -51,7 +51,13 @@ Value RandomStream::normal(const Extents& extents, DType dtype, Location locatio
 Value RandomStream::bernoulli(const Extents& extents, const Value& probability, Location location) {
   const Blame blame("bernoulli", location);
   const Value draw = uniform(extents, probability.dtype() == f32 ? f32 : f64);
-  return draw < with_rank(converted(probability, draw.dtype()), draw.rank());
+  const Value bound = with_rank(converted(probability, draw.dtype()), draw.rank());
+  // One draw must not stretch over several probabilities.
+  std::vector<Axis> axes = bound.axes();
+  for (int axis = 0; axis < draw.rank(); ++axis) {
+    if (draw.axes()[axis] == Axis::broadcast) axes[axis] = Axis::broadcast;
+  }
+  return draw < with_axes(bound, axes);
 }
 
 }  // namespace kiln

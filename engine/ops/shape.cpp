@@ -197,7 +197,8 @@ Value concatenate(const std::vector<Value>& parts, int axis, Location location) 
     // No part may stretch to fit.
     const Value part =
         with_axes(converted(parts[each], whole.dtype()), std::vector(rank, Axis::any));
-    whole = placed(whole, {{Slice{axis, 1}}, false}, part, {ends[each], ends[each + 1]});
+    whole = placed(whole, {.lenses = {Slice{axis, 1}}, .adds = false, .fills_blank = true}, part,
+                   {ends[each], ends[each + 1]});
   }
   return whole;
 }

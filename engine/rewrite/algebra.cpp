@@ -186,7 +186,7 @@ Value added_to(const Value& array, const Value& sparse, const Value& values) {
 }
 
 /// Keeps the gradient of a slice or a gather sparse as it is scaled and summed, so that updating a
-/// few rows of a table does not touch the others. Only the signs of their zeros can tell.
+/// few rows of a table does not touch the others. Only rounding and signs of zeros can tell.
 Result stay_sparse(const Value& value) {
   const Value* sum = match(value, "add");
   const Value* difference = match(value, "subtract");

@@ -11,11 +11,16 @@ namespace {
 
 /// A node, compared by what it computes. Holding a result keeps it alive.
 struct SameWork {
-  bool operator()(const Value& a, const Value& b) const { return is_same_work(a, b); }
+  bool merges;
+  bool operator()(const Value& a, const Value& b) const {
+    return merges ? is_same_work(a, b) : same(a, b);
+  }
 };
 
 struct HashWork {
+  bool merges;
   std::size_t operator()(const Value& value) const {
+    if (!merges) return HashValue{}(value);
     const Node& node = Node::of(value);
     if (const auto* constant = node.as<Constant>(); constant && constant->tensor.size() == 1) {
       const auto* bytes = static_cast<const char*>(constant->tensor.data());
@@ -30,7 +35,8 @@ struct HashWork {
 
 class LocalRewriter {
  public:
-  explicit LocalRewriter(std::span<const Rule> rules) : rules_(rules) {}
+  LocalRewriter(std::span<const Rule> rules, bool merges)
+      : rules_(rules), best_(0, HashWork{merges}, SameWork{merges}) {}
 
   /// The best way to compute the node's results from these operands, which are final.
   const Values& improve(const Node& node, Values operands) {
@@ -73,8 +79,8 @@ class LocalRewriter {
 }  // namespace
 
 Translation rewrite_locally(const std::vector<const Node*>& nodes, std::span<const Rule> rules,
-                            const ValueSet& opaque) {
-  LocalRewriter rewriter(rules);
+                            const ValueSet& opaque, Merging merging) {
+  LocalRewriter rewriter(rules, merging == Merging::on);
   Translation translation;
   for (const Node* node : nodes) {
     const Values& best = rewriter.improve(*node, translation(node->operands()));

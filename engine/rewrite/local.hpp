@@ -19,10 +19,13 @@ std::span<const Rule> algebra_rules();
 /// Replace formulas that overflow or cancel.
 std::span<const Rule> stability_rules();
 
-/// Applies `rules` until none fits, and merges equal nodes, in one pass over `nodes`, which come
-/// operands first. No rule sees through the values in `opaque`, or merges another into them.
+/// Whether equal nodes become one. They must not while a gradient may be asked for one of them.
+enum class Merging : bool { off, on };
+
+/// Applies `rules` until none fits, in one pass over `nodes`, which come operands first. No rule
+/// sees through the values in `opaque`.
 Translation rewrite_locally(const std::vector<const Node*>& nodes, std::span<const Rule> rules,
-                            const ValueSet& opaque = {});
+                            const ValueSet& opaque = {}, Merging merging = Merging::on);
 
 /// Whether their nodes apply equal primitives to the same operands.
 bool is_same_work(const Value& a, const Value& b);

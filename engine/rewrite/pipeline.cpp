@@ -1,14 +1,14 @@
 #include "engine/rewrite/pipeline.hpp"
 
+#include <algorithm>
+
 #include "engine/rewrite/local.hpp"
 #include "engine/rewrite/passes.hpp"
 
 namespace kiln::engine {
 namespace {
 
-Replacements simplify(const Graph& graph) {
-  std::vector<Rule> rules(algebra_rules().begin(), algebra_rules().end());
-  rules.insert(rules.end(), stability_rules().begin(), stability_rules().end());
+Replacements applying(std::span<const Rule> rules, const Graph& graph) {
   const Translation translation = rewrite_locally(graph.nodes(), rules);
 
   // All the rest is rebuilt beneath the outputs already.
@@ -19,7 +19,31 @@ Replacements simplify(const Graph& graph) {
   return replacements;
 }
 
-constexpr Rewrite pipeline[] = {{"simplify", simplify},
+/// Folding would compute the start of an unstable formula of constants before any rule had seen its
+/// end. Few graphs have one, and the others are spared this pass.
+Replacements stabilize_constants(const Graph& graph) {
+  ValueSet constants;
+  const auto is_known = [&](const Value& value) { return constants.contains(value); };
+  for (const Node* node : graph.nodes()) {
+    if (node->as<Input>() || node->as<Shared>() || !std::ranges::all_of(node->operands(), is_known))
+      continue;
+    const Value value = node->result();
+    if (match(value, "exp") || match(value, "log") || match(value, "sigmoid")) {
+      return applying(stability_rules(), graph);
+    }
+    constants.insert(value);
+  }
+  return {};
+}
+
+Replacements simplify(const Graph& graph) {
+  std::vector<Rule> rules(algebra_rules().begin(), algebra_rules().end());
+  rules.insert(rules.end(), stability_rules().begin(), stability_rules().end());
+  return applying(rules, graph);
+}
+
+constexpr Rewrite pipeline[] = {{"stabilize_constants", stabilize_constants},
+                                {"simplify", simplify},
                                 {"trim_scans", trim_scans},
                                 {"form_gemms", form_gemms},
                                 {"fuse_maps", fuse_maps},

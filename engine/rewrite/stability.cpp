@@ -1,4 +1,5 @@
 // Each rule's formula is the same in exact arithmetic, and far better in floating point.
+#include <algorithm>
 #include <limits>
 
 #include <kiln/ops.hpp>
@@ -13,6 +14,20 @@ namespace kiln::engine {
 namespace {
 
 using Result = std::optional<Value>;
+
+/// Whether they are one value, or one short formula that was written twice and is not merged. It
+/// does not look behind a plain view, which is how a value is made opaque.
+bool is_same_formula(const Value& a, const Value& b, int depth = 6) {
+  if (same(a, b)) return true;
+  const auto* view = made_by<View>(a);
+  if (depth == 0 || (view != nullptr && *view == View{})) return false;
+  const auto agree = [&](const Value& x, const Value& y) {
+    return is_same_formula(x, y, depth - 1);
+  };
+  return Node::position_of(a) == Node::position_of(b) &&
+         Node::of(a).primitive() == Node::of(b).primitive() &&
+         std::ranges::equal(operands_of(a), operands_of(b), agree);
+}
 
 /// x, if `value` is 1 + x, x + 1 or 1 - (-x).
 Result less_one(const Value& value) {
@@ -38,7 +53,8 @@ Result log_of_softmax(const Value& value) {
   const Value* ratio = match(value, "divide");
   const Value* x = ratio != nullptr ? match(ratio[0], "exp") : nullptr;
   const Value* total = x != nullptr ? as_sum(ratio[1]) : nullptr;
-  if (total == nullptr || !same(operands_of(*total).front(), ratio[0])) return std::nullopt;
+  if (total == nullptr || !is_same_formula(operands_of(*total).front(), ratio[0]))
+    return std::nullopt;
   return *x - log(ratio[1]);
 }
 
@@ -104,7 +120,7 @@ Result logistic(const Value& value) {
   const Result power = ratio != nullptr ? less_one(ratio[1]) : std::nullopt;
   const Value* x = power ? match(*power, "exp") : nullptr;
   if (x == nullptr) return std::nullopt;
-  if (same(ratio[0], *power)) return sigmoid(*x);
+  if (is_same_formula(ratio[0], *power)) return sigmoid(*x);
   if (!is_constant(ratio[0], 1)) return std::nullopt;
   const Value* negated = match(*x, "negative");
   return sigmoid(negated != nullptr ? *negated : -*x);

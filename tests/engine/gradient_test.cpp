@@ -206,6 +206,9 @@ TEST_CASE("gradients are defined at zeros and ties") {
   const Value one_zero = array({2.0, 0.0, 3.0}), two_zeros = array({0.0, 5.0, 0.0});
   CHECK(of(one_zero, prod(one_zero)) == std::vector{0.0, 6.0, 0.0});
   CHECK(of(two_zeros, prod(two_zeros)) == std::vector{0.0, 0.0, 0.0});
+  const auto first_slope = [](const Value& x) { return slice(grad(prod(x), x), {0}); };
+  CHECK(of(one_zero, first_slope(one_zero)) == std::vector{0.0, 3.0, 0.0});
+  CHECK(of(two_zeros, first_slope(two_zeros)) == std::vector{0.0, 0.0, 5.0});
   CHECK(of(two_zeros, min(two_zeros)) == std::vector{0.5, 0.0, 0.5});
   CHECK(of(one_zero, sum(one_zero * stop_gradient(one_zero))) == std::vector{2.0, 0.0, 3.0});
   CHECK(of(one_zero, sum(two_zeros)) == std::vector{0.0, 0.0, 0.0});
@@ -224,6 +227,70 @@ TEST_CASE("a gradient can be for a value in the middle, which no rewrite then sk
   CHECK(numbers(evaluate(both[1])) == std::vector{0.75});
 }
 
+TEST_CASE("a second gradient finds a value in the middle, even one that a rule would replace") {
+  const Value x = array({1.0});
+  for (const Value& h : {x * 2 * 2, log(1 + x * std::expm1(4.0))}) {
+    const Value cost = sum(h * h * h), slope = grad(cost, h);
+    CHECK(evaluate(grad(sum(slope), h)).item<double>() == Approx(24));
+    const Value scale = array({1.0});
+    CHECK(evaluate(grad(sum(grad(sum(scale * square(h)), scale)), h)).item<double>() == Approx(8));
+  }
+}
+
+TEST_CASE("a second gradient tells a value from another that equals it") {
+  const Value x = array({3.0}), c = astype(2, f64);
+  CHECK(evaluate(grad(sum(grad(sum(x * 2 * x * c), x)), c)).item<double>() == 12);
+  const Value p = square(x), twin = square(x);
+  CHECK(evaluate(grad(sum(grad(sum(twin * p * x), x)), p)).item<double>() == 27);
+}
+
+TEST_CASE("a scan passes a gradient to a scalar constant that its body reads") {
+  const Value x = array({1.0, 2.0, 3.0}), c = astype(2, f64);
+  const auto step = [&](const Values& slices, const Values& states) {
+    return Scanned{{states[0] + c * slices[0]}};
+  };
+  CHECK(evaluate(grad(scan({{x}, {0.0}}, step).states[0], c)).item<double>() == 6);
+}
+
+TEST_CASE("a state that the cost does not depend on cannot spoil a scan's gradient") {
+  const Value x = array({0.0, 2.0, 4.0}), w = array({1.0});
+  // The third state reaches the first only by way of the second.
+  const auto step = [&](const Values& slices, const Values& states) {
+    return Scanned{{states[0] + states[1] + 0 * stop_gradient(states[3]), states[2],
+                    sum(w) * (slices[0] + 5), states[3] + sqrt(states[0])}};
+  };
+  const Value cost = scan({{x}, {0.0, 0.0, 0.0, 0.0}}, step).states[0];
+  CHECK(evaluate(grad(cost, w)).item<double>() == 5);
+}
+
+TEST_CASE("inside a scan, a custom op's gradient may read values from outside") {
+  const Value x = input("x", f64, 1), shift = input("shift", f64, 0);
+  const Parameter scale = parameter(Tensor::scalar(3.0));
+  const CustomOp copy{.name = "copy",
+                      .source = R"(extern "C" int copy(void* const* data, const long* const*) {
+        *(double*)data[1] = *(double*)data[0];
+        return 0;
+      })",
+                      .gradient = [&](const Value& g, const Value&, const Values&) {
+                        return Gradients{scale * g + shift};
+                      }};
+  const auto step = [&](const Values& slices, const Values& states) {
+    return Scanned{{states[0] + custom(copy, {slices[0]}, f64, {})}};
+  };
+  Lab lab;
+  const Function slope = compile({x, shift}, {grad(scan({{x}, {0.0}}, step).states[0], x)});
+  CHECK(numbers(slope(vector_of({1.0, 2.0}), Tensor::scalar(0.5))[0]) == std::vector{3.5, 3.5});
+}
+
+TEST_CASE("the gradient of a concatenation does not copy the whole for each part") {
+  const Values parts{input("a", f64, 1), input("b", f64, 1), input("c", f64, 1)};
+  const Value weights = input("weights", f64, 2);
+  Values inputs = parts;
+  inputs.push_back(weights);
+  CHECK_THAT(kernels_of(inputs, gradients(sum(stack(parts, 0) * weights), parts)),
+             !Contains("place"));
+}
+
 TEST_CASE("the gradient of an unstable formula is stable") {
   const Value x = array({-800.0, 800.0});
   const auto of = [&](const Value& terms) { return numbers(evaluate(grad(sum(terms), x))); };
@@ -231,8 +298,13 @@ TEST_CASE("the gradient of an unstable formula is stable") {
   CHECK(of(log(1 - sigmoid(x))) == std::vector{0.0, -1.0});
   CHECK(of(log(1 + exp(x))) == std::vector{0.0, 1.0});
   CHECK(of(log(1 / (1 + exp(-x)))) == std::vector{1.0, 0.0});
+  CHECK(of(log(exp(x / 2) / sum(exp(x / 2), {.keep_axes = true}))) == std::vector{0.5, -0.5});
   CHECK(of(log(sum(exp(x)))) == std::vector{0.0, 1.0});
   CHECK(of(log(gather(softmax(x), {0}))) == std::vector{1.0, -1.0});
+
+  // This gradient reads the formula's own value, which only rewriting makes finite.
+  const Graph logistic({}, {grad(sum(exp(2 * x) / (1 + exp(2 * x))), x)});
+  CHECK(numbers(interpret(optimized(logistic), {}).front()) == std::vector{0.0, 0.0});
 }
 
 TEST_CASE("grad says what it cannot differentiate") {

@@ -291,6 +291,7 @@ TEST_CASE("each operation says what does not fit") {
         [&] { return conv2d(images, images, {.stride = {1, 0}}); });
   fails("a window of 5 does not fit", [&] { return max_pool2d(images, {5, 2}); });
   fails("the condition must be a single element", [&] { return if_else(v > 0, v, v); });
+  fails("axis 0 must have extent 1, and has 2", [&] { return RandomStream(1).bernoulli({1}, v); });
   fails("give a sequence", [&] { return scan({.states = {v}}, same_state).states[0]; });
   fails("from (2) to (4)", [&] { return scan({{m}, {v}}, growing).states[0]; });
   fails("there are 2 steps, but sequence 1 has 3",

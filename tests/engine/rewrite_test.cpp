@@ -64,6 +64,12 @@ TEST_CASE_METHOD(Inputs, "unstable formulas become stable ones") {
   CHECK(at_extremes(log(sum(exp(x))), Tensor(f64, {0})) == std::vector{-HUGE_VAL});
   CHECK(at_extremes(logsumexp(x), vector_of({-HUGE_VAL, -HUGE_VAL})) == std::vector{-HUGE_VAL});
   CHECK(at_extremes(log(1 + x), vector_of({1e-30})) == std::vector{1e-30});
+
+  INFO("before constants are folded");
+  const Value fixed = constant(extremes);
+  CHECK(at_extremes(log(1 + exp(fixed)), extremes) == std::vector{0.0, 800.0});
+  CHECK(at_extremes(log(sigmoid(fixed)), extremes) == std::vector{-800.0, 0.0});
+  CHECK(at_extremes(log(1 + array({1e-30})), extremes) == std::vector{1e-30});
 }
 
 TEST_CASE_METHOD(Inputs, "chains fuse into reductions, unless something else reads them") {
@@ -122,6 +128,19 @@ TEST_CASE_METHOD(Inputs, "a scan keeps only what is read, and what is constant l
   const std::string training = kernels({loss, grad(loss, row)});
   CHECK(training.find("scan") != training.rfind("scan"));
   CHECK(training.find("scan", training.find("scan") + 1) == training.rfind("scan"));
+}
+
+TEST_CASE("constant work leaves a scan whole, numbers and all, and so can be made stable") {
+  const Value x = input("x", f64, 1), w = input("w", f64, 1);
+  const auto step = [&](const Values& slices, const Values& states) {
+    return Scanned{{states[0] + slices[0] * sum(log(1 + exp(slice(w, {Range{1}}))))}};
+  };
+  const Value total = scan({{x}, {0.0}}, step).states[0];
+  CHECK(kernels_of({x, w}, {total}) == "softplus_sum scan");
+  const Tensors results = interpret(optimized({{x, w}, {total, grad(total, w)}}),
+                                    std::array{vector_of({1.0, 2.0}), vector_of({0.0, 800.0})});
+  CHECK(numbers(results[0]) == std::vector{2400.0});
+  CHECK(numbers(results[1]) == std::vector{0.0, 3.0});
 }
 
 void with_stack_of(std::size_t bytes, void (*work)()) {
