@@ -109,7 +109,8 @@ def measure_overhead(label: str, prelude: str) -> None:
         statistics.median(times[2] / times[i] for times in rounds) for i in (0, 1)
     )
     print(
-        f"{label}, {bare * 1000:.0f} ms bare: on the farm {over_local:.3f}x Kiln alone (limit 1.1), {over_bare:.3f}x bare"
+        f"{label}, {bare * 1000:.0f} ms bare: on the farm {over_local:.3f}x Kiln alone "
+        f"(limit 1.1), {over_bare:.3f}x bare"
     )
 
 
@@ -139,9 +140,9 @@ def measure_scaling() -> None:
             rates.append(jobs / sleep_through(range(first, first + jobs), SLEEP_MS, variables))
             expect(variables, "farmed", jobs + 1)
     print(
-        f"A stand-in compiler that only sleeps for {SLEEP_MS} ms: 1 worker does {rates[0]:.2f} jobs/s,"
+        f"With a stand-in compiler that only sleeps for {SLEEP_MS} ms, 1 worker does "
+        f"{rates[0]:.2f} jobs/s and 32 do {rates[1]:.2f}: {rates[1] / rates[0]:.1f}x (at least 28)"
     )
-    print(f"  and 32 do {rates[1]:.2f}: {rates[1] / rates[0]:.1f}x (at least 28)")
 
 
 def measure_server(pid: int, monitor: int) -> None:
@@ -158,7 +159,8 @@ def measure_server(pid: int, monitor: int) -> None:
             (after - then) / number for after, then in zip(usage(), before, strict=True)
         )
         print(
-            f"The server, for {label}: {cpu * 1000:.2f} ms of a core, {messages:.1f} messages in, {sent / 1000:.0f} kB out"
+            f"The server, for {label}: {cpu * 1000:.2f} ms of a core, "
+            f"{messages:.1f} messages in, {sent / 1000:.0f} kB out"
         )
 
     def modules(variables: dict[str, str]) -> None:

@@ -104,8 +104,8 @@ size_t Store::publish(const Draft& draft, Time time) {
   }
   size_t evicted = 0;
   if (auto siblings = change.find(draft.key); siblings.size() >= max_entries_per_key) {
-    std::ranges::stable_partition(siblings, &Entry::pinned);
-    change.remove(siblings.back());
+    change.remove(std::ranges::min(
+        siblings, {}, [](const Entry& each) { return std::pair(each.pinned, each.used); }));
     ++evicted;
   }
   entry.worth = worth_of(entry, change.totals());

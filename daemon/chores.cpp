@@ -1,5 +1,7 @@
 #include "daemon/chores.hpp"
 
+#include <set>
+
 #include "base/error.hpp"
 #include "base/memory.hpp"
 #include "cache/bundle.hpp"
@@ -26,7 +28,7 @@ class TagChore final : public Chore {
 
  private:
   void work() override {
-    if (std::exchange(lane, Lane::building) == Lane::writing) return begin();
+    if (!std::exchange(has_begun_, true)) return begin();
     if (!entries_.empty()) {
       send_entry(entries_.back());
       entries_.pop_back();
@@ -41,6 +43,7 @@ class TagChore final : public Chore {
   }
 
   void begin() {
+    lane = Lane::building;  // Only this first step uses the ledger and the pins.
     is_done = action_ != TagAction::recipes && action_ != TagAction::bundle;
     if (action_ == TagAction::unpin && tag_.empty()) {
       counters["entries"] = services.store.unpin(user, std::nullopt);
@@ -48,13 +51,18 @@ class TagChore final : public Chore {
     }
     const std::vector<schema::TagUseT> uses = services.accounts.ledger().read_tag(user, tag_);
     if (uses.empty()) fail("you have no requests under the tag \"", tag_, '"');
-    for (const schema::TagUseT& use : uses) {
+    std::set<Digest> lost;  // Keys. An older entry of a key that has a newer one is no loss.
+    for (const schema::TagUseT& use :
+         action_ != TagAction::report ? std::span(uses) : std::span<const schema::TagUseT>()) {
       const cache::EntryId id{hash_cast<Digest>(use.key), hash_cast<Digest>(use.trace)};
-      if (id.trace != Digest{} && use.failures == 0) entries_.push_back(id);
+      if (id.trace == Digest{} || use.failures != 0) continue;
+      services.store.get(id) ? entries_.push_back(id) : void(lost.insert(id.key));
     }
+    for (const cache::EntryId& id : entries_) lost.erase(id.key);
+    counters["missing"] = lost.size();
     if (action_ == TagAction::report) send_uses(uses);
     if (action_ == TagAction::pin) counters["entries"] = services.store.pin(user, entries_);
-    if (action_ == TagAction::pin) counters["missing"] = entries_.size() - counters["entries"];
+    if (action_ == TagAction::pin) counters["missing"] += entries_.size() - counters["entries"];
     if (action_ == TagAction::unpin) counters["entries"] = services.store.unpin(user, entries_);
     if (action_ == TagAction::bundle) writer_.emplace(tag_);
   }
@@ -91,6 +99,7 @@ class TagChore final : public Chore {
 
   TagAction action_;
   std::string tag_;
+  bool has_begun_ = false;
   std::vector<cache::EntryId> entries_;
   std::optional<cache::BundleWriter> writer_;
 };
@@ -103,7 +112,8 @@ class ImportChore final : public Chore {
         bundle_(std::move(bundle)),
         scope_(all.policy.scope_of(peer)),
         keyring_(all.workshop.keyring()),
-        max_bytes_(std::min(all.policy.caps.bytes, all.policy.caps.owner_bytes)) {}
+        max_bytes_(std::min(all.policy.caps.bytes, all.policy.caps.owner_bytes)),
+        max_entries_(std::min(all.policy.caps.entries, all.policy.caps.owner_entries)) {}
 
  private:
   void work() override {
@@ -111,8 +121,11 @@ class ImportChore final : public Chore {
       if (bundle_.size() > max_bytes_)
         fail("it is larger than the ", format_size(max_bytes_), " that may be stored");
       bytes_ = Mapping::of_sealed(bundle_);
+      uint64_t count = 0;
       for (cache::BundleReader trial(bytes_.bytes(), max_bytes_); const auto entry = trial.next();)
-        builds_of(*entry);
+        count += builds_of(*entry).size();
+      if (count > max_entries_)
+        fail("it has ", count, " entries, and only ", max_entries_, " may be stored");
       reader_.emplace(bytes_.bytes(), max_bytes_);
     }
     const auto entry = reader_->next();
@@ -178,6 +191,7 @@ class ImportChore final : public Chore {
   cache::Scope scope_;
   cache::Keyring keyring_;
   uint64_t max_bytes_;
+  uint64_t max_entries_;
   Mapping bytes_;
   std::optional<cache::BundleReader> reader_;
   std::vector<Build> builds_;

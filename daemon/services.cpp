@@ -2,6 +2,7 @@
 
 #include "base/machine.hpp"
 #include "base/text.hpp"
+#include "daemon/log.hpp"
 
 namespace kiln::daemon {
 namespace {
@@ -40,12 +41,23 @@ Services::Services(const Settings& chosen, bool system, std::vector<std::string>
       workshop(workers),
       broker(keeper, accounts, workshop, policy, scheduler, farm_scheduler),
       secrets_(std::move(secrets)) {
-  workshop.open(settings, system, secrets_);
+  try {
+    workshop.open(settings, system, secrets_);
+  } catch (const std::runtime_error& error) {  // The cache is of use without a farm.
+    farm_trouble_ = error.what();
+    log(Level::error, "the farm is off: ", farm_trouble_);
+    Settings alone = settings;
+    alone.trusted_keys.clear();
+    std::vector<std::string> hidden = secrets_;
+    hidden.push_back(std::exchange(alone.farm, ""));
+    workshop.open(alone, system, hidden);
+  }
 }
 
 void Services::reconfigure(const Settings& chosen) {
   Policy next(chosen, policy.is_system());
   workshop.open(chosen, policy.is_system(), secrets_);
+  farm_trouble_.clear();
   policy = std::move(next);
   settings = chosen;
   keeper.reconfigure();
@@ -63,6 +75,8 @@ schema::StatisticsT Services::statistics_for(uid_t user) const {
   totals.merge(broker.gauges());
   schema::StatisticsT statistics;
   statistics.counters = list_of(totals);
+  if (workshop.has_farm()) statistics.farm = "on";
+  if (!farm_trouble_.empty()) statistics.farm = "off: " + farm_trouble_;
   if (!policy.is_system()) return statistics;
 
   statistics.sandbox = workshop.state();

@@ -35,6 +35,7 @@ class Services {
 
  private:
   std::vector<std::string> secrets_;
+  std::string farm_trouble_;
 };
 
 }  // namespace kiln::daemon

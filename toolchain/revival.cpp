@@ -136,17 +136,18 @@ class Reviver {
 
 }  // namespace
 
-void retarget(schema::RecipeT& recipe, std::span<const std::string> architectures,
-              std::span<const std::string> compilers) {
+std::set<std::string> retarget(schema::RecipeT& recipe, std::span<const std::string> architectures,
+                               std::span<const std::string> compilers) {
   if (!recipe.request || recipe.request->arguments.empty()) schema::reject("recipe");
   Words& words = recipe.request->arguments;
   const std::string_view kind = kind_of(words.front());
   const bool cuda = kind.starts_with("nv");
+  std::set<std::string> used;
   for (const std::string& compiler : compilers) {
-    if (kind_of(compiler) == kind) words.front() = compiler;
+    if (kind_of(compiler) == kind) used.insert(words.front() = compiler);
   }
   const auto architecture = std::ranges::find(architectures, cuda, is_gpu);
-  if (architecture == architectures.end()) return;
+  if (architecture == architectures.end()) return used;
 
   Words changed{words.front()};
   bool is_named = false;
@@ -165,6 +166,8 @@ void retarget(schema::RecipeT& recipe, std::span<const std::string> architecture
     }
   }
   words = std::move(changed);
+  if (is_named) used.insert(*architecture);
+  return used;
 }
 
 Command revive(const schema::RecipeT& recipe, const std::string& scratch) {

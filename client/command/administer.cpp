@@ -34,6 +34,7 @@ nlohmann::json as_json(const Counters& counters) {
 void print_json(const schema::StatisticsT& statistics) {
   nlohmann::json json = as_json(counters_in(statistics.counters));
   if (!statistics.sandbox.empty()) json["sandbox"] = statistics.sandbox;
+  if (!statistics.farm.empty()) json["farm"] = statistics.farm;
   for (const auto& account : statistics.accounts) {
     json["users"][concat(account->user)] = as_json(counters_in(account->counters));
   }
@@ -68,6 +69,7 @@ void print_table(const schema::StatisticsT& statistics) {
   if (!statistics.accounts.empty()) std::puts("All users");
   print_counters(counters_in(statistics.counters));
   if (!statistics.sandbox.empty()) print_row("sandbox", statistics.sandbox);
+  if (!statistics.farm.empty()) print_row("farm", statistics.farm);
   for (const auto& account : statistics.accounts) {
     const passwd* known = getpwuid(account->user);
     std::printf("\n%s\n",

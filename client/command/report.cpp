@@ -44,6 +44,11 @@ std::string name_of(const Use& use) {
              : use.signature;
 }
 
+/// Files in different directories have one name, but not one error.
+std::string identity_of(const Use& use) {
+  return concat(name_of(use), '\n', has_failed(use) ? split(use.detail, "\n").front() : "");
+}
+
 struct Run {
   Run(const Settings& settings, std::string name) : tag(std::move(name)) {
     ask_about(settings, tag, schema::TagAction::report, [&](const schema::Message& message) {
@@ -57,17 +62,18 @@ struct Run {
     }
     std::erase_if(uses,
                   [](const Use& use) { return use.hits + use.joined == 0 && !was_built(use); });
-    std::ranges::stable_sort(uses, std::greater(), &Use::build_ms);
+    std::ranges::sort(uses, std::greater(),
+                      [](const Use& use) { return std::tie(use.build_ms, use.signature); });
   }
 
   /// The slowest first. With `earlier`, only those whose names did not pass the test there.
   [[nodiscard]] Uses those(bool (*test)(const Use&), const Run* earlier = nullptr) const {
     std::set<std::string> known;
     for (const Use& use : earlier != nullptr ? earlier->those(test) : Uses())
-      known.insert(name_of(use));
+      known.insert(identity_of(use));
     Uses chosen;
     std::ranges::copy_if(uses, back_inserter(chosen), [&](const Use& use) {
-      return test(use) && !known.contains(name_of(use));
+      return test(use) && !known.contains(identity_of(use));
     });
     return chosen;
   }
@@ -181,7 +187,8 @@ void print_junit(const Run& run) {
                 as_xml(use.compiler).c_str(), as_xml(name_of(use)).c_str(),
                 static_cast<double>(use.build_ms) / 1000);
     if (!has_failed(use)) {
-      std::puts("/>");
+      // Kiln never learns how the bare compiler fared.
+      std::puts(use.compiler.empty() ? "><skipped/></testcase>" : "/>");
       continue;
     }
     std::printf(">\n    <failure message=\"%s\">%s</failure>\n  </testcase>\n",

@@ -42,11 +42,13 @@ std::string count_of(uint64_t count, std::string_view one, std::string_view many
 
 int export_bundle(const Settings& settings, const std::string& path) {
   const Fd bundle = make_memory_file("kiln-bundle");
-  const Counters counters =
+  Counters counters =
       ask_about(settings, settings.tag, TagAction::bundle, [&](const schema::Message& message) {
         if (const auto* piece = message.body_as_Piece())
           write_all(bundle.get(), schema::text(piece->bytes()));
       });
+  if (counters["entries"] == 0)
+    fail("none of the tag's results is stored, so ", path, " is not written");
   seal(bundle);
   save_file(path, Mapping::of_sealed(bundle).bytes(), 0666);
   conclude("exported", counters);

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <set>
 
@@ -14,6 +15,7 @@
 #include "client/command/commands.hpp"
 #include "client/command/tags.hpp"
 #include "toolchain/revival.hpp"
+#include "toolchain/target.hpp"
 
 namespace kiln::command {
 namespace {
@@ -37,6 +39,9 @@ Ending rebuild(const Settings& settings, const schema::RecipeT& recipe,
     client::Completion result;
     client::run_batch(pool, {&command, 1},
                       [&](size_t, client::Completion given) { result = std::move(given); });
+    // Its source was put back, but perhaps not what lay beside that.
+    if (result.status != 0 && list_directory(scratch))
+      fail("it fails without its old directory: ", result.err.substr(0, 2000));
     if (result.status != 0) {
       complain("could not build", result.reason + result.err.substr(0, 2000));
       return failed;
@@ -55,18 +60,33 @@ std::vector<schema::RecipeT> fetch_recipes(const Settings& settings, const Retar
                                            uint64_t& missing) {
   std::vector<schema::RecipeT> recipes;
   std::set<Digest> seen;
+  std::set<std::string> used;
+  std::vector<std::string> architectures = retargeting.architectures;
+  const bool wants_native = std::ranges::count(architectures, "native") != 0;
+  for (const std::string& gpu :
+       wants_native ? toolchain::native_gpus() : std::vector<std::string>())
+    architectures.push_back("sm_" + gpu);
+  for (const std::string& compiler : retargeting.compilers) toolchain::Compiler::find(compiler, {});
   missing = ask_about(
       settings, settings.tag, schema::TagAction::recipes, [&](const schema::Message& message) {
         const schema::Piece* piece = message.body_as_Piece();
         if (piece == nullptr) return;
         auto recipe =
             schema::decode<schema::Recipe>(std::string(schema::text(piece->bytes())), "recipe");
-        toolchain::retarget(recipe, retargeting.architectures, retargeting.compilers);
+        used.merge(toolchain::retarget(recipe, architectures, retargeting.compilers));
         recipe.request->target.clear();
         const Digest identity =
             Hasher().add(schema::encode(*recipe.request)).add(join(recipe.paths, ":")).finish();
         if (seen.insert(identity).second) recipes.push_back(std::move(recipe));
       })["missing"];
+  if (architectures.size() > retargeting.architectures.size() && !used.empty())
+    used.insert("native");
+  for (const auto* choices : {&retargeting.architectures, &retargeting.compilers}) {
+    for (const std::string& choice : *choices) {
+      if (!used.contains(choice))
+        fail('"', choice, "\" replaces nothing in the tag's requests. A GPU is written like sm_90");
+    }
+  }
   return recipes;
 }
 
@@ -76,7 +96,8 @@ int warm(const Settings& given, const Retargeting& retargeting) {
   uint64_t missing = 0;
   const std::vector<schema::RecipeT> recipes = fetch_recipes(given, retargeting, missing);
   Settings settings = given;
-  settings.tag = retargeting.tag;
+  const bool retargets = !retargeting.architectures.empty() || !retargeting.compilers.empty();
+  if (retargets || !retargeting.tag.empty()) settings.tag = retargeting.tag;
   settings.background = true;
   std::string scratch = absolute_path(
       concat(environment_value("TMPDIR").empty() ? "/tmp" : environment_value("TMPDIR"),
@@ -105,7 +126,7 @@ int warm(const Settings& given, const Retargeting& retargeting) {
   remove_tree(scratch);
   std::fprintf(stderr, "kiln: %lu built, %lu already warm, %lu skipped, %lu failed\n",
                endings[built], endings[was_warm], endings[skipped], endings[failed]);
-  return endings[failed] == 0 ? 0 : 1;
+  return endings[failed] == 0 && endings[built] + endings[was_warm] != 0 ? 0 : 1;
 }
 
 }  // namespace kiln::command

@@ -33,6 +33,13 @@ Letter open_letter(natsMsg* message) {
           natsMsg_GetSequence(message)};
 }
 
+std::optional<Letter> receipt_of(natsStatus status, natsMsg* message) {
+  if (status == NATS_TIMEOUT) return std::nullopt;
+  if (status == NATS_NO_RESPONDERS) return Letter{"", "", "", 0, true};
+  check(status, "receive");
+  return open_letter(message);
+}
+
 void log_error(natsConnection* connection, natsSubscription*, natsStatus status, void*) {
   const char* text = nullptr;
   natsConnection_GetLastError(connection, &text);
@@ -45,10 +52,7 @@ void log_error(natsConnection* connection, natsSubscription*, natsStatus status,
 std::optional<Letter> Subscription::next(Duration patience) {
   natsMsg* message = nullptr;
   const natsStatus status = natsSubscription_NextMsg(&message, handle_.get(), patience.count());
-  if (status == NATS_TIMEOUT) return std::nullopt;
-  if (status == NATS_NO_RESPONDERS) return Letter{"", "", "", 0, true};
-  check(status, "receive");
-  return open_letter(message);
+  return receipt_of(status, message);
 }
 
 Bus::Bus(const Membership& membership) : name_(membership.name) {
@@ -112,14 +116,13 @@ void Bus::send(const std::string& subject, std::string_view bytes, const std::st
         "send");
 }
 
-bool Bus::is_answered(const std::string& subject, std::string_view bytes) {
+std::optional<Letter> Bus::ask(const std::string& subject, std::string_view bytes,
+                               Duration patience) {
   require_connection();
   natsMsg* answer = nullptr;
   const natsStatus status = natsConnection_Request(&answer, connection_.get(), subject.c_str(),
-                                                   bytes.begin(), bytes.size(), patience_ms / 2);
-  natsMsg_Destroy(answer);
-  if (status != NATS_NO_RESPONDERS && status != NATS_TIMEOUT) check(status, "ask");
-  return status == NATS_OK;
+                                                   bytes.begin(), bytes.size(), patience.count());
+  return receipt_of(status, answer);
 }
 
 Subscription Bus::subscribe(const std::string& subject, bool shared) {

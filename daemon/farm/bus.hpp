@@ -64,8 +64,8 @@ class Bus {
   [[nodiscard]] bool is_closed() const;
 
   void send(const std::string& subject, std::string_view bytes, const std::string& reply = "");
-  /// Whether anyone answers.
-  bool is_answered(const std::string& subject, std::string_view bytes = "");
+  /// The first answer, which has bounced if nobody listens. Nothing if those who do are silent.
+  std::optional<Letter> ask(const std::string& subject, std::string_view bytes, Duration patience);
   /// Of those who subscribe with `shared`, only one gets each letter.
   Subscription subscribe(const std::string& subject, bool shared = false);
   [[nodiscard]] std::string new_inbox() const;

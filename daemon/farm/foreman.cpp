@@ -53,6 +53,16 @@ class Lease {
   std::optional<uint64_t> sequence_;
 };
 
+/// Its hosts may have given up. Among several servers, word of a listener may also be on its way.
+bool is_wanted(Bus& bus, const std::string& topic, const std::string& news) {
+  for (const Duration pause : {0ms, 20ms}) {
+    std::this_thread::sleep_for(pause);
+    if (const auto answer = bus.ask(news_subject(topic), news, 1s); answer && !answer->bounced)
+      return true;
+  }
+  return false;
+}
+
 /// Calls `beat` at every heartbeat, for as long as the thread lives.
 std::jthread keep_beating(std::function<void()> beat) {
   return std::jthread([beat = std::move(beat)](const std::stop_token& stop) {
@@ -86,11 +96,7 @@ void Foreman::attend(Bus& bus, const std::string& queue, const Letter& letter, i
   }
   const std::string topic = topic_of(queue, hash_cast<Digest>(job.key));
   const std::string building = schema::encode(news_of(Progress::building));
-  // Its host may have given up. Among several servers, word of a listener may also be on its way.
-  if (!bus.is_answered(news_subject(topic), building)) {
-    std::this_thread::sleep_for(20ms);
-    if (!bus.is_answered(news_subject(topic), building)) return bus.send(letter.reply, "+ACK");
-  }
+  if (!is_wanted(bus, topic, building)) return bus.send(letter.reply, "+ACK");
   // The holder's news serves this job's host too. Should none come, the job is still there.
   Lease lease(bus, topic);
   if (!lease) return bus.send(letter.reply, R"(-NAK {"delay": 1000000000})");
@@ -139,6 +145,10 @@ schema::NewsT Foreman::produce(Bus& bus, const std::string& topic, const schema:
   }
   ++compiles_;
   daemon::log(Level::info, topic, " built in ", attempt.build->outcome.milliseconds, " ms");
+  uint64_t bytes = 0;
+  for (const auto& output : attempt.build->parcel.outputs) bytes += output->size();
+  if (!fits(bus, results, bytes))
+    return news_of(Progress::failed, "the result would take over half of the farm's size");
   std::string attestation = publish(bus, job, *attempt.build);
   bus.store(results.subject(topic),
             attestation);  // Last, so that whoever finds it finds the parts.

@@ -66,14 +66,20 @@ class Host::Errand {
       if (take(stored->bytes, Provenance::farm_stored, rejected)) return;
       job_.unwanted = hash_cast(Digest::of(stored->bytes));
     }
-    if (!bus_->is_answered(ping_subject(queue_)))
+    // Silence may be one frozen worker's, and is no reason to do without the rest.
+    const auto worker = ping();
+    if (worker && worker->bounced)
       throw GivingUp{attempt_.refusal.empty() ? no_worker : bad_result};
+    if (host_.is_congested(queue_, worker && worker->bytes == has_room))
+      throw GivingUp{queue_too_long};
     submit(false);
     if (!take(await(news), Provenance::farm_joined, {}))
       throw GivingUp{bad_result, attempt_.refusal};
   }
 
  private:
+  std::optional<Letter> ping() { return bus_->ask(ping_subject(queue_), "", 250ms); }
+
   void check_cancelled() const {
     if (pollfd watched{cancel_, POLLIN, 0}; poll(&watched, 1, 0) == 1)
       throw GivingUp{"nobody waits"};
@@ -83,13 +89,16 @@ class Host::Errand {
     const Mapping pack = Mapping::of_sealed(order_.pack);
     const std::vector<std::string_view> pieces = pieces_of(order_.encoded, pack.bytes());
     if (pieces.size() > 20'000) throw GivingUp{not_sent, "they are too many for one message"};
+    if (!fits(*bus_, inputs, pack.bytes().size()))
+      throw GivingUp{not_sent, "they would take over an eighth of the farm's size"};
     job_.parts.clear();
     for (const std::string_view piece : pieces) {
       const schema::Part& part = job_.parts.emplace_back(cache::part_of(piece));
       const auto digest = hash_cast<Digest>(part.hash());
       if (!resend && host_.has_sent(digest)) continue;
-      std::unique_lock turn(host_.sending_, std::defer_lock);
-      if (job_.parts.size() > 1) turn.lock();
+      const bool is_file =
+          piece.begin() != order_.encoded.data();  // Only those do other orders have.
+      const auto turn = is_file ? std::unique_lock(host_.sending_) : std::unique_lock<std::mutex>();
       if (!resend && host_.has_sent(digest)) continue;
       host_.connect();  // The last turn may have found the server gone.
       store_part(*bus_, inputs, part, piece, [&] { check_cancelled(); });
@@ -120,17 +129,18 @@ class Host::Errand {
           if (std::exchange(resent, true)) throw GivingUp{not_sent, "the farm does not keep them"};
           submit(true);
         }
-        begun = true;
+        begun = progress == schema::Progress::building;
         last_sign = Clock::now();
       } else if (now - last_sign > settings.farm_timeout) {
         bus_->fetch_last(results,
                          results.subject(topic_));  // Throws if it is the server that is lost.
         throw GivingUp{worker_lost};
       } else if (!begun && now - start > settings.farm_queue_timeout) {
+        host_.note_congested(queue_);
         throw GivingUp{queue_too_long};
       } else if (!begun && now > next_ping) {
-        if (bus_->is_answered(ping_subject(queue_))) last_sign = now;
-        next_ping = Clock::now() + std::min<Duration>(1s, settings.farm_timeout / 3);
+        if (const auto worker = ping(); worker && !worker->bounced) last_sign = now;
+        next_ping = Clock::now() + std::min<Duration>(1s, settings.farm_timeout / 10);
       }
     }
   }
@@ -236,6 +246,17 @@ void Host::note_trouble(const BusError& error) {
   const std::lock_guard lock(mutex_);
   resting_until_ = Clock::now() + settings_.farm_timeout;
   trouble_ = error.what();
+}
+
+void Host::note_congested(const std::string& queue) {
+  const std::lock_guard lock(mutex_);
+  congested_.insert(queue);
+}
+
+bool Host::is_congested(const std::string& queue, bool worker_has_room) {
+  const std::lock_guard lock(mutex_);
+  if (worker_has_room) congested_.erase(queue);
+  return congested_.contains(queue);
 }
 
 bool Host::has_sent(const Digest& part) {

@@ -28,6 +28,9 @@ class Host {
   std::shared_ptr<Bus> connect();
   /// Spares the next builds finding out for themselves.
   void note_trouble(const BusError& error);
+  /// Once a job has waited too long, no more join that queue until a worker is seen to have room.
+  void note_congested(const std::string& queue);
+  bool is_congested(const std::string& queue, bool worker_has_room);
   bool has_sent(const Digest& part);
   void note_sent(const Digest& part);
 
@@ -40,6 +43,7 @@ class Host {
   std::shared_ptr<Bus> bus_;
   Clock::time_point resting_until_;
   std::string trouble_;
+  std::unordered_set<std::string> congested_;
   std::unordered_set<Digest> sent_;
   std::mutex sending_;  ///< So that builds which begin together send their headers once.
 };

@@ -15,6 +15,10 @@ std::string subject_of(const Stream& stream, const schema::Part& part, uint64_t 
 
 }  // namespace
 
+bool fits(Bus& bus, const Stream& stream, uint64_t bytes) {
+  return bytes <= piece_bytes || bytes <= static_cast<uint64_t>(bus.describe(stream).max_bytes) / 2;
+}
+
 void store_part(Bus& bus, const Stream& stream, const schema::Part& part, std::string_view bytes,
                 const Checkpoint& checkpoint) {
   for (size_t at = 0; at < bytes.size(); at += piece_bytes) {

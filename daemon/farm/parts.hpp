@@ -10,6 +10,9 @@ namespace kiln::farm {
 /// Called between pieces. It throws to give up.
 using Checkpoint = std::function<void()>;
 
+/// Whether this much would leave half of the stream to others.
+bool fits(Bus& bus, const Stream& stream, uint64_t bytes);
+
 void store_part(
     Bus& bus, const Stream& stream, const schema::Part& part, std::string_view bytes,
     const Checkpoint& checkpoint = [] {});

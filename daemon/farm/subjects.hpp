@@ -25,8 +25,9 @@ inline constexpr Stream results{"KILN_RESULTS",
                                 "kiln.result"};  ///< The same; or TOPIC: an Attestation.
 inline constexpr Stream leases{"KILN_LEASES", "kiln.lease"};  ///< TOPIC: its builder, or nothing.
 
-/// Some worker of that queue answers.
+/// Some worker of that queue answers: with `has_room` if it has a free slot.
 inline std::string ping_subject(std::string_view queue) { return concat("kiln.ping.", queue); }
+inline constexpr std::string_view has_room = "free";
 /// News. Whoever waits for the topic answers, if asked to.
 inline std::string news_subject(std::string_view topic) { return concat("kiln.news.", topic); }
 /// Every worker answers with its WorkerState.

@@ -65,8 +65,9 @@ class Shift {
     }
     for (const auto& [queue, pull] : pulls_) bus_.open_queue(queue);
     for (const auto& [queue, pull] : pulls_) {
-      answerers_.push_back(
-          keep_answering(bus_, bus_.subscribe(ping_subject(queue), true), [] { return ""; }));
+      answerers_.push_back(keep_answering(bus_, bus_.subscribe(ping_subject(queue), true), [this] {
+        return std::string(busy_ < slots_ ? has_room : "busy");
+      }));
     }
     answerers_.push_back(
         keep_answering(bus_, bus_.subscribe(roll_subject), [this, state]() mutable {

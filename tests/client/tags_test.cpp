@@ -135,6 +135,9 @@ TEST_CASE("a damaged bundle imports nothing") {
   lab.stop_daemon();
   CHECK_THAT(run("kiln import sound --max-size 40K").err,
              Contains("unpacks to more than the 40 KiB"));
+  lab.stop_daemon();
+  CHECK_THAT(run("kiln import sound --max-entries 1").err,
+             Contains("it has 2 entries, and only 1"));
   CHECK(lab.stat("entries") == 0);
 }
 
@@ -195,7 +198,29 @@ TEST_CASE(
   CHECK_THAT(again.err, Contains("object.cpp has changed") &&
                             Contains("2 built, 2 already warm, 1 skipped, 0 failed"));
   CHECK(run("kiln warm --tag old --arch no-such-processor").status == 1);
+  CHECK_THAT(run("kiln warm --tag old --arch sm_90").err, Contains("replaces nothing"));
+  CHECK_THAT(run("kiln warm --tag old --compiler g++-99").err,
+             Contains("cannot find the compiler"));
   CHECK(must("ls -A " + lab.temporary()).empty());
+}
+
+TEST_CASE("a tag follows what kiln warm builds, and one that has lost everything says so") {
+  const Lab lab({{"max_entries", "2"}});
+  write("v.h", "#define V 1\n");
+  const std::string command = build("k", "V", "-include v.h");
+  must("export KILN_TAG=t; " + command);
+  for (const char* value : {"2", "3", "4"}) {
+    write("v.h", concat("#define V ", value, '\n'));
+    CHECK(run("kiln warm --tag t") ==
+          Ran{0, "", "kiln: 1 built, 0 already warm, 0 skipped, 0 failed\n"});
+  }
+  must("kiln export --tag t -o bundle && cp bundle before");
+  for (int value = 0; value < 12; ++value) must(build("flood", concat(value)));
+  CHECK(run("kiln warm --tag t").status == 1);
+  CHECK(run("kiln export --tag t -o bundle").status == 1);
+  must("cmp bundle before && kiln stop && rm -r " + lab.dir() + " && kiln import bundle && " +
+       command);
+  CHECK(lab.tally() == "hits=1");
 }
 
 TEST_CASE("kiln warm moves CUDA requests to another GPU, however they name theirs") {

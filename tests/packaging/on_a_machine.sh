@@ -42,7 +42,7 @@ as two "$build"
 expect "Compiles, hits, joined, sandboxed" "5 4 0 5" "$(counters)"
 
 echo "A farm"
-kiln farm init /srv/farm --server localhost:4300
+kiln farm init /srv/farm --server localhost:4300 --size 100M
 systemd-run --working-directory=/srv/farm/servers/localhost_4300 nats-server -c nats.conf
 until kiln farm init /srv/farm | grep 'streams are ready'; do sleep 1; done
 cp -r /srv/farm/workers/worker /srv/farm/hosts/host /etc/kiln

@@ -52,7 +52,8 @@ std::string search_path_for(const schema::JobT& job, const Sightings& seen, cons
 /// With exact paths the directory is in the key, so on one machine a result is of use only to
 /// those who can enter it.
 void require_common_directory(const std::string& directory, bool remote) {
-  bool common = real_path(directory) == directory;
+  if (real_path(directory) != directory) throw Unshareable("has exact paths through a symlink");
+  bool common = true;
   for (std::string at = directory; common && !remote && at != "/"; at = directory_name(at)) {
     struct stat status{};
     common = stat(at.c_str(), &status) == 0 && (status.st_mode & (S_IXGRP | S_IXOTH)) != 0;

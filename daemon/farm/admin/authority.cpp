@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <unistd.h>
 
+#include <array>
 #include <memory>
 #include <vector>
 
@@ -43,6 +44,14 @@ std::shared_ptr<Object> load(const std::string& path,
   Object* object = read(source.get(), nullptr, nullptr, nullptr);
   if (object == nullptr) fail(path, " is damaged");
   return {object, destroy};
+}
+
+std::string common_name_of(const std::string& path) {
+  const Certificate certificate = load(path, PEM_read_bio_X509, X509_free);
+  std::array<char, 100> name{};
+  X509_NAME_get_text_by_NID(X509_get_subject_name(certificate.get()), NID_commonName, name.data(),
+                            name.size());
+  return name.data();
 }
 
 Key make_key(const std::string& path, bool for_signing) {
@@ -93,10 +102,10 @@ Authority::Authority(std::string directory) : directory_(std::move(directory)) {
            {NID_key_usage, "critical,keyCertSign"}});
 }
 
-void Authority::enrol(const std::string& directory, const std::string& name,
-                      const std::string& server) const {
+std::string Authority::enrol(const std::string& directory, const std::string& name,
+                             const std::string& server) const {
   replace_file(directory + "/ca.pem", read_file(directory_ + "/ca.pem"), 0644);
-  if (exists(directory + "/cert.pem")) return;
+  if (exists(directory + "/cert.pem")) return common_name_of(directory + "/cert.pem");
   Extensions extensions{
       {NID_basic_constraints, "critical,CA:FALSE"},
       {NID_ext_key_usage, server.empty() ? "clientAuth" : "clientAuth,serverAuth"}};
@@ -106,9 +115,11 @@ void Authority::enrol(const std::string& directory, const std::string& name,
     extensions.emplace_back(NID_subject_alt_name,
                             concat("DNS:", server, is_address ? ",IP:" + server : ""));
   }
-  certify(directory + "/cert.pem", name, make_key(directory + "/key.pem", false),
+  const std::string unique_name = concat(name, '-', arc4random());
+  certify(directory + "/cert.pem", unique_name, make_key(directory + "/key.pem", false),
           load(directory_ + "/ca.pem", PEM_read_bio_X509, X509_free).get(),
           load(directory_ + "/ca-key.pem", PEM_read_bio_PrivateKey, EVP_PKEY_free), extensions);
+  return unique_name;
 }
 
 void ensure_signing_key(const std::string& path) {

@@ -12,9 +12,10 @@ class Authority {
   explicit Authority(std::string directory);
 
   /// Gives a directory ca.pem, and a cert.pem and key.pem for `name` unless it has them. With a
-  /// `server`'s host name or address, they are good for serving there too.
-  void enrol(const std::string& directory, const std::string& name,
-             const std::string& server = "") const;
+  /// `server`'s host name or address, they are good for serving there too. Returns the
+  /// certificate's common name. That has a random part, so that no later one can revive it.
+  std::string enrol(const std::string& directory, const std::string& name,
+                    const std::string& server = "") const;
 
  private:
   std::string directory_;

@@ -43,6 +43,12 @@ struct Server {
   [[nodiscard]] std::string address(uint64_t offset = 0) const {
     return concat(host, ':', port + offset);
   }
+  /// A machine's own name may lead it to its loopback.
+  [[nodiscard]] std::string listener(uint64_t offset = 0) const {
+    const bool is_exact =
+        host == "localhost" || host.find_first_not_of("0123456789.") == std::string::npos;
+    return concat(is_exact ? host : "0.0.0.0", ':', port + offset);
+  }
   [[nodiscard]] std::string folder() const { return concat(host, '_', port); }
 
   std::string host;
@@ -53,7 +59,8 @@ std::string list_of(const Words& items) {
   return items.empty() ? "[]" : concat("[\"", join(items, "\", \""), "\"]");
 }
 
-std::string user_entry(const std::string& role, const std::string& name) {
+std::string user_entry(const std::string& role, const std::string& name,
+                       const std::string& common_name) {
   auto api = [](std::string_view verb, const Stream& stream) {
     return concat("$JS.API.", verb, '.', stream.name);
   };
@@ -62,7 +69,8 @@ std::string user_entry(const std::string& role, const std::string& name) {
   Words hears{Membership::inbox_of(name) + ".>"};
   auto add = [](Words& to, const Words& more) { to.insert(to.end(), more.begin(), more.end()); };
   if (role == "host") {
-    add(sends, {jobs.subject("*"), inputs.subject(">"), ping_subject("*")});
+    add(sends,
+        {api("STREAM.INFO", inputs), jobs.subject("*"), inputs.subject(">"), ping_subject("*")});
     add(hears, {news_subject(">")});
   } else if (role == "worker") {
     add(sends, {results.subject(">"), leases.subject(">"), news_subject(">"),
@@ -73,7 +81,8 @@ std::string user_entry(const std::string& role, const std::string& name) {
   } else {
     sends = {roll_subject, "$JS.API.>"};
   }
-  return concat("    {user: \"CN=", name, "\", permissions: {\n      publish: ", list_of(sends),
+  return concat("    {user: \"CN=", common_name,
+                "\", permissions: {\n      publish: ", list_of(sends),
                 "\n      subscribe: ", list_of(hears), "\n      allow_responses: true}}\n");
 }
 
@@ -121,12 +130,12 @@ class Founder {
     auto enrol = [&](const std::string& role, const std::string& name,
                      const std::string& directory) {
       make_directories(directory);
-      authority.enrol(directory, name);
+      const std::string common_name = authority.enrol(directory, name);
       replace_file(directory + "/member.toml",
                    concat("name = \"", name, "\"\nservers = ", list_of(addresses),
                           "\nworkers = [\n", keys, "]\n"),
                    0644);
-      users += user_entry(role, name);
+      users += user_entry(role, name, common_name);
     };
     enrol("admin", "admin", root_ + "/admin");
     for (const std::string& name : hosts_) enrol("host", name, concat(root_, "/hosts/", name));
@@ -179,12 +188,12 @@ class Founder {
   [[nodiscard]] Words members(const std::string& folder, Words names,
                               const std::string& usual) const {
     for (std::string& name : names_in(concat(root_, '/', folder))) names.push_back(std::move(name));
-    if (names.empty()) names.push_back(usual);
+    if (names.empty() && !list_directory(root_ + "/admin")) names.push_back(usual);
     for (const std::string& name : names) {
-      if (name.empty() || name.size() > 60 || name == "admin" ||
+      if (name.empty() || name.size() > 50 || name == "admin" ||
           name.find_first_not_of(name_letters) != std::string::npos) {
         fail('"', name,
-             "\" cannot name a member: use up to 60 letters, digits and hyphens, other than "
+             "\" cannot name a member: use up to 50 letters, digits and hyphens, other than "
              "\"admin\"");
       }
     }
@@ -195,11 +204,11 @@ class Founder {
 
   [[nodiscard]] std::string server_settings(const Server& server, const std::string& users) const {
     const std::string tls = R"(cert_file: "cert.pem", key_file: "key.pem", ca_file: "ca.pem")";
-    std::string text =
-        concat("# Written by kiln farm init. Start nats-server in this directory.\n",
-               "server_name: \"", replace_all(server.folder(), ".", "-"), "\"\nlisten: \"",
-               server.address(), "\"\n", "jetstream {store_dir: \"data\"}\ntls {", tls,
-               ", verify_and_map: true}\nauthorization {\n  users: [\n", users, "  ]\n}\n");
+    std::string text = concat(
+        "# Written by kiln farm init. Start nats-server in this directory.\n", "server_name: \"",
+        replace_all(server.folder(), ".", "-"), "\"\nlisten: \"", server.listener(), "\"\n",
+        "ping_interval: \"5s\"\njetstream {store_dir: \"data\"}\ntls {", tls,
+        ", verify_and_map: true}\nauthorization {\n  users: [\n", users, "  ]\n}\n");
     if (servers_.size() == 1) return text;
     // Members have certificates from the same authority, so it takes a password to pose as a
     // server.
@@ -208,8 +217,8 @@ class Founder {
     Words routes;
     for (const Server& other : servers_)
       routes.push_back(concat("nats://kiln:", password, '@', other.address(cluster_offset)));
-    return concat(text, "cluster {\n  name: \"kiln\"\n  listen: \"", server.address(cluster_offset),
-                  "\"\n  no_advertise: true\n  tls {", tls,
+    return concat(text, "cluster {\n  name: \"kiln\"\n  listen: \"",
+                  server.listener(cluster_offset), "\"\n  no_advertise: true\n  tls {", tls,
                   "}\n  authorization {user: \"kiln\", password: \"", password,
                   "\"}\n  routes: ", list_of(routes), "\n}\n");
   }

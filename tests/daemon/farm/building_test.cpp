@@ -77,6 +77,7 @@ TEST_CASE("a header is sent once however many builds have it, and again if the f
   farm.start_worker("w2");
   write("k3.c", "int f(void) { return 3 * COMMON; }\n");
   farm.build("a", 3, "-include common.h");
+  CHECK(admin.fetch_last(farm::inputs, subject).value().bytes == read("common.h"));
   CHECK(farm.tally("a") == "compiles=3 farmed=3");
 }
 
@@ -161,6 +162,11 @@ TEST_CASE("the second tier keeps to its size, and what it drops is built again")
   CHECK(Farm::status("bytes") <= 8 << 20);
   for (const int value : {4, 2, 1}) farm.build("b", value);
   CHECK(farm.tally("b") == "compiles=2 hits=1 farmed=2");
+
+  // One that would push out all the rest is not stored.
+  write("k5.c", "char bulk[10 << 20] = {5};\nint f(void) { return bulk[0]; }\n");
+  for (const int value : {5, 1}) farm.build("c", value);
+  CHECK(farm.tally("c") == "compiles=1 hits=1 fails on the worker=1");
 }
 
 TEST_CASE(
@@ -228,6 +234,25 @@ TEST_CASE("each member of a farm may do its own part and no more, and a stranger
               " && cp farm/hosts/host/member.toml farm/admin/ca.pem other/hosts/host"));
   CHECK_THAT(run("kiln farm status --farm other/hosts/host").err, Contains("cannot connect"));
   CHECK(must("find farm -name '*key.pem' -perm /077 -o -name signing.pem -perm /077").empty());
+}
+
+TEST_CASE("a member that is revoked stays out, even when its name is used again") {
+  if (Farm::skip_if_impossible()) return;
+  const Lab lab;
+  Farm farm(lab);
+  must("mv farm/hosts/host old && kiln farm init farm && test ! -e farm/hosts/host");
+  must("kiln farm init farm --host host");
+  kill(farm.servers.begin()->second.pid(), SIGHUP);
+  wait_until("the new one is let in", [] { return run("kiln farm status").status == 0; });
+  CHECK_THAT(run("kiln farm status --farm old").err, Contains("cannot connect"));
+}
+
+TEST_CASE("a farm setting that will not do costs the farm, and not the cache") {
+  const Lab lab({{"farm", "/nonexistent"}});
+  for (const Origin expected : {Origin::compiled, Origin::hit}) {
+    CHECK(Client().compile({.source = kernel("1")}).origin() == expected);
+  }
+  CHECK_THAT(must("kiln stats"), Contains("off: farm must name a member's directory"));
 }
 
 TEST_CASE("kiln farm init keeps every key when it is run again, and names what is wrong") {

@@ -67,8 +67,8 @@ TEST_CASE("a long build is waited for, a long queue is not, and a worker drains 
   std::array builds{Process(farm.build_command("a", 1, gated)),
                     Process(farm.build_command("a", 2, gated))};
   farm.gate->wait_for_waiters(2);
-  farm.build("a", 3);
-  CHECK(farm.tally("a") == "compiles=1 the queue is too long=1");
+  for (const int value : {3, 4}) farm.build("a", value);  // The second does not even queue.
+  CHECK(farm.tally("a") == "compiles=2 the queue is too long=2");
   CHECK(Farm::status("jobs") == 3);
   CHECK(farm.stat("a", "on_farm") == 2);
 
@@ -82,7 +82,19 @@ TEST_CASE("a long build is waited for, a long queue is not, and a worker drains 
   } else {  // The job that nobody waits for any more is dropped.
     wait_until("the queue is empty", [] { return Farm::status("jobs") == 0; });
     CHECK(Farm::status("compiles") == 2);
+    farm.build("a", 5);
+    CHECK(farm.stat("a", "farmed") == 3);
   }
+}
+
+TEST_CASE("one frozen worker keeps no build from the others") {
+  if (Farm::skip_if_impossible()) return;
+  const Lab lab({{"farm_timeout", "30s"}});
+  Farm farm(lab);
+  farm.start_worker("w1");
+  kill(farm.start_worker("w2").pid(), SIGSTOP);
+  for (int value = 1; value <= 6; ++value) farm.build("a", value);
+  CHECK(farm.tally("a") == "compiles=6 farmed=6");
 }
 
 TEST_CASE("the leader of three servers is killed mid-run") {
