@@ -43,6 +43,20 @@ bool is_genuine(const std::string& file, Family family) {
   return has(concat("../lib/", folder)) || has(concat("../lib64/", folder));
 }
 
+/// Distributions put compilers on PATH with a script of one command: `exec /its/path "$@"`. Other
+/// shells than `sh` may run start-up files.
+std::optional<std::string> forwarded_to(const std::string& script) {
+  if (status_of(script).stamp.size > 1024) return std::nullopt;
+  const std::string text = try_read_file(script).value_or("");
+  if (!text.starts_with("#!/bin/sh\n") || is_binary(text)) return std::nullopt;
+  auto lines = split(text, "\n");
+  std::erase_if(lines, [](std::string_view line) { return line.empty() || line.front() == '#'; });
+  const auto words = split(lines.size() == 1 ? lines.front() : "", " ");
+  if (words.size() != 3 || words[0] != "exec" || words[2] != R"("$@")") return std::nullopt;
+  const bool is_plain = words[1].starts_with('/') && shell_word(words[1]) == words[1];
+  return is_plain ? std::optional(std::string(words[1])) : std::nullopt;
+}
+
 std::string nesting_so_far(const Environment& environment, std::string_view self) {
   const std::string_view above = environment.value(nested_variable);
   return concat(above, above.empty() ? "" : ":", self);
@@ -59,8 +73,8 @@ bool leads_back(const std::string& path, std::string_view final_name,
   });
 }
 
-std::optional<Compiler> identify(const std::string& name, const std::string& path,
-                                 const Environment& environment) {
+std::optional<Compiler> examine(const std::string& name, const std::string& path,
+                                const Environment& environment) {
   const std::string file = link_chain(path).back();
   const std::string_view final_name = base_name(file);
   if (leads_back(path, final_name, environment)) return std::nullopt;
@@ -68,6 +82,16 @@ std::optional<Compiler> identify(const std::string& name, const std::string& pat
   const bool known = family && is_genuine(file, *family);
   const Family guess = contains(base_name(name), "nvcc") ? Family::nvcc : Family::gcc;
   return Compiler{name, path, known ? *family : guess, !known, status_of(path).stamp};
+}
+
+/// A script that only forwards to a known compiler is that compiler. It is read for every request.
+std::optional<Compiler> identify(const std::string& name, const std::string& path,
+                                 const Environment& environment) {
+  auto compiler = examine(name, path, environment);
+  const auto target = compiler && compiler->wrapper ? forwarded_to(path) : std::nullopt;
+  auto behind =
+      target && is_runnable(*target) ? examine(*target, *target, environment) : std::nullopt;
+  return behind && !behind->wrapper ? behind : compiler;
 }
 
 /// It is named by its path, or it would find the shim when it looks for itself.

@@ -15,7 +15,7 @@ using schema::Family;
 
 struct Compiler {
   /// Throws, saying where it looked, if there is none. The name "nvrtc" means that library,
-  /// and a shim means the compiler behind it.
+  /// and a shim or a forwarding script means the compiler behind it.
   /// If the search ends at the very file that `before` did, that file is not examined again.
   static Compiler find(const std::string& name, const Environment& environment,
                        const std::optional<Compiler>& before = std::nullopt);

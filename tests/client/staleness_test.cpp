@@ -207,12 +207,25 @@ TEST_CASE("the signature, the source, the flags and the compiler are each in the
 TEST_CASE("case 19: the compiler is upgraded behind an unchanged wrapper", "[either]") {
   const Lab lab;
   write("k.cpp", "#ifdef __clang__\n" + kernel("2") + "#else\n" + kernel("1") + "#endif\n");
-  write("wrapper", "#!/bin/sh\nexec " + lab.path("current") + " \"$@\"\n");
+  write("wrapper", concat("#!/bin/sh\n", GENERATE("exec ", ""), lab.path("current"), " \"$@\"\n"));
   must("ln -s $(command -v g++) current");
   CHECK(build("", "./wrapper") == 1);
   must("ln -sf $(command -v clang++) current");
   CHECK(build("", "./wrapper") == 2);
   CHECK(lab.tally() == "compiles=2 hits=2");
+}
+
+TEST_CASE("a script that only forwards is its compiler, until it does more", "[either]") {
+  const Lab lab;
+  write_kernel("");
+  const std::string forward = "#!/bin/sh\n\n# A remark.\nexec /usr/bin/g++ ";
+  write("script", forward + "\"$@\"\n");
+  CHECK(build("-DV=1", "./script") == 1);
+  const Variable unrelated("UNRELATED", "1");
+  CHECK(build("-DV=1", "./script") == 1);
+  CHECK(lab.tally() == "compiles=1 hits=3");
+  write("script", forward + "\"$@\" -w -DV=2\n");
+  CHECK(build("-DV=1", "./script") == 2);
 }
 
 TEST_CASE("a wrapper is keyed by the whole environment, whose values are not stored") {
