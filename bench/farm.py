@@ -194,11 +194,12 @@ def main() -> None:
         server = ("nats-server", "-c", "nats.conf", "-a", "127.0.0.1", "-m", str(port + 1))
         with running(*server, directory=f"farm/servers/127.0.0.1_{port}") as pid:
             wait_until(lambda: "streams are ready" in run("kiln", "farm", "init", "farm"))
+            standard = "#include <cmath>\n#include <vector>\n"
             with workers(1):
                 measure_overhead("A kernel with no headers", "")
-                measure_overhead(
-                    "A module with <vector> and <cmath>", "#include <cmath>\n#include <vector>\n"
-                )
+                measure_overhead("A module with <vector> and <cmath>", standard)
+                Path("own.h").write_text(standard)
+                measure_overhead("The same through a header of its own", '#include "own.h"\n')
             measure_scaling()
             measure_server(pid, port + 1)
 

@@ -127,6 +127,26 @@ TEST_CASE("a shared result is what the bare compiler gives, however the inputs l
   }
 }
 
+TEST_CASE("a source is shared however it names its headers, the system's or its own") {
+  if (Machine::skip_if_impossible()) return;
+  const Machine machine;
+  int count = 0;
+  for (const std::string& lines :
+       {std::string("#include <climits>\n#define V 5\n"),
+        concat("#include <", machine.home(1), "/v.h>\n"),
+        concat("#include <../..", machine.home(1), "/v.h>\n"),
+        std::string("#define H \"v.h\"\n#include H\n"),
+        std::string("#include <climits>\n#if __has_include(\"v.h\")\n#define V 5\n#endif\n")}) {
+    INFO(lines);
+    machine.write(1, "v.h", "#define V 5\n");
+    machine.write(1, "k.cpp", lines + kernel("V"));
+    must(machine.as(1, launcher + "-I/usr/include/linux/.."));
+    CHECK(value_of(machine.home(1) + "/k.so") == 5);
+    CHECK(machine.lab.stat("sandboxed") == ++count);
+    CHECK(machine.lab.stat("unshared") == 0);
+  }
+}
+
 TEST_CASE("a precompiled header of the user's own is sent, and used") {
   if (Machine::skip_if_impossible()) return;
   const Machine machine;

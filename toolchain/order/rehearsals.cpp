@@ -13,6 +13,18 @@ namespace {
 
 using Words = std::vector<std::string>;
 
+/// Whether each "include" in a source is followed by a plain `<name>`. With only the system's
+/// directories to search, those cannot be the caller's own.
+bool includes_only_by_search(std::string_view text) {
+  constexpr std::string_view word = "include";
+  for (size_t at = text.find(word); at != std::string_view::npos; at = text.find(word)) {
+    text.remove_prefix(at + word.size());
+    const std::string_view name = trim(text.substr(0, text.find_first_of(">\n")));
+    if (!name.starts_with('<') || name.starts_with("</") || contains(name, "..")) return false;
+  }
+  return true;
+}
+
 class Planner {
  public:
   Planner(const schema::JobT& job, const Words& roots)
@@ -53,6 +65,7 @@ class Planner {
                                [&](auto& variable) { return mentions_private_path(variable); });
   }
 
+  /// A wrong yes costs only the sharing, since the sandbox's trace will not hold for the caller.
   /// Clang's driver searches /opt and elsewhere, whatever it compiles.
   [[nodiscard]] bool is_self_contained() const {
     if (job_.family == Family::clang || has_private_variable()) return false;
@@ -60,7 +73,13 @@ class Planner {
       const Argument& argument = arguments_[i];
       if (argument.meaning == Meaning::output || argument.meaning == Meaning::depfile) continue;
       if (!languages_[i].empty()) {
-        if (contains(text_of(argument.value), "include")) return false;
+        const std::string text = text_of(argument.value);
+        if (job_.family == Family::nvrtc ? contains(text, "include")
+                                         : !includes_only_by_search(text))
+          return false;
+      } else if (argument.meaning == Meaning::directory) {
+        if (!is_within_any(real_path(expand(argument.value, job_.paths)).value_or(""), roots_))
+          return false;
       } else if (argument.meaning != Meaning::other ||
                  mentions_private_path(argument.option + ',' + argument.value)) {
         return false;

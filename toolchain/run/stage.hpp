@@ -42,6 +42,7 @@ class Stage {
 
   [[nodiscard]] const schema::JobT& job() const { return job_; }
   [[nodiscard]] bool is_portable() const { return job_.request->directory.empty(); }
+  [[nodiscard]] bool is_sandboxed() const { return sandboxed_; }
   [[nodiscard]] const std::string& scratch() const { return scratch_; }
   /// Where the compiler finds each place.
   [[nodiscard]] const std::vector<std::string>& paths() const { return paths_; }

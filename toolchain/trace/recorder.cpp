@@ -158,7 +158,7 @@ void Recorder::note(const Access& access, const std::string& pattern) {
     object(input_changed, expand(pattern, stage_.job().paths));
   }
   if (is_new && sighting.status.is_file()) {
-    outwait_tick(sighting.status);
+    if (!stage_.is_sandboxed()) outwait_tick(sighting.status);  // There, every writer is traced.
     const auto content = inspector_.content(path, sighting.status);
     sighting.read_error = content ? 0 : errno;
     if (content) sighting.digest = content->digest;
