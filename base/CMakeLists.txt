@@ -5,8 +5,8 @@ find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto)
 find_path(TOMLPLUSPLUS_INCLUDE_DIR toml++/toml.h REQUIRED)
 
 kiln_part(kiln_base
-  channel.cpp descriptor.cpp digest.cpp files.cpp machine.cpp memory.cpp process.cpp settings.cpp
-  settings_file.cpp socket.cpp text.cpp units.cpp
+  channel.cpp descriptor.cpp digest.cpp files.cpp machine.cpp memory.cpp process.cpp
+  setting_table.cpp settings.cpp settings_file.cpp socket.cpp text.cpp units.cpp
   USES Threads::Threads)
 target_link_libraries(kiln_base PRIVATE OpenSSL::Crypto)
 target_include_directories(kiln_base SYSTEM PRIVATE ${TOMLPLUSPLUS_INCLUDE_DIR})

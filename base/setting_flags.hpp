@@ -20,7 +20,8 @@ inline void add_setting_flags(CLI::App& app, NamedValues& overrides, bool for_da
   };
   add("config", "FILE", "The settings file");
   for (const SettingDefinition& setting : setting_definitions()) {
-    if (for_daemon || !setting.system_only) add(setting.name, setting.placeholder, setting.help);
+    if (for_daemon || setting.audience != Audience::system)
+      add(setting.name, setting.placeholder, setting.help);
   }
 }
 

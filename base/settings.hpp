@@ -1,6 +1,7 @@
 // The settings that clients and the daemon share. docs/settings.md describes each.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -21,6 +22,14 @@ inline constexpr size_t max_tag_bytes = 200;
 
 using NamedValues = std::vector<std::pair<std::string, std::string>>;
 
+struct Endpoint {
+  std::string address;  ///< IPv4 or IPv6, in numbers.
+  uint16_t port = 0;
+
+  [[nodiscard]] std::string text() const;
+  bool operator==(const Endpoint&) const = default;
+};
+
 struct Settings {
   /// The defaults, then the settings file, then KILN_* variables, then `overrides`, among which
   /// "config" names the file. Throws for a bad name or value, saying where it was written.
@@ -30,6 +39,8 @@ struct Settings {
     return socket.empty() ? dir + "/socket" : socket;
   }
   [[nodiscard]] std::string store_path() const { return dir + "/store"; }
+  /// "FILE:LINE", a variable, a flag, or "default".
+  [[nodiscard]] std::string source_of(std::string_view name) const;
   /// Creates `dir`. Throws if it is another user's.
   void prepare_dir() const;
 
@@ -54,6 +65,7 @@ struct Settings {
   Duration failure_lifetime = std::chrono::hours(24);
   Duration drain_timeout = std::chrono::seconds(30);
   std::string log_level = "info";
+  std::optional<Endpoint> http;
 
   std::string farm;  ///< A directory of credentials.
   std::vector<std::string> farm_compilers;
@@ -74,18 +86,30 @@ struct Settings {
   uint64_t sandbox_processes = 256;
   uint64_t sandbox_file_size = uint64_t{256} << 20;
 
+  NamedValues sources;    ///< For each setting that was given, the strongest last.
   NamedValues overrides;  ///< As given to load(), to pass on to a daemon.
+};
+
+/// Who heeds a setting.
+enum class Audience { client, both, daemon, system };
+
+struct SettingCodec {
+  void (*apply)(Settings&, std::string_view value);
+  /// As it could be written. Empty for none, or where Kiln works it out.
+  std::string (*show)(const Settings&);
 };
 
 struct SettingDefinition {
   std::string_view name;
   std::string_view placeholder;
   std::string_view help;
-  void (*apply)(Settings&, std::string_view value);
-  bool system_only = false;
+  SettingCodec codec;
+  Audience audience = Audience::daemon;
 };
 std::span<const SettingDefinition> setting_definitions();
 
+/// Makes it absolute. It may start with "~".
+std::string parse_path(std::string_view text);
 bool is_path_setting(std::string_view name);
 /// "max_size" as the flag "--max-size".
 std::string setting_flag(std::string_view name);

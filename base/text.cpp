@@ -88,6 +88,10 @@ std::string printable(std::string_view text) {
   return result;
 }
 
+std::string on_one_line(std::string_view text) {
+  return replace_all(replace_all(printable(text), "\n", " "), "\t", " ");
+}
+
 std::string shell_word(std::string_view word) {
   bool plain = !word.empty() && std::ranges::all_of(word, [](unsigned char letter) {
     return std::isalnum(letter) != 0 ||

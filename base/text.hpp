@@ -44,6 +44,9 @@ std::string_view trim(std::string_view text);
 /// log shows it and does not obey it.
 std::string printable(std::string_view text);
 
+/// The same, with spaces for those two.
+std::string on_one_line(std::string_view text);
+
 /// `word` as a shell would need it typed.
 std::string shell_word(std::string_view word);
 

@@ -17,7 +17,7 @@ namespace {
 constexpr std::string_view magic = "kiln bundle ";
 constexpr unsigned bundle_format = 1;
 constexpr size_t max_record_bytes = size_t{128} << 20;
-constexpr size_t max_outputs = 16;
+
 constexpr size_t piece_bytes = size_t{1} << 20;
 
 }  // namespace

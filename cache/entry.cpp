@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/text.hpp"
 #include "schema/codec.hpp"
 
 namespace kiln::cache {
@@ -12,6 +13,16 @@ using schema::hash_cast;
 Time now() {
   const auto elapsed = std::chrono::system_clock::now().time_since_epoch();
   return std::chrono::duration_cast<std::chrono::milliseconds>(elapsed).count();
+}
+
+std::string EntryId::name() const {
+  Digest mixed;
+  std::ranges::transform(key.bytes, trace.bytes, mixed.bytes.begin(), std::bit_xor());
+  return mixed.hex().substr(0, 12);
+}
+
+bool answers_to(std::string_view typed, const EntryId& id, std::string_view signature) {
+  return contains(signature, typed) || (typed.size() >= 4 && id.name().starts_with(typed));
 }
 
 std::vector<Digest> Entry::blobs() const {

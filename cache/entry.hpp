@@ -17,12 +17,32 @@ namespace kiln::cache {
 using Time = uint64_t;
 Time now();
 
+/// Of one run.
+inline constexpr size_t max_outputs = 16;
+
 /// A key has one entry for each trace. schema/entry.fbs explains the other fields.
 struct EntryId {
   Digest key;
   Digest trace;
 
+  /// What people know it by: twelve digits.
+  [[nodiscard]] std::string name() const;
+
   auto operator<=>(const EntryId&) const = default;
+};
+
+/// Whether what a user typed is part of the signature, or at least four digits of the id's name.
+bool answers_to(std::string_view typed, const EntryId& id, std::string_view signature);
+
+struct Use {
+  EntryId id;
+  Time time;
+};
+
+struct Removal {
+  EntryId id;
+  Time time;
+  std::string fate;  ///< It completes "its result was ...".
 };
 
 struct Entry {

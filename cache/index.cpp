@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 
 #include "base/memory.hpp"
 #include "base/text.hpp"
@@ -38,6 +39,20 @@ std::string order_key(const Entry& entry) {
 }
 
 std::string holding_key(const Entry& entry) { return pack({entry.owner}) + order_key(entry); }
+
+void tally(Usage& used, const Entry& entry, int sign) {
+  auto add = [&](uint64_t& total, uint64_t amount) {
+    total = sign > 0 ? total + amount : total - std::min(total, amount);
+  };
+  add(used.entries, 1);
+  add(used.bytes, entry.bytes);
+  add(used.pinned_entries, entry.pinned ? 1 : 0);
+  add(used.pinned_bytes, entry.pinned ? entry.bytes : 0);
+}
+
+std::string row_of(const Usage& used) {
+  return pack({used.entries, used.bytes, used.pinned_entries, used.pinned_bytes});
+}
 
 EntryId id_ending(std::string_view key) {
   EntryId id;
@@ -99,6 +114,17 @@ Usage Index::usage(uid_t owner) const { return usage(Transaction(database_, Acce
 
 Usage Index::usage(const Transaction& transaction, uid_t owner) const {
   return std::bit_cast<Usage>(unpack<4>(transaction.get(owners_, pack({owner}))));
+}
+
+std::vector<Use> Index::last_uses(std::optional<uid_t> owner) const {
+  const std::string prefix = owner ? pack({*owner}) : "";
+  std::vector<Use> uses;
+  Transaction(database_, Access::read)
+      .scan(owner ? holdings_ : order_, prefix, [&](std::string_view key, std::string_view) {
+        uses.push_back({id_ending(key), unpack<2>(key.substr(prefix.size(), 16))[1]});
+        return true;
+      });
+  return uses;
 }
 
 void Index::release_memory() const {
@@ -193,6 +219,67 @@ void Index::Change::replace(const Entry& before, const Entry& after) {
   put_rows(after);
 }
 
+size_t Index::Change::reconcile(const std::function<uint64_t(const Digest&)>& size_of) {
+  std::vector<EntryId> ids;
+  size_t wrong = erase_unless(index_.entries_, [&](std::string_view key, std::string_view value) {
+    const auto entry = decode_row(key, value);
+    if (entry) ids.push_back(entry->id);
+    return entry.has_value();
+  });
+  std::unordered_map<Digest, uint64_t> references;
+  std::map<uint64_t, Usage> owners;
+  for (const EntryId& id : ids) {
+    const Entry entry = get(id).value_or(Entry{});
+    for (const Digest& digest : entry.blobs()) ++references[digest];
+    tally(owners[entry.owner], entry, +1);
+    wrong +=
+        mend(index_.order_, order_key(entry), "") + mend(index_.holdings_, holding_key(entry), "");
+  }
+  for (const auto& [table, key_of] :
+       {std::pair(index_.order_, &order_key), {index_.holdings_, &holding_key}}) {
+    wrong += erase_unless(table, [this, key_of = key_of](std::string_view key, std::string_view) {
+      const auto entry = get(id_ending(key));
+      return entry && key_of(*entry) == key;
+    });
+  }
+  wrong += erase_unless(index_.owners_, [&](std::string_view key, std::string_view) {
+    return owners.contains(unpack<1>(key)[0]);
+  });
+  for (const auto& [owner, used] : owners)
+    wrong += mend(index_.owners_, pack({owner}), row_of(used));
+  wrong += erase_unless(index_.blobs_, [&](std::string_view key, std::string_view) {
+    return key.size() == sizeof(Digest) && references.contains(id_ending(key).key);
+  });
+
+  Totals actual{ids.size(), 0, totals_.clock};
+  for (const auto& [digest, count] : references) {
+    const auto row = transaction_.get(index_.blobs_, bytes_of(digest));
+    const uint64_t bytes = row ? unpack<2>(row)[1] : size_of(digest);
+    wrong += mend(index_.blobs_, bytes_of(digest), pack({count, bytes}));
+    actual.bytes += bytes;
+  }
+  if (actual.entries != totals_.entries || actual.bytes != totals_.bytes) ++wrong;
+  totals_ = actual;
+  return wrong;
+}
+
+size_t Index::Change::erase_unless(
+    lmdb::Table table, const std::function<bool(std::string_view, std::string_view)>& is_right) {
+  std::vector<std::string> wrong;
+  transaction_.scan(table, "", [&](std::string_view key, std::string_view value) {
+    if (!is_right(key, value)) wrong.emplace_back(key);
+    return true;
+  });
+  for (const std::string& key : wrong) transaction_.erase(table, key);
+  return wrong.size();
+}
+
+size_t Index::Change::mend(lmdb::Table table, std::string_view key, std::string_view value) {
+  if (transaction_.get(table, key) == value) return 0;
+  transaction_.put(table, key, value);
+  return 1;
+}
+
 void Index::Change::put_rows(const Entry& entry) {
   transaction_.put(index_.entries_, bytes_of(entry.id), entry.encode());
   transaction_.put(index_.order_, order_key(entry), "");
@@ -209,16 +296,9 @@ void Index::Change::erase_rows(const Entry& entry) {
 
 void Index::Change::count(const Entry& entry, int sign) {
   Usage used = usage(entry.owner);
-  auto add = [&](uint64_t& total, uint64_t amount) {
-    total = sign > 0 ? total + amount : total - std::min(total, amount);
-  };
-  add(used.entries, 1);
-  add(used.bytes, entry.bytes);
-  add(used.pinned_entries, entry.pinned ? 1 : 0);
-  add(used.pinned_bytes, entry.pinned ? entry.bytes : 0);
+  tally(used, entry, sign);
   if (used.entries == 0) return transaction_.erase(index_.owners_, pack({entry.owner}));
-  transaction_.put(index_.owners_, pack({entry.owner}),
-                   pack({used.entries, used.bytes, used.pinned_entries, used.pinned_bytes}));
+  transaction_.put(index_.owners_, pack({entry.owner}), row_of(used));
 }
 
 std::vector<Digest> Index::Change::take_freed() { return std::exchange(freed_, {}); }

@@ -43,6 +43,8 @@ class Index {
   [[nodiscard]] bool has_blob(const Digest& digest) const;
   [[nodiscard]] Totals totals() const;
   [[nodiscard]] Usage usage(uid_t owner) const;
+  /// Of one owner, or of all.
+  [[nodiscard]] std::vector<Use> last_uses(std::optional<uid_t> owner) const;
   /// Takes the pages that have been read out of this process's resident set.
   void release_memory() const;
 
@@ -66,11 +68,19 @@ class Index {
     /// For an entry whose blobs are as they were.
     void replace(const Entry& before, const Entry& after);
 
+    /// Drops the entries that cannot be read, and makes the other tables agree with the rest. Says
+    /// how many rows were wrong. `size_of` gives the disk size of a blob that has lost its row.
+    size_t reconcile(const std::function<uint64_t(const Digest&)>& size_of);
+
     /// The blobs that this change has left unneeded, since this was last asked.
     std::vector<Digest> take_freed();
     void commit();
 
    private:
+    size_t erase_unless(
+        lmdb::Table table,
+        const std::function<bool(std::string_view key, std::string_view value)>& is_right);
+    size_t mend(lmdb::Table table, std::string_view key, std::string_view value);
     void count(const Entry& entry, int sign);
     void put_rows(const Entry& entry);
     void erase_rows(const Entry& entry);

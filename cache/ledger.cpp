@@ -3,8 +3,6 @@
 #include <array>
 #include <set>
 
-#include <sqlite3.h>
-
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "schema/codec.hpp"
@@ -12,197 +10,195 @@
 namespace kiln::cache {
 namespace {
 
+using sqlite::Statement;
+using sqlite::Transaction;
+
 /// The database's user_version says how many of these it has had.
 constexpr auto migrations = std::to_array<const char*>({
 #include "schema/migrations.inc"
 });
 
 constexpr std::string_view file_name = "ledger.sqlite";
-constexpr size_t max_text = 500;
 
-struct Damaged : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
-int check(sqlite3* database, int code) {
-  if (code == SQLITE_OK || code == SQLITE_ROW || code == SQLITE_DONE) return code;
-  const std::string message = concat("cannot use the ledger: ", sqlite3_errmsg(database));
-  if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB) throw Damaged(message);
-  fail(message);
+void keep_latest(const sqlite::Database& database, std::string_view table, uint64_t count) {
+  Statement(database,
+            concat("DELETE FROM ", table, " WHERE id <= (SELECT max(id) FROM ", table, ") - ?"))
+      .run(count);
 }
 
-void execute(sqlite3* database, const std::string& script) {
-  check(database, sqlite3_exec(database, script.c_str(), nullptr, nullptr, nullptr));
-}
-
-class Statement {
- public:
-  Statement(sqlite3* database, const char* sql) : database_(database) {
-    check(database, sqlite3_prepare_v2(database, sql, -1, &handle_, nullptr));
-  }
-  Statement(const Statement&) = delete;
-  Statement& operator=(const Statement&) = delete;
-  ~Statement() { sqlite3_finalize(handle_); }
-
-  template <class... Values>
-  void set(const Values&... values) {
-    int index = 0;
-    (bind(++index, values), ...);
-  }
-
-  template <class... Values>
-  void run(const Values&... values) {
-    set(values...);
-    next_row();
-    sqlite3_reset(handle_);
-  }
-
-  bool next_row() { return check(database_, sqlite3_step(handle_)) == SQLITE_ROW; }
-  uint64_t number(int column) { return sqlite3_column_int64(handle_, column); }
-  std::string text(int column) {
-    const auto* bytes = reinterpret_cast<const char*>(sqlite3_column_text(handle_, column));
-    return bytes == nullptr ? "" : bytes;
-  }
-
- private:
-  void bind(int index, uint64_t value) { sqlite3_bind_int64(handle_, index, value); }
-  /// The text must last until the statement has run.
-  void bind(int index, const std::string& value) {
-    sqlite3_bind_text(handle_, index, value.data(), std::min(value.size(), max_text), nullptr);
-  }
-
-  sqlite3* database_;
-  sqlite3_stmt* handle_ = nullptr;
-};
-
-class Transaction {
- public:
-  explicit Transaction(sqlite3* database) : database_(database) { execute(database, "BEGIN"); }
-  Transaction(const Transaction&) = delete;
-  Transaction& operator=(const Transaction&) = delete;
-  ~Transaction() {
-    if (sqlite3_get_autocommit(database_) == 0) {
-      sqlite3_exec(database_, "ROLLBACK", nullptr, nullptr, nullptr);
-    }
-  }
-
-  void commit() { execute(database_, "COMMIT"); }
-
- private:
-  sqlite3* database_;
-};
-
-uint64_t version_of(sqlite3* database) {
-  Statement query(database, "PRAGMA user_version");
-  return query.next_row() ? query.number(0) : 0;
+/// For each user who has one of the records.
+template <class Records>
+void keep_latest(const sqlite::Database& database, std::string_view table, uint64_t count,
+                 const Records& records) {
+  std::set<uid_t> users;
+  for (const auto& record : records) users.insert(record.user);
+  Statement trim(database,
+                 concat("DELETE FROM ", table, " WHERE uid = ?1 AND id <= (SELECT id FROM ", table,
+                        " WHERE uid = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)"));
+  for (const uid_t user : users) trim.run(user, count);
 }
 
 }  // namespace
 
 Ledger::Ledger(const StoreDirectory& directory, uint64_t max_builds)
-    : database_(nullptr, sqlite3_close), max_builds_(max_builds) {
+    : directory_(directory), max_builds_(max_builds) {
   try {
-    open(directory / file_name);
-  } catch (const Damaged&) {
-    database_.reset();
-    directory.set_aside(file_name);
-    for (const char* suffix : {"-wal", "-shm"}) remove_tree(directory / concat(file_name, suffix));
-    open(directory / file_name);
+    open();
+  } catch (const sqlite::Damaged&) {
+    start_afresh();
   }
 }
 
-void Ledger::open(const std::string& path) {
-  sqlite3* database = nullptr;
-  const int code = sqlite3_open(path.c_str(), &database);
-  database_.reset(database);
-  check(database, code);
-  sqlite3_busy_timeout(database, 1000);
+void Ledger::start_afresh() {
+  // Should a new one not open, there is still something to fail on.
+  database_ = std::make_unique<sqlite::Database>(":memory:");
+  directory_.set_aside(file_name);
+  for (const char* suffix : {"-wal", "-shm"}) remove_tree(directory_ / concat(file_name, suffix));
+  open();
+}
 
-  uint64_t version = version_of(database);
+void Ledger::open() {
+  const std::string path = directory_ / file_name;
+  database_ = std::make_unique<sqlite::Database>(path);
+  uint64_t version = 0;
+  Statement(*database_, "PRAGMA user_version").next_row(version);
   if (version > migrations.size()) {
     fail("the ledger ", path, " has schema ", version, ", from a newer version of Kiln. This one ",
          "knows schema ", migrations.size(), ". Upgrade Kiln, or choose another directory");
   }
-  execute(database, "PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL");
+  database_->execute("PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL");
   for (; version < migrations.size(); ++version) {
-    Transaction transaction(database);
-    execute(database, concat(migrations[version], "PRAGMA user_version = ", version + 1));
+    Transaction transaction(*database_);
+    database_->execute(concat(migrations[version], "PRAGMA user_version = ", version + 1));
     transaction.commit();
   }
 
   counters_at_start_.clear();
-  for (Statement query(database, "SELECT uid, name, value FROM counters"); query.next_row();) {
-    counters_at_start_[query.number(0)][query.text(1)] = query.number(2);
-  }
+  Statement query(*database_, "SELECT uid, name, value FROM counters");
+  std::string name;
+  for (uint64_t user = 0, value = 0; query.next_row(user, name, value);)
+    counters_at_start_[user][name] = value;
 }
 
-void Ledger::write(std::span<const BuildRecord> builds, const CountersByUser& counters) {
-  sqlite3* database = database_.get();
-  Transaction transaction(database);
-  Statement add(database,
-                "INSERT INTO builds (finished, uid, key, signature, compiler, cause, result, "
-                "milliseconds, peak_memory) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)");
-  for (const BuildRecord& build : builds) {
-    add.run(build.finished, build.user, build.key.hex(), build.signature, build.compiler,
-            build.cause, build.result, build.milliseconds, build.peak_memory);
+bool Ledger::is_sound() const try {
+  std::string verdict;
+  // A connection of its own, since this one remembers pages as they were.
+  Statement(sqlite::Database(directory_ / file_name), "PRAGMA integrity_check(1)")
+      .next_row(verdict);
+  return verdict == "ok";
+} catch (const sqlite::Damaged&) {
+  return false;
+}
+
+void Ledger::write(const Events& events, const CountersByUser& counters) {
+  Transaction transaction(*database_);
+  Statement add(
+      *database_,
+      "INSERT INTO builds (finished, uid, key, trace, signature, compiler, cause, result, "
+      "milliseconds, peak_memory, uncached) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
+  for (const BuildRecord& build : events.builds) {
+    add.run(build.finished, build.user, build.id.key, build.id.trace, build.signature,
+            build.compiler, build.cause, build.result, build.milliseconds, build.peak_memory,
+            build.uncached);
   }
-  Statement(database, "DELETE FROM builds WHERE id <= (SELECT max(id) FROM builds) - ?")
-      .run(max_builds_);
-  Statement set(database, "INSERT OR REPLACE INTO counters (uid, name, value) VALUES (?, ?, ?)");
+  keep_latest(*database_, "builds", max_builds_);
+
+  add = Statement(*database_,
+                  "INSERT OR IGNORE INTO requests (uid, key, seen, recipe) VALUES (?, ?, ?, ?)");
+  for (const RequestRecord& request : events.requests)
+    add.run(request.user, request.key, request.seen, sqlite::Blob{request.recipe});
+  keep_latest(*database_, "requests", max_builds_ / 10, events.requests);
+
+  add = Statement(*database_, "INSERT INTO removals (time, key, trace, fate) VALUES (?, ?, ?, ?)");
+  for (const auto& [id, time, fate] : events.removals) add.run(time, id.key, id.trace, fate);
+  keep_latest(*database_, "removals", max_builds_);
+
+  add =
+      Statement(*database_, "INSERT OR REPLACE INTO counters (uid, name, value) VALUES (?, ?, ?)");
   for (const auto& [user, values] : counters) {
-    for (const auto& [name, value] : values) set.run(user, name, value);
+    for (const auto& [name, value] : values) add.run(user, name, value);
   }
   transaction.commit();
 }
 
 void Ledger::write(std::span<const TagRecord> records) {
-  sqlite3* database = database_.get();
-  Transaction transaction(database);
+  Transaction transaction(*database_);
   Statement add(
-      database,
+      *database_,
       "INSERT INTO tag_uses (uid, tag, key, trace, signature, compiler, hits, joined, compiles, "
-      "uncached, "
-      "failures, build_ms, saved_ms, detail) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+      "uncached, failures, build_ms, saved_ms, detail) "
+      "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
       "ON CONFLICT DO UPDATE SET hits = hits + excluded.hits, joined = joined + excluded.joined, "
       "compiles = compiles + excluded.compiles, uncached = uncached + excluded.uncached, "
       "failures = failures + excluded.failures, build_ms = build_ms + excluded.build_ms, "
       "saved_ms = saved_ms + excluded.saved_ms, detail = excluded.detail");
   auto bounded = [](uint64_t milliseconds) { return std::min<uint64_t>(milliseconds, UINT32_MAX); };
-  std::set<uid_t> users;
   for (const auto& [user, tag, use] : records) {
-    users.insert(user);
-    add.run(user, tag, schema::hash_cast<Digest>(use.key).hex(),
-            schema::hash_cast<Digest>(use.trace).hex(), use.signature, use.compiler, use.hits,
-            use.joined, use.compiles, use.uncached, use.failures, bounded(use.build_ms),
-            bounded(use.saved_ms), use.detail);
+    add.run(user, tag, schema::hash_cast<Digest>(use.key), schema::hash_cast<Digest>(use.trace),
+            use.signature, use.compiler, use.hits, use.joined, use.compiles, use.uncached,
+            use.failures, bounded(use.build_ms), bounded(use.saved_ms), use.detail);
   }
-  Statement trim(database,
-                 "DELETE FROM tag_uses WHERE uid = ?1 AND id <= "
-                 "(SELECT id FROM tag_uses WHERE uid = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)");
-  for (const uid_t user : users) trim.run(user, max_builds_);
+  keep_latest(*database_, "tag_uses", max_builds_, records);
   transaction.commit();
 }
 
 std::vector<schema::TagUseT> Ledger::read_tag(uid_t user, const std::string& tag) const {
-  Statement query(database_.get(),
+  Statement query(*database_,
                   "SELECT key, trace, signature, compiler, detail, hits, joined, compiles, "
-                  "uncached, failures, build_ms, "
-                  "saved_ms FROM tag_uses WHERE uid = ? AND tag = ? ORDER BY id");
+                  "uncached, failures, build_ms, saved_ms "
+                  "FROM tag_uses WHERE uid = ? AND tag = ? ORDER BY id");
+  query.set(user, tag);
   std::vector<schema::TagUseT> uses;
-  for (query.set(user, tag); query.next_row();) {
-    schema::TagUseT& use = uses.emplace_back();
-    int column = 0;
-    for (schema::Hash* hash : {&use.key, &use.trace}) {
-      *hash = schema::hash_cast(Digest::from_hex(query.text(column++)).value_or(Digest{}));
-    }
-    for (std::string* text : {&use.signature, &use.compiler, &use.detail})
-      *text = query.text(column++);
-    for (uint64_t* count : {&use.hits, &use.joined, &use.compiles, &use.uncached, &use.failures,
-                            &use.build_ms, &use.saved_ms}) {
-      *count = query.number(column++);
-    }
+  EntryId id;
+  for (schema::TagUseT use; query.next_row(
+           id.key, id.trace, use.signature, use.compiler, use.detail, use.hits, use.joined,
+           use.compiles, use.uncached, use.failures, use.build_ms, use.saved_ms);) {
+    use.key = schema::hash_cast(id.key);
+    use.trace = schema::hash_cast(id.trace);
+    uses.push_back(use);
   }
   return uses;
+}
+
+std::vector<BuildRecord> Ledger::read_builds(uid_t user, std::string_view name,
+                                             uint64_t count) const {
+  Statement query(*database_,
+                  "SELECT finished, key, trace, signature, compiler, cause, result, milliseconds, "
+                  "uncached FROM builds WHERE uid = ? AND result != ? ORDER BY id DESC");
+  query.set(user, redirected);
+  std::vector<BuildRecord> builds;
+  for (BuildRecord build{.user = user};
+       builds.size() < count &&
+       query.next_row(build.finished, build.id.key, build.id.trace, build.signature, build.compiler,
+                      build.cause, build.result, build.milliseconds, build.uncached);) {
+    if (answers_to(name, build.id, build.signature)) builds.push_back(build);
+  }
+  return builds;
+}
+
+std::optional<Removal> Ledger::precedent_of(const BuildRecord& build) const {
+  // With another entry on offer, it is only the loss of this very one that explains the build.
+  Statement query(
+      *database_,
+      "SELECT time, fate FROM (SELECT time, fate, trace FROM removals WHERE key = ?1 "
+      "UNION ALL SELECT finished, result, trace FROM builds WHERE key = ?1 AND uid = ?2) "
+      "WHERE time < ?3 AND (trace = ?4 OR ?5) ORDER BY time DESC, fate = 'built' LIMIT 1");
+  query.set(build.id.key, build.user, build.finished, build.id.trace,
+            uint64_t{build.cause == no_entry});
+  Removal precedent{build.id, 0, ""};
+  return query.next_row(precedent.time, precedent.fate) ? std::optional(precedent) : std::nullopt;
+}
+
+std::vector<RequestRecord> Ledger::read_requests(uid_t user, uint64_t& position) const {
+  Statement query(
+      *database_,
+      "SELECT id, seen, key, recipe FROM requests WHERE uid = ? AND id > ? ORDER BY id LIMIT 100");
+  query.set(user, position);
+  std::vector<RequestRecord> requests;
+  for (RequestRecord request{.user = user};
+       query.next_row(position, request.seen, request.key, request.recipe);)
+    requests.push_back(request);
+  return requests;
 }
 
 }  // namespace kiln::cache

@@ -4,34 +4,52 @@
 #include <sys/types.h>
 
 #include <map>
-#include <memory>
 #include <span>
 #include <string>
 
 #include "cache/entry.hpp"
+#include "cache/sqlite.hpp"
 #include "cache/store_directory.hpp"
 #include "schema/protocol_generated.h"
-
-struct sqlite3;
 
 namespace kiln::cache {
 
 struct BuildRecord {
-  Time finished;
-  uid_t user;
-  Digest key;
-  std::string signature;
-  std::string compiler;
-  std::string cause;
-  std::string result;
-  uint64_t milliseconds;
-  uint64_t peak_memory;
+  Time finished = 0;
+  uid_t user = 0;
+  EntryId id{};  ///< The key is the caller's own. The trace is zero if there was none.
+  std::string signature{};
+  std::string compiler{};
+  std::string cause{};  ///< Why no entry served.
+  std::string result{};
+  uint64_t milliseconds = 0;
+  uint64_t peak_memory = 0;
+  std::string uncached{};  ///< Why it could not be cached, if so.
+};
+
+/// The cause of a build for which there was no entry to offer.
+inline constexpr const char* no_entry = "new";
+/// The result of a run that only showed how to ask again.
+inline constexpr const char* redirected = "redirected";
+
+struct RequestRecord {
+  Time seen = 0;
+  uid_t user = 0;
+  Digest key{};
+  std::string recipe{};
 };
 
 struct TagRecord {
   uid_t user;
   std::string tag;
   schema::TagUseT use;
+};
+
+/// What has happened since the ledger was last written.
+struct Events {
+  std::vector<BuildRecord> builds{};
+  std::vector<RequestRecord> requests{};
+  std::vector<Removal> removals{};
 };
 
 using Counters = std::map<std::string, uint64_t, std::less<>>;
@@ -41,21 +59,35 @@ using CountersByUser = std::map<uid_t, Counters>;
 class Ledger {
  public:
   /// Brings the database up to date. One that is damaged is set aside; one from a newer version is
-  /// an error. Only the last `max_builds` builds are kept, and as many of each user's tag records.
+  /// an error. Only the last `max_builds` builds are kept, as many removals, and for each user as
+  /// many tag records and a tenth as many requests.
   explicit Ledger(const StoreDirectory& directory, uint64_t max_builds = 50'000);
 
   [[nodiscard]] const CountersByUser& counters_at_start() const { return counters_at_start_; }
 
-  /// Adds the builds and sets the counters, in one transaction.
-  void write(std::span<const BuildRecord> builds, const CountersByUser& counters);
+  /// Adds the events and sets the counters, in one transaction.
+  void write(const Events& events, const CountersByUser& counters);
   /// Adds each record's counts to those that its request already has under its tag.
   void write(std::span<const TagRecord> records);
+
   [[nodiscard]] std::vector<schema::TagUseT> read_tag(uid_t user, const std::string& tag) const;
+  /// The latest first, and only those whose id begins with `name` or whose signature has it.
+  [[nodiscard]] std::vector<BuildRecord> read_builds(uid_t user, std::string_view name,
+                                                     uint64_t count) const;
+  /// What became of the result that would have spared this build, if there ever was one.
+  [[nodiscard]] std::optional<Removal> precedent_of(const BuildRecord& build) const;
+  /// The next few. `position` starts at zero.
+  [[nodiscard]] std::vector<RequestRecord> read_requests(uid_t user, uint64_t& position) const;
+
+  [[nodiscard]] bool is_sound() const;
+  /// Sets the database aside, and makes an empty one.
+  void start_afresh();
 
  private:
-  void open(const std::string& path);
+  void open();
 
-  std::unique_ptr<sqlite3, int (*)(sqlite3*)> database_;
+  const StoreDirectory& directory_;
+  std::unique_ptr<sqlite::Database> database_;
   uint64_t max_builds_;
   CountersByUser counters_at_start_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 
 #include "base/error.hpp"
 #include "base/units.hpp"
@@ -45,6 +46,49 @@ std::unique_ptr<Index> open_index(const StoreDirectory& directory, uint64_t max_
 
 }  // namespace
 
+/// A change to the index that also removes blobs, and keeps account of the entries that go.
+class Store::Edit : public Index::Change {
+ public:
+  explicit Edit(Store& store) : Change(*store.index_), store_(store) {}
+
+  void discard(const Entry& entry, std::string fate) {
+    remove(entry);
+    removals_.push_back({entry.id, now(), std::move(fate)});
+  }
+
+  [[nodiscard]] bool is_over(const Caps& caps, std::optional<uid_t> owner) const {
+    if (!owner) return totals().bytes > caps.bytes || totals().entries > caps.entries;
+    const Usage used = usage(*owner);
+    return used.bytes > caps.owner_bytes || used.entries > caps.owner_entries;
+  }
+
+  void evict(const Caps& caps, std::optional<uid_t> owner, const EntryId& spared = {},
+             const std::string& fate = "evicted") {
+    while (is_over(caps, owner)) {
+      const auto victim = least_worthy(spared, owner);
+      if (!victim) break;
+      discard(*victim, fate);
+    }
+  }
+
+  void remove_freed() {
+    for (const Digest& digest : take_freed()) store_.blobs_.remove(digest);
+  }
+
+  /// Commits, and says how many entries were discarded.
+  size_t finish() {
+    remove_freed();
+    commit();
+    const std::lock_guard lock(store_.mutex_);
+    store_.removals_.insert(store_.removals_.end(), removals_.begin(), removals_.end());
+    return removals_.size();
+  }
+
+ private:
+  Store& store_;
+  std::vector<Removal> removals_;
+};
+
 void Caps::check_room_for(uint64_t size) const {
   if (size <= std::min(bytes, owner_bytes)) return;
   fail("a result of ", format_size(size), " does not fit under ",
@@ -73,6 +117,16 @@ std::optional<Entry> Store::get(const EntryId& id) const {
   return std::nullopt;
 }
 
+bool Store::is_sound(const Entry& entry) const {
+  return std::ranges::all_of(entry.blobs(),
+                             [&](const Digest& digest) { return blobs_.is_sound(digest); });
+}
+
+std::vector<Removal> Store::take_removals() const {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(removals_, {});
+}
+
 size_t Store::publish(const Draft& draft, Time time) {
   std::unordered_map<Digest, std::string_view> contents;
   std::unordered_map<Digest, uint64_t> sizes;
@@ -96,35 +150,33 @@ size_t Store::publish(const Draft& draft, Time time) {
   entry.owner = draft.owner;
   entry.origin = draft.origin;
 
-  Index::Change change(*index_);
-  if (auto old = change.get(entry.id)) {
-    change.remove(*old);
+  Edit edit(*this);
+  if (auto old = edit.get(entry.id)) {
+    edit.remove(*old);
     entry.pinned = old->pinned;
     if (old->pinned) entry.owner = old->owner;
   }
-  size_t evicted = 0;
-  if (auto siblings = change.find(draft.key); siblings.size() >= max_entries_per_key) {
-    change.remove(std::ranges::min(
-        siblings, {}, [](const Entry& each) { return std::pair(each.pinned, each.used); }));
-    ++evicted;
+  if (auto siblings = edit.find(draft.key); siblings.size() >= max_entries_per_key) {
+    edit.discard(
+        std::ranges::min(siblings, {},
+                         [](const Entry& each) { return std::pair(each.pinned, each.used); }),
+        "evicted");
   }
-  entry.worth = worth_of(entry, change.totals());
-  change.add(entry, sizes);
-  evicted += evict(change, entry.id, entry.owner);
-  evicted += evict(change, entry.id, std::nullopt);
-  if (is_over(change, entry.owner) || is_over(change, std::nullopt))
+  entry.worth = worth_of(entry, edit.totals());
+  edit.add(entry, sizes);
+  edit.evict(caps_, entry.owner, entry.id);
+  edit.evict(caps_, std::nullopt, entry.id);
+  if (edit.is_over(caps_, entry.owner) || edit.is_over(caps_, std::nullopt))
     fail("pinned entries leave no room for a result");
-  remove_freed(change);
+  edit.remove_freed();
   try {
     for (const auto& [digest, bytes] : contents) blobs_.write(digest, bytes);
   } catch (const std::runtime_error&) {
-    change.remove(entry);
-    remove_freed(change);
-    change.commit();  // The evictions have happened.
+    edit.remove(entry);
+    edit.finish();  // The evictions have happened.
     throw;
   }
-  change.commit();
-  return evicted;
+  return edit.finish();
 }
 
 size_t Store::pin(uid_t owner, std::span<const EntryId> ids) {
@@ -174,49 +226,45 @@ void Store::set_caps(const Caps& caps) {
 }
 
 size_t Store::trim() {
+  Edit edit(*this);
+  const uint64_t before = edit.totals().entries;
+  for (const uid_t owner : edit.owners()) edit.evict(caps_, owner);
+  edit.evict(caps_, std::nullopt);
+  return edit.totals().entries == before ? 0 : edit.finish();
+}
+
+size_t Store::shrink_to(uint64_t bytes, std::optional<uid_t> owner) {
+  Edit edit(*this);
+  edit.evict({bytes, UINT64_MAX, bytes, UINT64_MAX}, owner, {}, collected);
+  return edit.finish();
+}
+
+size_t Store::remove(std::span<const EntryId> ids, const std::string& fate) {
+  Edit edit(*this);
+  for (const EntryId& id : ids) {
+    if (const auto entry = edit.get(id)) edit.discard(*entry, fate);
+  }
+  return edit.finish();
+}
+
+size_t Store::check_index(bool repair) {
   Index::Change change(*index_);
-  size_t evicted = 0;
-  for (const uid_t owner : change.owners()) evicted += evict(change, {}, owner);
-  evicted += evict(change, {}, std::nullopt);
-  remove_freed(change);
-  if (evicted != 0) change.commit();
-  return evicted;
+  const size_t wrong = change.reconcile([&](const Digest& digest) {
+    std::error_code missing;
+    const uint64_t bytes = std::filesystem::file_size(blobs_.path_of(digest), missing);
+    return missing ? 0 : Blobs::disk_size(bytes);
+  });
+  if (repair && wrong != 0) change.commit();
+  return wrong;
 }
 
 bool Store::remove_if_damaged(const EntryId& id) {
-  Index::Change change(*index_);
-  const auto entry = change.get(id);
-  auto is_sound = [&](const Digest& digest) { return blobs_.is_sound(digest); };
-  if (!entry || std::ranges::all_of(entry->blobs(), is_sound)) return false;
-  change.remove(*entry);
-  remove_freed(change);
-  change.commit();
-  return true;
+  const auto entry = get(id);
+  return entry && !is_sound(*entry) && remove({&id, 1}, "found damaged") != 0;
 }
 
 size_t Store::sweep(unsigned shard) {
   return blobs_.sweep(shard, [&](const Digest& digest) { return index_->has_blob(digest); });
-}
-
-bool Store::is_over(const Index::Change& change, std::optional<uid_t> owner) const {
-  if (!owner) return change.totals().bytes > caps_.bytes || change.totals().entries > caps_.entries;
-  const Usage usage = change.usage(*owner);
-  return usage.bytes > caps_.owner_bytes || usage.entries > caps_.owner_entries;
-}
-
-size_t Store::evict(Index::Change& change, const EntryId& spared, std::optional<uid_t> owner) {
-  size_t evicted = 0;
-  while (is_over(change, owner)) {
-    const auto victim = change.least_worthy(spared, owner);
-    if (!victim) break;
-    change.remove(*victim);
-    ++evicted;
-  }
-  return evicted;
-}
-
-void Store::remove_freed(Index::Change& change) {
-  for (const Digest& digest : change.take_freed()) blobs_.remove(digest);
 }
 
 }  // namespace kiln::cache

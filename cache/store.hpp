@@ -6,6 +6,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,6 +19,9 @@ namespace kiln::cache {
 
 /// How many traces one request may have entries for.
 inline constexpr size_t max_entries_per_key = 16;
+
+/// The fate of what `kiln gc` removes.
+inline constexpr const char* collected = "removed by kiln gc";
 
 struct Caps {
   uint64_t bytes;
@@ -43,11 +47,6 @@ struct Draft {
   std::optional<Digest> origin{};
 };
 
-struct Use {
-  EntryId id;
-  Time time;
-};
-
 /// Const members are for any thread. The others are for one thread at a time.
 class Store {
  public:
@@ -61,6 +60,14 @@ class Store {
   /// The key's entries that have not expired, the most recently used first.
   [[nodiscard]] std::vector<Entry> find(const Digest& key, Time time) const;
   [[nodiscard]] std::optional<Entry> get(const EntryId& id) const;
+  /// Of one owner's entries, or of all.
+  [[nodiscard]] std::vector<Use> last_uses(std::optional<uid_t> owner) const {
+    return index_->last_uses(owner);
+  }
+  /// Whether each of its blobs verifies.
+  [[nodiscard]] bool is_sound(const Entry& entry) const;
+  /// What has gone since this was last asked.
+  [[nodiscard]] std::vector<Removal> take_removals() const;
   void release_memory() const { index_->release_memory(); }
 
   /// Makes room, then stores, in place of any entry with the same key and trace. Returns how many
@@ -77,21 +84,27 @@ class Store {
   void set_caps(const Caps& caps);
   /// Evicts down to the caps, which may have been lowered.
   size_t trim();
+  /// Evicts until one owner's entries, or else all, take no more than this, or only pins are left.
+  size_t shrink_to(uint64_t bytes, std::optional<uid_t> owner);
+  /// Says how many of them were there.
+  size_t remove(std::span<const EntryId> ids, const std::string& fate);
+  /// How many of the index's rows contradict its entries.
+  size_t check_index(bool repair);
   /// Removes the entry if one of its blobs does not verify, and says whether it did.
   bool remove_if_damaged(const EntryId& id);
   /// Removes one shard's orphans, and says how many.
   size_t sweep(unsigned shard);
 
  private:
-  [[nodiscard]] bool is_over(const Index::Change& change, std::optional<uid_t> owner) const;
-  size_t evict(Index::Change& change, const EntryId& spared, std::optional<uid_t> owner);
-  void remove_freed(Index::Change& change);
+  class Edit;
 
   Caps caps_;
   uint64_t room_for_entries_;
   StoreDirectory directory_;
   Blobs blobs_;
   std::unique_ptr<Index> index_;
+  mutable std::mutex mutex_;
+  mutable std::vector<Removal> removals_;
 };
 
 }  // namespace kiln::cache

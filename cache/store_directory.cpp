@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <charconv>
@@ -68,6 +69,11 @@ bool StoreDirectory::is_in_place() const {
   struct stat named{};
   return fstatat(lock_.get(), "format", &held, 0) == 0 &&
          stat((*this / "format").c_str(), &named) == 0 && held.st_ino == named.st_ino;
+}
+
+uint64_t StoreDirectory::free_bytes() const {
+  struct statvfs status{};
+  return fstatvfs(lock_.get(), &status) == 0 ? status.f_bavail * status.f_frsize : 0;
 }
 
 void StoreDirectory::set_aside(std::string_view name) const {

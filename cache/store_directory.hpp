@@ -1,6 +1,7 @@
 // The right to use a store's directory.
 #pragma once
 
+#include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -25,6 +26,8 @@ class StoreDirectory {
   [[nodiscard]] std::string operator/(std::string_view name) const;
   /// False once the directory has been removed or replaced.
   [[nodiscard]] bool is_in_place() const;
+  /// On its file system.
+  [[nodiscard]] uint64_t free_bytes() const;
   /// Renames a damaged file to NAME.damaged, so that a new one can be made.
   void set_aside(std::string_view name) const;
 

@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/machine.hpp"
 #include "client/judge.hpp"
+#include "client/notice.hpp"
 #include "client/runner.hpp"
 #include "toolchain/shims.hpp"
 
@@ -168,7 +169,7 @@ class Batch {
     if (connection_) {
       watched[1].fd = connection_->link().socket().get();
       if (connection_->link().has_unsent()) watched[1].events |= POLLOUT;
-      timeout = connection_->until_next_ping().count();
+      timeout = std::min(connection_->until_next_ping(), notice_.until_due()).count();
     }
     for (const Run& run : runs_) watched.push_back({run.runner.descriptor(), POLLIN, 0});
     if (poll(watched.data(), watched.size(), timeout) < 0) return;
@@ -184,6 +185,11 @@ class Batch {
     converse([&] {
       if (watched[1].revents != 0) listen(leased);
       connection_->keep_alive();
+      if (notice_.take_turn(!asked_.empty() && runs_.empty())) {
+        schema::PingT ping;
+        ping.curious = true;
+        send({schema::encode_message(ping)});
+      }
     });
     for (Task& task : leased) start(std::move(task));
     for (Run& each : ended) finish(each);
@@ -198,6 +204,10 @@ class Batch {
       const schema::Message& message = read_message(*frame);
       connection_->welcome(message, frame->descriptors);
       if (message.body_type() == schema::Body::Published && publishing_ != 0) --publishing_;
+      if (const schema::Pong* pong = message.body_as_Pong()) {
+        const auto task = asked_.find(pong->ticket());
+        notice_.hear(*pong, task == asked_.end() ? "" : command_of(task->second).signature);
+      }
       if (const schema::Answers* answers = message.body_as_Answers()) {
         consider_offers(*answers, frame->descriptors);
         if (items(answers->leases()).size() != 0) {
@@ -371,6 +381,7 @@ class Batch {
   int reconnections_ = 0;
   std::optional<schema::TermsT> terms_;  ///< That came with the latest leases.
   bool judge_is_current_ = false;
+  Notice notice_;
 
   // Each command is in one of these, or is complete.
   std::deque<Task> unasked_;

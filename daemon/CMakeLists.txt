@@ -6,15 +6,18 @@ find_library(SYSTEMD_LIBRARY systemd REQUIRED)
 
 # Everything but the clients' sockets and the threads that serve them, so that tests can drive it.
 kiln_part(kiln_daemon
-  accounts.cpp broker.cpp build.cpp chores.cpp conversation.cpp detour.cpp keeper.cpp log.cpp
+  accounts.cpp activity.cpp broker.cpp build.cpp conversation.cpp detour.cpp keeper.cpp log.cpp
   memos.cpp policy.cpp scheduler.cpp service_manager.cpp services.cpp workshop.cpp
-  farm/bus.cpp farm/foreman.cpp farm/host.cpp farm/membership.cpp farm/parts.cpp
+  chores/chore.cpp chores/import.cpp chores/queries.cpp chores/tags.cpp chores/upkeep.cpp
+  farm/bus.cpp farm/foreman.cpp farm/host.cpp farm/membership.cpp farm/parts.cpp farm/roll.cpp
   farm/toolchains.cpp farm/worker.cpp
   sandbox/sandbox.cpp sandbox/view.cpp
+  status/history.cpp status/metrics.cpp status/page.cpp
   USES kiln_cache kiln_toolchain)
 target_link_libraries(kiln_daemon PRIVATE spdlog::spdlog ${NATS_LIBRARY} ${SYSTEMD_LIBRARY})
 
-kiln_program(kilnd bin main.cpp server.cpp USES kiln_daemon Boost::headers)
+kiln_program(kilnd bin main.cpp server.cpp status/listener.cpp status/monitor.cpp
+  USES kiln_daemon Boost::headers)
 add_dependencies(kilnd kiln-run)
 
 kiln_program(kiln-farm libexec/kiln

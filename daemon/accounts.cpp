@@ -5,6 +5,13 @@
 
 namespace kiln::daemon {
 
+namespace {
+
+/// Of the events that cost a client nothing to cause, between two writes.
+constexpr size_t max_unwritten = 2000;
+
+}  // namespace
+
 Accounts::Accounts(cache::Ledger& ledger, Workers& workers)
     : ledger_(ledger), workers_(workers), counters_(ledger.counters_at_start()) {}
 
@@ -26,7 +33,7 @@ void Accounts::count_reason(uid_t user, std::string_view counter, std::string_vi
   count(user, fits ? name : concat(counter, ".other"));
 }
 
-void Accounts::record(const Build& build, std::string cause) {
+void Accounts::record(const Build& build, const Digest& key, std::string cause) {
   using schema::Reuse;
   const schema::OutcomeT& outcome = build.outcome;
   if (build.provenance == Provenance::farm_joined || build.provenance == Provenance::farm_stored) {
@@ -34,7 +41,7 @@ void Accounts::record(const Build& build, std::string cause) {
   }
   std::string result = build.failed ? "failed" : "built";
   if (build.redirect) {
-    result = "redirected";
+    result = cache::redirected;
     count(build.user, "redirects");
   } else if (outcome.reuse == Reuse::uncacheable) {
     count_reason(build.user, "uncached", outcome.reason);
@@ -46,23 +53,52 @@ void Accounts::record(const Build& build, std::string cause) {
   if (build.failed) count(build.user, "failures");
   if (!outcome.unshared.empty() && !build.redirect)
     count_reason(build.user, "unshared", outcome.unshared);
-  if (outcome.reuse != Reuse::cacheable) {
-    result += concat(", not cached: ", outcome.reason, outcome.detail.empty() ? "" : ": ",
-                     outcome.detail);
-  }
+  const bool is_cacheable = outcome.reuse == Reuse::cacheable;
+  const std::string objection =
+      is_cacheable ? ""
+                   : concat(outcome.reason, outcome.detail.empty() ? "" : ": ", outcome.detail);
+  if (!is_cacheable && !build.redirect) result += ", not cached: " + objection;
   const Subject& subject = build.subject;
-  log(Level::info, build.key.hex().substr(0, 12), " uid ", build.user, ' ', subject.compiler, " \"",
-      subject.signature, "\" (", cause, "): ", result, " in ", outcome.milliseconds, " ms");
-  unwritten_.push_back({cache::now(), build.user, build.key, subject.signature, subject.compiler,
-                        std::move(cause), std::move(result), outcome.milliseconds,
-                        outcome.peak_memory});
+  const cache::EntryId id{key, is_cacheable ? Digest::of(*build.parcel.trace) : Digest{}};
+  log(Level::info, id.name(), " uid ", build.user, ' ', subject.compiler, " \"", subject.signature,
+      "\" (", cause, "): ", result, " in ", outcome.milliseconds, " ms");
+  unwritten_.builds.push_back({cache::now(), build.user, id, subject.signature, subject.compiler,
+                               std::move(cause), std::move(result), outcome.milliseconds,
+                               outcome.peak_memory,
+                               outcome.reuse == Reuse::uncacheable ? objection : ""});
+}
+
+void Accounts::record_bypass(uid_t user, std::string_view reason, const Subject& subject) {
+  count_reason(user, "uncached", reason);
+  if (unwritten_.builds.size() >= max_unwritten) return;
+  unwritten_.builds.push_back({.finished = cache::now(),
+                               .user = user,
+                               .id = {Digest::of(subject.signature), {}},
+                               .signature = subject.signature,
+                               .compiler = subject.compiler,
+                               .cause = cache::no_entry,
+                               .result = "left to the compiler",
+                               .uncached = std::string(reason)});
+}
+
+void Accounts::note_request(const Build& build) {
+  if (build.redirect || build.subject.outline.empty() ||
+      unwritten_.requests.size() >= max_unwritten)
+    return;
+  unwritten_.requests.push_back({cache::now(), build.user, build.key, build.subject.outline});
+  changed_ = true;
+}
+
+void Accounts::note_removals(const std::vector<cache::Removal>& removals) {
+  unwritten_.removals.insert(unwritten_.removals.end(), removals.begin(), removals.end());
+  changed_ |= !removals.empty();
 }
 
 void Accounts::tag(uid_t user, const std::string& tag, const cache::EntryId& entry,
                    const Subject& subject, Served how, uint64_t milliseconds,
                    std::string_view encoded_report, std::string_view reason) {
-  constexpr size_t max_unwritten = 100'000;
-  if (tagged_.size() >= max_unwritten) return;
+  constexpr size_t max_tagged = 100'000;
+  if (tagged_.size() >= max_tagged) return;
   schema::TagUseT& use = tagged_[{user, tag, entry}];
   use.key = schema::hash_cast(entry.key);
   use.trace = schema::hash_cast(entry.trace);
@@ -96,8 +132,8 @@ void Accounts::flush(bool now) {
   if (!std::exchange(changed_, false)) return;
   workers_.run(
       Lane::writing,
-      [this, builds = std::exchange(unwritten_, {}), counters = counters_] {
-        ledger_.write(builds, counters);
+      [this, events = std::exchange(unwritten_, {}), counters = counters_] {
+        ledger_.write(events, counters);
       },
       [] {});
 }

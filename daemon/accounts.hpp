@@ -20,8 +20,14 @@ class Accounts {
   void count(uid_t user, std::string_view counter, uint64_t amount = 1);
   /// Counts one under "COUNTER", and one under "COUNTER.REASON".
   void count_reason(uid_t user, std::string_view counter, std::string_view reason);
-  /// Counts, logs and records a run of a compiler. `cause` is why no entry served.
-  void record(const Build& build, std::string cause);
+  /// Counts, logs and records a run of a compiler. `key` is the caller's own, and `cause` is why no
+  /// entry served.
+  void record(const Build& build, const Digest& key, std::string cause);
+  /// The same for a compiler that the launcher left to itself.
+  void record_bypass(uid_t user, std::string_view reason, const Subject& subject);
+  /// Keeps the build's request, to compare later misses with.
+  void note_request(const Build& build);
+  void note_removals(const std::vector<cache::Removal>& removals);
   /// Records a request under a user's tag. `report` is its encoded Report, if it has one.
   void tag(uid_t user, const std::string& tag, const cache::EntryId& entry, const Subject& subject,
            Served how, uint64_t milliseconds, std::string_view report,
@@ -29,7 +35,9 @@ class Accounts {
   /// Unless `now`, tags wait while an earlier write of them does.
   void flush(bool now = false);
   /// For the writing lane, after a flush.
-  [[nodiscard]] const cache::Ledger& ledger() const { return ledger_; }
+  [[nodiscard]] cache::Ledger& ledger() { return ledger_; }
+  /// The next flush writes the counters, though none has changed.
+  void note_ledger_lost() { changed_ = true; }
 
   /// Over all time, for one user or for all. The standard counters are there even when they are
   /// zero.
@@ -40,7 +48,7 @@ class Accounts {
   cache::Ledger& ledger_;
   Workers& workers_;
   cache::CountersByUser counters_;
-  std::vector<cache::BuildRecord> unwritten_;
+  cache::Events unwritten_;
   std::map<std::tuple<uid_t, std::string, cache::EntryId>, schema::TagUseT> tagged_;
   size_t tag_writes_ = 0;
   bool changed_ = false;

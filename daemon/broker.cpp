@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "daemon/log.hpp"
 
 namespace kiln::daemon {
 
@@ -35,15 +36,16 @@ void Broker::accept(Caller& caller, uint32_t number) {
   ticket.detour ? adopt_offer(ticket) : erase(ticket);
 }
 
-void Broker::reject(Caller& caller, uint32_t number, std::string reason, bool outdated) {
+void Broker::reject(Caller& caller, uint32_t number, const std::string& reason, bool outdated) {
   Ticket& ticket = offered_ticket(caller, number);
   const Offer offer = std::exchange(ticket.offered, {});
   Search& search = ticket.search();
-  if (search.rejected.empty()) ticket.cause = reason;
+  if (ticket.own.rejected.empty() && !ticket.detour) ticket.cause = reason;
   search.rejected.push_back(offer.id.trace);
   search.independent |= offer.waited;
   if (ticket.detour) {
-    ticket.cause = std::move(reason);
+    log(Level::info, "uid ", ticket.claimant.user, " \"", ticket.signature,
+        "\": a shared result does not fit: ", reason);
     reject_shared(ticket, offer, outdated);
   } else {
     advance(ticket);
@@ -71,7 +73,7 @@ void Broker::publish(Caller& caller, uint32_t number, const std::shared_ptr<cons
 }
 
 void Broker::land(Ticket& ticket, const std::shared_ptr<const Build>& build) {
-  accounts_.record(*build, ticket.cause);
+  accounts_.record(*build, ticket.own.key, ticket.cause);
   scheduler_of(ticket).observe(build->user, ticket.compiler, build->outcome.peak_memory);
   scheduler_of(ticket).remove(ticket.id);
   store(ticket, build);
@@ -156,6 +158,7 @@ void Broker::advance(Ticket& ticket) {
     return advance_all(waiters);
   }
   if (!take_or_join_flight(ticket)) return;
+  ticket.since = std::chrono::steady_clock::now();
   if (!scheduler_of(ticket).is_running(ticket.id)) {
     ticket.state = State::queued;
     scheduler_of(ticket).enqueue(ticket.id, ticket.claimant, ticket.compiler);
@@ -209,7 +212,7 @@ void Broker::serve(Ticket& ticket, const cache::Entry& entry) {
     if (parcel.is_complete()) {
       return offer(*loaded, {stored.id, parcel, stored.milliseconds, stored.redirect});
     }
-    loaded->cause = "the entry was damaged or evicted";
+    if (!loaded->detour) loaded->cause = "the entry was damaged or evicted";
     loaded->search().rejected.push_back(stored.id.trace);
     advance(*loaded);
     start_builds();
@@ -254,16 +257,6 @@ bool Broker::is_drained() const {
     const Ticket& ticket = row.second;
     return ticket.delays_exit || (ticket.state == State::offered && ticket.offered.waited);
   });
-}
-
-cache::Counters Broker::gauges(std::optional<uid_t> user) const {
-  const auto waiting = std::ranges::count_if(tickets_, [&](const auto& row) {
-    return row.second.state == State::waiting && (!user || user == row.second.claimant.user);
-  });
-  return {{"running", scheduler_.running(user)},
-          {"on_farm", farm_scheduler_.running(user)},
-          {"queued", scheduler_.queued(user) + farm_scheduler_.queued(user)},
-          {"waiting", waiting}};
 }
 
 Broker::Ticket& Broker::create(Caller& caller, uint32_t number, const Digest& key,

@@ -25,6 +25,7 @@
 #include "daemon/keeper.hpp"
 #include "daemon/scheduler.hpp"
 #include "daemon/workshop.hpp"
+#include "schema/inspection_generated.h"
 
 namespace kiln::daemon {
 
@@ -70,7 +71,7 @@ class Broker {
   void ask(Caller& caller, uint32_t number, const Digest& key, std::string compiler,
            std::string signature);
   void accept(Caller& caller, uint32_t number);
-  void reject(Caller& caller, uint32_t number, std::string reason, bool outdated);
+  void reject(Caller& caller, uint32_t number, const std::string& reason, bool outdated);
   /// The ticket may be unknown, if the build outlived its lease.
   void publish(Caller& caller, uint32_t number, const std::shared_ptr<const Build>& build);
   void share(Caller& caller, uint32_t number, Subject subject, toolchain::Order order);
@@ -90,8 +91,13 @@ class Broker {
 
   [[nodiscard]] bool has_tickets(Caller& caller) const { return numbers_.contains(&caller); }
   [[nodiscard]] bool is_idle() const { return tickets_.empty() && flights_.empty(); }
+  // In activity.cpp.
   /// Of one user, or of all.
   [[nodiscard]] cache::Counters gauges(std::optional<uid_t> user = std::nullopt) const;
+  /// The builds that run, and the first of those that are queued, as `viewer` may see them.
+  [[nodiscard]] std::vector<schema::ActivityT> activities(uid_t viewer) const;
+  /// What holds up the caller's tickets.
+  [[nodiscard]] schema::PongT delay_of(Caller& caller) const;
 
  private:
   using Id = Scheduler::JobId;
@@ -129,8 +135,9 @@ class Broker {
     std::optional<Detour> detour{};
     State state = State::loading;
     Offer offered{};
-    std::string cause = "new";  ///< Why no entry has served.
-    std::string signature{};    ///< Only if its caller has a tag.
+    std::string cause = cache::no_entry;  ///< Why no entry under its own key has served.
+    std::string signature{};
+    Scheduler::Time since{};  ///< When it joined the queue, or left it.
     bool has_shared = false;
     bool delays_exit = false;
 

@@ -2,6 +2,7 @@
 
 #include "base/channel.hpp"
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/memory.hpp"
 #include "schema/trace_generated.h"
 
@@ -20,14 +21,29 @@ std::string first_error(std::string_view pattern) {
   return text;
 }
 
+std::string label_of(const schema::Request& request) {
+  const std::string_view signature = schema::text(request.signature());
+  if (!signature.empty() || schema::items(request.inputs()).size() == 0)
+    return short_text(signature);
+  const std::string_view name = base_name(schema::text(request.inputs()->Get(0)->path()));
+  return name.find('\0') == std::string_view::npos ? short_text(name)
+                                                   : "";  // Or it is only a mark.
+}
+
 Subject Subject::of(const schema::RecipeT& recipe) {
   if (!recipe.request) schema::reject("result: it has no request");
-  return {short_text(recipe.request->signature), short_text(recipe.request->compiler),
-          schema::encode(recipe)};
+  constexpr size_t max_outline_bytes = 32 << 10;
+  schema::RecipeT outline;
+  outline.request = std::make_unique<schema::RequestT>(*recipe.request);
+  outline.paths = recipe.paths;
+  Subject subject{"", short_text(recipe.request->compiler), schema::encode(recipe),
+                  schema::encode(outline)};
+  subject.signature = label_of(*schema::view<schema::Recipe>(subject.outline, "recipe").request());
+  if (recipe.paths.empty() || subject.outline.size() > max_outline_bytes) subject.outline.clear();
+  return subject;
 }
 
 Build Build::check(schema::OutcomeT outcome, std::vector<Fd> outputs) {
-  constexpr size_t max_outputs = 16;
   constexpr size_t max_record_bytes =
       max_frame_bytes - (size_t{2} << 20);  // Room for other offers.
   cache::Parcel parcel{std::make_shared<std::string>(std::move(outcome.trace)),
@@ -36,7 +52,8 @@ Build Build::check(schema::OutcomeT outcome, std::vector<Fd> outputs) {
   const auto& report = schema::view<schema::Report>(*parcel.report, "result: its report");
   if (outcome.reuse == schema::Reuse::cacheable) {
     schema::view<schema::Trace>(*parcel.trace, "result: its trace");
-    if (outputs.size() != schema::items(report.outputs()).size() || outputs.size() > max_outputs) {
+    if (outputs.size() != schema::items(report.outputs()).size() ||
+        outputs.size() > cache::max_outputs) {
       schema::reject("result: its outputs do not match its report");
     }
     if (parcel.trace->size() + parcel.report->size() > max_record_bytes) {

@@ -10,11 +10,15 @@
 
 namespace kiln::daemon {
 
+/// Its signature, or else the name of its source file.
+std::string label_of(const schema::Request& request);
+
 /// What a build is of, for the ledger and the store.
 struct Subject {
   std::string signature;
   std::string compiler;
   std::string recipe;
+  std::string outline{};  ///< The recipe less its sources, if it is a caller's and of modest size.
 
   /// Throws if the recipe has no request.
   static Subject of(const schema::RecipeT& recipe);

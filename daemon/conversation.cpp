@@ -34,7 +34,7 @@ void Conversation::hear(Frame frame) {
       for (const schema::Want* want : *message.body_as_Ask()->wants()) {
         const schema::Request& request = *want->request();
         broker.ask(*this, want->ticket(), key_of(request), short_text(text(request.compiler())),
-                   tag_.empty() ? "" : short_text(text(request.signature())));
+                   label_of(request));
       }
       return;
     case Body::Decide:
@@ -48,16 +48,20 @@ void Conversation::hear(Frame frame) {
       return;
     case Body::Publish: return publish(*message.body_as_Publish(), std::move(frame.descriptors));
     case Body::Share: return share(*message.body_as_Share(), std::move(frame.descriptors));
-    case Body::Bypassed: return note_bypass(text(message.body_as_Bypassed()->reason()));
+    case Body::Bypassed: return note_bypass(*message.body_as_Bypassed());
     case Body::TagRequest: {
       const schema::TagRequest& request = *message.body_as_TagRequest();
-      return begin(
-          Chore::for_tag(services_, peer_.user, request.action(), short_text(text(request.tag()))));
+      return begin(answer_tag_request(services_, peer_.user, request.action(),
+                                      short_text(text(request.tag()))));
     }
     case Body::Import:
       if (frame.descriptors.size() != 1) schema::reject("import: it needs one bundle");
-      return begin(Chore::for_import(services_, peer_, std::move(frame.descriptors.front())));
-    case Body::Ping: return say({schema::encode_message(schema::PongT{})});
+      return begin(import_bundle(services_, peer_, std::move(frame.descriptors.front())));
+    case Body::Query:
+      return begin(answer_query(services_, peer_.user, schema::unpack(*message.body_as_Query())));
+    case Body::Ping:
+      return say({schema::encode_message(message.body_as_Ping()->curious() ? broker.delay_of(*this)
+                                                                           : schema::PongT{})});
     case Body::GetStatistics:
       return say({schema::encode_message(services_.statistics_for(peer_.user))});
     case Body::Stop:
@@ -108,8 +112,11 @@ void Conversation::share(const schema::Share& message, std::vector<Fd> pack) {
                          {message.order()->str(), std::move(pack.front())});
 }
 
-void Conversation::note_bypass(std::string_view reason) {
-  services_.accounts.count_reason(peer_.user, "uncached", reason);
+void Conversation::note_bypass(const schema::Bypassed& message) {
+  const std::string reason = short_text(text(message.reason()));
+  services_.accounts.record_bypass(
+      peer_.user, reason,
+      {short_text(text(message.arguments())), short_text(text(message.compiler())), ""});
   if (!tag_.empty())
     services_.accounts.tag(peer_.user, tag_, {Digest::of(reason), {}}, {}, Served::uncached, 0, "",
                            reason);

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "base/channel.hpp"
-#include "daemon/chores.hpp"
+#include "daemon/chores/chore.hpp"
 #include "schema/codec.hpp"
 
 namespace kiln::daemon {
@@ -38,7 +38,7 @@ class Conversation final : private Caller {
   void greet(const schema::Hello& hello);
   void publish(const schema::Publish& message, std::vector<Fd> outputs);
   void share(const schema::Share& message, std::vector<Fd> pack);
-  void note_bypass(std::string_view reason);
+  void note_bypass(const schema::Bypassed& message);
   void begin(std::shared_ptr<Chore> chore);
   void continue_chore();
   void say(Frame frame);

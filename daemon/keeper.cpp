@@ -68,6 +68,7 @@ bool Keeper::has_repeated(const Build& build) {
 
 void Keeper::publish(const std::shared_ptr<const Build>& build, std::function<void(bool)> then) {
   constexpr size_t max_writes_per_user = 256;
+  accounts_.note_request(*build);
   if (build->outcome.reuse != schema::Reuse::cacheable ||
       (build->failed &&
        (settings_.failure_lifetime == Duration::zero() || !has_repeated(*build)))) {
@@ -75,7 +76,7 @@ void Keeper::publish(const std::shared_ptr<const Build>& build, std::function<vo
   }
   std::deque<Write>& writes = writes_[build->user];
   if (writes.size() >= max_writes_per_user) {
-    accounts_.count(build->user, "unstored");
+    note_unstored(*build);
     return then(false);
   }
   writes.push_back({build, std::move(then)});
@@ -105,16 +106,24 @@ void Keeper::write_next(uid_t user) {
     *evicted = store_.publish(draft, time);
   };
   workers_.run(Lane::writing, write, [this, user, evicted] {
-    accounts_.count(user, *evicted ? "evictions" : "unstored", evicted->value_or(1));
     std::deque<Write>& writes = writes_[user];
     const Write done = std::move(writes.front());
+    *evicted ? accounts_.count(user, "evictions", **evicted) : note_unstored(*done.build);
     writes.pop_front();
     if (!writes.empty()) write_next(user);
     done.then(evicted->has_value());
   });
 }
 
+void Keeper::note_unstored(const Build& build) {
+  accounts_.count(build.user, "unstored");
+  accounts_.note_removals({{{build.key, Digest::of(*build.parcel.trace)},
+                            cache::now(),
+                            "left unstored for want of room"}});
+}
+
 void Keeper::flush() {
+  accounts_.note_removals(store_.take_removals());
   if (uses_.empty()) return;
   std::vector<cache::Use> uses;
   for (const auto& [id, time] : std::exchange(uses_, {})) uses.push_back({id, time});
@@ -166,6 +175,7 @@ cache::Counters Keeper::gauges() const {
           {"max_entries", settings_.max_entries},
           {"max_bytes", settings_.max_size},
           {"memory_bytes", hot_.bytes()},
+          {"free_bytes", store_.directory().free_bytes()},
           {"tidying", tidying_ ? 1 : 0}};
 }
 

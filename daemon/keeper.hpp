@@ -34,7 +34,7 @@ class Keeper {
   /// Stores a cacheable build; a failure, though, only once it has repeated. Users take turns.
   void publish(const std::shared_ptr<const Build>& build, std::function<void(bool stored)> then);
 
-  /// Writes down which entries were used.
+  /// Writes down which entries were used, and tells the accounts which have gone.
   void flush();
   /// Evicts down to the caps and sweeps orphans, in small steps between other writes.
   void start_tidying();
@@ -53,6 +53,7 @@ class Keeper {
 
   bool has_repeated(const Build& build);
   void write_next(uid_t user);
+  void note_unstored(const Build& build);
   void trim(std::function<void()> then);
   void tidy(unsigned shard);
 

@@ -59,6 +59,7 @@ class Scheduler {
   /// word, and so counts for that user alone.
   void observe(uid_t user, const std::string& compiler, uint64_t peak_memory);
 
+  [[nodiscard]] uint64_t slots() const { return capacity_.slots; }
   [[nodiscard]] bool is_running(JobId job) const;
   /// Of one user, or of all.
   [[nodiscard]] size_t queued(std::optional<uid_t> user = std::nullopt) const;

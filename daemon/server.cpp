@@ -23,6 +23,7 @@
 #include "daemon/conversation.hpp"
 #include "daemon/log.hpp"
 #include "daemon/service_manager.hpp"
+#include "daemon/status/monitor.hpp"
 
 namespace kiln::daemon {
 namespace {
@@ -297,6 +298,7 @@ class Server {
     try {
       services_.reconfigure(options_.load_settings());
       set_log_level(services_.settings.log_level);
+      monitor_.reconfigure();
       log(Level::info, "the settings are reloaded");
     } catch (const std::runtime_error& error) {
       log(Level::error, "the settings stay as they were: ", error.what());
@@ -332,6 +334,7 @@ class Server {
       if (Clock::now() - before < 2 * period) drop_stalled();
       if (watchdog) notify_manager("WATCHDOG=1");
       services_.broker.start_builds();
+      monitor_.observe();
       services_.keeper.flush();
       services_.accounts.flush();
       if (Clock::now() >= next_tidying) {
@@ -387,6 +390,7 @@ class Server {
   cache::Ledger ledger_;
   Threads threads_{context_};
   Services services_;
+  Monitor monitor_{services_};
   asio::signal_set signals_{context_, SIGHUP, SIGINT, SIGTERM};
   Fd listener_;
   Watch listener_watch_{context_, listener_};

@@ -1,4 +1,4 @@
-// The daemon's sockets, threads, timers and signals. Only server.cpp knows of Asio.
+// The daemon's sockets, threads, timers and signals.
 #pragma once
 
 #include <functional>

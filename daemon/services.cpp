@@ -2,7 +2,6 @@
 
 #include "base/machine.hpp"
 #include "base/text.hpp"
-#include "daemon/log.hpp"
 
 namespace kiln::daemon {
 namespace {
@@ -41,23 +40,12 @@ Services::Services(const Settings& chosen, bool system, std::vector<std::string>
       workshop(workers),
       broker(keeper, accounts, workshop, policy, scheduler, farm_scheduler),
       secrets_(std::move(secrets)) {
-  try {
-    workshop.open(settings, system, secrets_);
-  } catch (const std::runtime_error& error) {  // The cache is of use without a farm.
-    farm_trouble_ = error.what();
-    log(Level::error, "the farm is off: ", farm_trouble_);
-    Settings alone = settings;
-    alone.trusted_keys.clear();
-    std::vector<std::string> hidden = secrets_;
-    hidden.push_back(std::exchange(alone.farm, ""));
-    workshop.open(alone, system, hidden);
-  }
+  workshop.open(settings, system, secrets_, Workshop::BadFarm::is_left_out);
 }
 
 void Services::reconfigure(const Settings& chosen) {
   Policy next(chosen, policy.is_system());
-  workshop.open(chosen, policy.is_system(), secrets_);
-  farm_trouble_.clear();
+  workshop.open(chosen, policy.is_system(), secrets_, Workshop::BadFarm::throws);
   policy = std::move(next);
   settings = chosen;
   keeper.reconfigure();
@@ -66,17 +54,23 @@ void Services::reconfigure(const Settings& chosen) {
   broker.start_builds();
 }
 
-schema::StatisticsT Services::statistics_for(uid_t user) const {
-  const bool sees_all = Policy::is_administrator(user);
+cache::Counters Services::totals() const {
   cache::Counters totals = accounts.totals();
-  // The reasons are other users' words.
-  if (!sees_all) std::erase_if(totals, [](const auto& row) { return contains(row.first, "."); });
   totals.merge(keeper.gauges());
   totals.merge(broker.gauges());
+  totals["slots"] = scheduler.slots();
+  return totals;
+}
+
+schema::StatisticsT Services::statistics_for(uid_t user) const {
+  const bool sees_all = Policy::is_administrator(user);
+  cache::Counters shown = totals();
+  // The reasons are other users' words.
+  if (!sees_all) std::erase_if(shown, [](const auto& row) { return contains(row.first, "."); });
   schema::StatisticsT statistics;
-  statistics.counters = list_of(totals);
-  if (workshop.has_farm()) statistics.farm = "on";
-  if (!farm_trouble_.empty()) statistics.farm = "off: " + farm_trouble_;
+  statistics.counters = list_of(shown);
+  statistics.farm = workshop.farm_state();
+  statistics.http = http_state;
   if (!policy.is_system()) return statistics;
 
   statistics.sandbox = workshop.state();

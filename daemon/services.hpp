@@ -17,6 +17,8 @@ class Services {
   /// Throws, and changes nothing, if the settings will not do.
   void reconfigure(const Settings& chosen);
 
+  /// Over all users: the counters, and how things stand now.
+  [[nodiscard]] cache::Counters totals() const;
   /// The totals, and as much more as this user may see.
   [[nodiscard]] schema::StatisticsT statistics_for(uid_t user) const;
 
@@ -32,10 +34,10 @@ class Services {
   Workshop workshop;
   Broker broker;
   std::map<uid_t, std::shared_ptr<void>> chore_shares;
+  std::string http_state;  ///< As in schema::Statistics.
 
  private:
   std::vector<std::string> secrets_;
-  std::string farm_trouble_;
 };
 
 }  // namespace kiln::daemon

@@ -7,7 +7,7 @@
 
 namespace kiln::daemon {
 
-void Workshop::open(const Settings& settings, bool system, std::vector<std::string> secrets) {
+void Workshop::join_farm(const Settings& settings) {
   cache::Keyring keyring;
   if (!settings.farm.empty()) keyring = farm::Membership::load(settings.farm).workers;
   for (const std::string& key : settings.trusted_keys) cache::add_key(keyring, key);
@@ -15,7 +15,19 @@ void Workshop::open(const Settings& settings, bool system, std::vector<std::stri
   farm_ = uses_farm ? std::make_shared<farm::Host>(settings,
                                                    sandbox_roots(settings.toolchain_roots), keyring)
                     : nullptr;
+  farm_state_ = uses_farm ? "on" : "";
   keyring_ = std::move(keyring);
+}
+
+void Workshop::open(const Settings& settings, bool system, std::vector<std::string> secrets,
+                    BadFarm bad_farm) {
+  try {
+    join_farm(settings);
+  } catch (const std::runtime_error& error) {
+    if (bad_farm == BadFarm::throws) throw;
+    farm_state_ = concat("off: ", error.what());
+    log(Level::error, "the farm is ", farm_state_);
+  }
 
   sandbox_.reset();
   if (system) {
@@ -34,7 +46,7 @@ void Workshop::open(const Settings& settings, bool system, std::vector<std::stri
   terms_.roots = sandbox_roots(settings.toolchain_roots);
   terms_.max_bytes = settings.sandbox_file_size;
   terms_.time_limit = std::min(settings.sandbox_time_limit, settings.time_limit).count();
-  terms_.remote = uses_farm;
+  terms_.remote = has_farm();
 }
 
 void Workshop::identify(Order order, std::function<void(std::optional<Digest>)> then) {

@@ -20,21 +20,27 @@ class Workshop {
   using Order = std::shared_ptr<const toolchain::Order>;
   using Then = std::function<void(Attempt)>;
 
+  enum class BadFarm { throws, is_left_out };
+
   explicit Workshop(Workers& workers) : workers_(workers) {}
 
   /// Joins the settings' farm, if any. A system daemon also sets up a sandbox that hides `secrets`,
-  /// and logs how that went. Throws, and changes nothing, for bad settings. Runs keep what they
+  /// and logs how that went. If it throws, it has changed nothing. Runs keep what they
   /// began with.
-  void open(const Settings& settings, bool system, std::vector<std::string> secrets);
+  void open(const Settings& settings, bool system, std::vector<std::string> secrets,
+            BadFarm bad_farm);
 
   [[nodiscard]] bool has_sandbox() const { return sandbox_ != nullptr; }
   [[nodiscard]] bool has_farm() const { return farm_ != nullptr; }
+  [[nodiscard]] const std::shared_ptr<farm::Host>& farm() const { return farm_; }
   /// Null if there is neither.
   [[nodiscard]] const schema::TermsT* terms() const {
     return sandbox_ || farm_ ? &terms_ : nullptr;
   }
   /// "on", or "off: " and why. Empty for a private daemon.
   [[nodiscard]] const std::string& state() const { return state_; }
+  /// The same. Empty if no farm is set.
+  [[nodiscard]] const std::string& farm_state() const { return farm_state_; }
   /// The workers whose results are served.
   [[nodiscard]] const cache::Keyring& keyring() const { return keyring_; }
 
@@ -46,6 +52,7 @@ class Workshop {
                                  Then then);
 
  private:
+  void join_farm(const Settings& settings);
   Fd start(std::function<Attempt(int cancel)> work, Then then);
 
   Workers& workers_;
@@ -54,6 +61,7 @@ class Workshop {
   cache::Keyring keyring_;
   schema::TermsT terms_;
   std::string state_;
+  std::string farm_state_;
 };
 
 }  // namespace kiln::daemon

@@ -2,7 +2,8 @@ find_program(FLATC flatc REQUIRED)
 find_path(FLATBUFFERS_INCLUDE_DIR flatbuffers/flatbuffers.h REQUIRED)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
-set(schemas build.fbs bundle.fbs entry.fbs errand.fbs farm.fbs job.fbs protocol.fbs trace.fbs)
+set(schemas
+  build.fbs bundle.fbs entry.fbs errand.fbs farm.fbs inspection.fbs job.fbs protocol.fbs trace.fbs)
 list(TRANSFORM schemas REPLACE "(.*)\\.fbs" "${generated}/schema/\\1_generated.h"
   OUTPUT_VARIABLE headers)
 add_custom_command(OUTPUT ${headers}

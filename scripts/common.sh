@@ -34,13 +34,14 @@ build() {
   cmake --build build --parallel "$(nproc)" --target "$@"
 }
 
-# Puts nats-server on PATH. Debian's package is only unpacked, since installing it starts a server.
-provide_nats_server() {
-  PATH=$PATH:/usr/sbin:$PWD/build/nats/usr/sbin
-  if command -v nats-server >/dev/null || ! command -v apt-get >/dev/null; then return; fi
-  mkdir -p build/nats
-  (cd build/nats && apt-get download -qq nats-server 2>/dev/null && dpkg -x nats-server_*.deb .) ||
-    install_packages nats-server
+# provide PROGRAM PACKAGE: puts a server's program on PATH. Debian's package is only unpacked, since
+# installing it would start the server.
+provide() {
+  local folder=$PWD/build/unpacked/$2
+  PATH=$PATH:/usr/sbin:$folder/usr/sbin:$folder/usr/bin
+  if command -v "$1" >/dev/null || ! command -v apt-get >/dev/null; then return; fi
+  mkdir -p "$folder"
+  (cd "$folder" && apt-get download -qq "$2" 2>/dev/null && dpkg -x ./*.deb .) || install_packages "$2"
 }
 
 # python_environment NAME REQUIREMENT...: makes build/NAME a virtual environment that has them.

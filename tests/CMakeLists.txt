@@ -33,16 +33,20 @@ kiln_test(system
   daemon/trust_test.cpp
   USES kiln_toolchain)
 kiln_test(farm daemon/farm/building_test.cpp daemon/farm/farm.cpp daemon/farm/faults_test.cpp
+  daemon/status_test.cpp
   USES kiln_daemon)
-kiln_test(tags client/tags_test.cpp USES kiln_cache)
+kiln_test(command
+  client/command/inspect_test.cpp client/command/tags_test.cpp client/command/why_test.cpp
+  USES kiln_cache)
 kiln_test(packaging packaging/install_test.cpp USES kiln_base)
 add_dependencies(packaging_test kiln-engine)
 kiln_test(client
-
   client/api_test.cpp client/cuda_test.cpp client/errors_test.cpp client/flight_test.cpp
   client/loading_test.cpp client/paths_test.cpp client/staleness_test.cpp)
-catch_discover_tests(client_test TEST_SPEC [either] TEST_PREFIX "launcher: "
-  PROPERTIES ${test_properties} ENVIRONMENT THROUGH_LAUNCHER=1)
+foreach(name client command)
+  catch_discover_tests(${name}_test TEST_SPEC [either] TEST_PREFIX "launcher: "
+    PROPERTIES ${test_properties} ENVIRONMENT THROUGH_LAUNCHER=1)
+endforeach()
 kiln_test(launcher
   client/launcher/fidelity_test.cpp client/launcher/launcher_test.cpp
   client/launcher/property_test.cpp)

@@ -1,5 +1,5 @@
 kiln_part(kiln_toolchain
-  arguments.cpp compiler.cpp depfile.cpp diagnostics.cpp environment.cpp invocation.cpp places.cpp
+  arguments.cpp comparison.cpp compiler.cpp depfile.cpp diagnostics.cpp environment.cpp invocation.cpp places.cpp
   plan.cpp response_files.cpp revival.cpp shims.cpp target.cpp time_macros.cpp
   run/outcome.cpp run/stage.cpp run/territory.cpp
   trace/checker.cpp trace/inspector.cpp trace/likeness.cpp trace/loader_cache.cpp trace/memo.cpp

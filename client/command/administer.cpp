@@ -1,4 +1,4 @@
-#include <pwd.h>
+
 #include <unistd.h>
 
 #include <cstdio>
@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/process.hpp"
 #include "client/command/commands.hpp"
+#include "client/command/output.hpp"
 #include "client/connection.hpp"
 
 namespace kiln::command {
@@ -31,10 +32,11 @@ nlohmann::json as_json(const Counters& counters) {
   return json;
 }
 
-void print_json(const schema::StatisticsT& statistics) {
+void print_as_json(const schema::StatisticsT& statistics) {
   nlohmann::json json = as_json(counters_in(statistics.counters));
   if (!statistics.sandbox.empty()) json["sandbox"] = statistics.sandbox;
   if (!statistics.farm.empty()) json["farm"] = statistics.farm;
+  if (!statistics.http.empty()) json["http"] = statistics.http;
   for (const auto& account : statistics.accounts) {
     json["users"][concat(account->user)] = as_json(counters_in(account->counters));
   }
@@ -42,7 +44,7 @@ void print_json(const schema::StatisticsT& statistics) {
 }
 
 void print_row(const std::string& label, const std::string& value) {
-  std::printf("%-14s%s\n", label.c_str(), replace_all(printable(value), "\n", " ").c_str());
+  std::printf("%-14s%s\n", label.c_str(), on_one_line(value).c_str());
 }
 
 void print_counters(Counters counters) {
@@ -70,10 +72,9 @@ void print_table(const schema::StatisticsT& statistics) {
   print_counters(counters_in(statistics.counters));
   if (!statistics.sandbox.empty()) print_row("sandbox", statistics.sandbox);
   if (!statistics.farm.empty()) print_row("farm", statistics.farm);
+  if (!statistics.http.empty()) print_row("status page", statistics.http);
   for (const auto& account : statistics.accounts) {
-    const passwd* known = getpwuid(account->user);
-    std::printf("\n%s\n",
-                printable(known ? known->pw_name : concat("uid ", account->user)).c_str());
+    std::printf("\n%s\n", on_one_line(user_name(account->user)).c_str());
     print_counters(counters_in(account->counters));
   }
 }
@@ -84,7 +85,7 @@ int show_statistics(const Settings& settings, bool wants_json) {
   const auto connection = client::Connection::open_or_start(settings);
   if (!connection->warning().empty())
     std::fprintf(stderr, "kiln: %s\n", connection->warning().c_str());
-  (wants_json ? print_json : print_table)(connection->statistics());
+  (wants_json ? print_as_json : print_table)(connection->statistics());
   return 0;
 }
 

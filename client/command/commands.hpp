@@ -16,6 +16,30 @@ int show_statistics(const Settings& settings, bool wants_json);
 int stop_daemon(Settings settings);
 [[noreturn]] void run_farm_tool(std::vector<std::string> words);
 
+/// What `why`, `ls`, `show`, `rm`, `gc`, `verify`, `top`, `config` and `doctor` were given.
+struct Inspection {
+  bool wants_json = false;
+  std::string name;
+  std::vector<std::string> ids;
+  uint64_t count = 0;
+  bool all = false;
+  std::optional<Duration> unused_for;
+  std::optional<uint64_t> keep_bytes;
+  bool repair = false;
+  bool once = false;
+  std::string part;  ///< Of an entry, to be shown alone.
+};
+int explain_misses(const Settings& settings, const Inspection& given);
+int list_entries(const Settings& settings, const Inspection& given);
+int show_entry(const Settings& settings, const Inspection& given);
+int remove_entries(const Settings& settings, const Inspection& given);
+int collect_garbage(const Settings& settings, const Inspection& given);
+int verify_store(const Settings& settings, const Inspection& given);
+int show_activity(const Settings& settings, const Inspection& given);
+int show_settings(const Settings& settings, const Inspection& given);
+/// It loads the settings itself, since they may be what is wrong.
+int examine_machine(const NamedValues& overrides, bool wants_json);
+
 // These are about `settings.tag`.
 enum class ReportFormat { text, json, junit };
 /// `against` is an earlier tag to compare it with, or empty.

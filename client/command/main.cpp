@@ -8,6 +8,7 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
+#include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/setting_flags.hpp"
 #include "base/text.hpp"
@@ -111,6 +112,95 @@ void add_daemon_commands(Line& line) {
                     [&](Nothing) { return stop_daemon(line.settings()); });
 }
 
+/// Reads an option's value as a setting's would be read.
+template <class Value, class Parsed>
+CLI::Option* add_quantity(CLI::App& command, const std::string& flag, Value& value,
+                          Parsed (*parse)(std::string_view), const char* help) {
+  return command.add_option_function<std::string>(
+      flag,
+      [&value, parse, flag](const std::string& text) {
+        try {
+          value = parse(text);
+        } catch (const std::runtime_error& error) {
+          throw CLI::ValidationError(flag, error.what());
+        }
+      },
+      help);
+}
+
+uint64_t parse_positive(std::string_view text) {
+  if (parse_count(text) == 0) fail("it must be more than zero");
+  return parse_count(text);
+}
+
+std::pair<CLI::App&, Inspection&> add_inspection(
+    Line& line, const char* name, const char* help,
+    std::function<int(const Settings&, const Inspection&)> act) {
+  auto added = line.add<Inspection>(line.app, name, help,
+                                    [&line, act = std::move(act)](const Inspection& given) {
+                                      return act(line.settings(), given);
+                                    });
+  added.first.add_flag("--json", added.second.wants_json, "Print JSON");
+  return added;
+}
+
+void add_looking_commands(Line& line) {
+  for (auto [command, given] :
+       {add_inspection(line, "why", "Say why your latest misses were compiled", explain_misses),
+        add_inspection(line, "ls", "List your entries, the most recently used first",
+                       list_entries)}) {
+    command
+        .add_option("NAME", given.name, "Only those with this id, or with this in their signature")
+        ->type_name("");
+    add_quantity(command, "-n,--count", given.count, parse_positive, "At most this many")
+        ->type_name("N");
+  }
+  auto [show, shown] =
+      add_inspection(line, "show", "Show an entry's command, source and log", show_entry);
+  show.add_option("ID", shown.name, "From kiln ls or kiln why; four digits may do")
+      ->required()
+      ->type_name("");
+  std::vector<CLI::Option*> formats{show.get_option("--json")};
+  for (const auto& [part, help] : {std::pair("command", "Print only the command"),
+                                   {"source", "Only the source"},
+                                   {"log", "Only what the compiler printed"},
+                                   {"files", "Only the files that it read"}}) {
+    CLI::Option* flag = show.add_flag_callback(
+        concat("--", part), [&chosen = shown.part, name = part] { chosen = name; }, help);
+    for (CLI::Option* other : formats) flag->excludes(other);
+    formats.push_back(flag);
+  }
+  auto [top, watching] =
+      add_inspection(line, "top", "Watch the builds, their waiters and the queue", show_activity);
+  top.add_flag("--once", watching.once, "Print it once, as it does to a pipe");
+  add_inspection(line, "config", "Show each setting, and where it came from", show_settings);
+  auto [doctor, wants_json] =
+      line.add<bool>(line.app, "doctor", "Check this machine, and say how to mend what is wrong",
+                     [&](bool given) { return examine_machine(line.overrides, given); });
+  doctor.add_flag("--json", wants_json, "Print JSON");
+}
+
+void add_upkeep_commands(Line& line) {
+  auto [remove, removing] = add_inspection(line, "rm", "Remove entries of yours",
+                                           [](const Settings& settings, const Inspection& given) {
+                                             if (given.ids.empty() && !given.all)
+                                               throw CLI::RequiredError("An ID, or --all,");
+                                             return remove_entries(settings, given);
+                                           });
+  auto* ids = remove.add_option("ID", removing.ids, "From kiln ls")->type_name("");
+  remove.add_flag("--all", removing.all, "All of them, pinned ones too")->excludes(ids);
+  auto [collect, collecting] = add_inspection(
+      line, "gc", "Remove expired failures and stray files, and more if asked", collect_garbage);
+  add_quantity(collect, "--unused-for", collecting.unused_for, parse_duration,
+               "Also entries that have not been used for this long")
+      ->type_name("TIME");
+  add_quantity(collect, "--keep", collecting.keep_bytes, parse_size, "Also evict down to this size")
+      ->type_name("SIZE");
+  auto [verify, verifying] =
+      add_inspection(line, "verify", "Check the store for damage", verify_store);
+  verify.add_flag("--repair", verifying.repair, "Remove or mend what is damaged");
+}
+
 void add_tag_commands(Line& line) {
   auto tagged = [&line] {
     Settings settings = line.settings();
@@ -207,8 +297,8 @@ int dispatch(std::vector<std::string> words) {
   app.require_subcommand(0, 1);
   app.footer("To cache any compiler command, put kiln before it: kiln g++ -c x.cpp");
   add_setting_flags(app, line.overrides, false);
-  for (auto* add : {add_compile, add_launcher_commands, add_daemon_commands, add_tag_commands,
-                    add_farm_commands})
+  for (auto* add : {add_compile, add_launcher_commands, add_daemon_commands, add_looking_commands,
+                    add_upkeep_commands, add_tag_commands, add_farm_commands})
     add(line);
 
   if (const auto dashes = std::ranges::find(words, "--"); dashes != words.end()) {

@@ -8,8 +8,8 @@
 
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "client/command/asking.hpp"
 #include "client/command/commands.hpp"
-#include "client/command/tags.hpp"
 
 namespace kiln::command {
 namespace {
@@ -120,8 +120,6 @@ void print_json(const Run& run, const Run* earlier) {
   }
   std::puts(dump(all, 2).c_str());
 }
-
-std::string on_one_line(std::string_view text) { return replace_all(printable(text), "\n", " "); }
 
 void print_list(const char* title, const Uses& uses) {
   if (!uses.empty()) std::printf("\n%s\n", title);

@@ -1,13 +1,13 @@
 // `kiln export`, `import`, `pin` and `unpin`.
 
-#include "client/command/tags.hpp"
-
 #include <cstdio>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/memory.hpp"
+#include "client/command/asking.hpp"
 #include "client/command/commands.hpp"
+#include "client/command/output.hpp"
 
 namespace kiln::command {
 namespace {
@@ -26,19 +26,6 @@ void conclude(std::string_view verb, Counters counters) {
 }
 
 }  // namespace
-
-Counters ask_about(const Settings& settings, const std::string& tag, TagAction action,
-                   const std::function<void(const schema::Message&)>& hear) {
-  schema::TagRequestT request;
-  request.action = action;
-  request.tag = tag;
-  return client::Connection::open_or_start(settings)->run_chore({schema::encode_message(request)},
-                                                                hear);
-}
-
-std::string count_of(uint64_t count, std::string_view one, std::string_view many) {
-  return concat(count, ' ', count == 1 ? one : many);
-}
 
 int export_bundle(const Settings& settings, const std::string& path) {
   const Fd bundle = make_memory_file("kiln-bundle");
@@ -60,7 +47,7 @@ int import_bundle(const Settings& settings, const std::string& path) {
   request.descriptors.push_back(make_sealed_file(read_file(path)));
   const auto connection = client::Connection::open_or_start(settings);
   try {
-    Counters counters = connection->run_chore(std::move(request), [](const auto&) {});
+    Counters counters = ask(*connection, std::move(request));
     conclude("imported", counters);
     return counters["unstored"] == 0 ? 0 : 1;
   } catch (const std::runtime_error& error) {

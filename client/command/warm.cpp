@@ -12,8 +12,9 @@
 #include "base/machine.hpp"
 #include "base/process.hpp"
 #include "client/batch.hpp"
+#include "client/command/asking.hpp"
 #include "client/command/commands.hpp"
-#include "client/command/tags.hpp"
+#include "client/command/output.hpp"
 #include "toolchain/revival.hpp"
 #include "toolchain/target.hpp"
 

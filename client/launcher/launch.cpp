@@ -50,10 +50,15 @@ std::optional<std::string> read_standalone(const std::string& path) {
   return text;
 }
 
-void count_bypass(client::Pool& pool, const std::string& reason) try {
+void count_bypass(client::Pool& pool, const Command& command, const std::string& reason) try {
   client::add_to_tally(Origin::uncached, {});
   schema::BypassedT message;
   message.reason = reason;
+  message.compiler = command.compiler.path;
+  for (const std::string& word : command.words) {
+    if (message.arguments.size() < 500)
+      message.arguments += concat(message.arguments.empty() ? "" : " ", shell_word(word));
+  }
   const auto connection = pool.borrow();
   connection->link().queue({schema::encode_message(message)});
   connection->link().flush();
@@ -88,7 +93,7 @@ void serve(const Command& command) try {
                                     ? Completion{.reason = *invocation.bypass, .needs_bare = true}
                                     : complete(pool, command, invocation);
   if (completion.needs_bare) {
-    count_bypass(pool, completion.reason);
+    count_bypass(pool, command, completion.reason);
     return;
   }
   client::add_to_tally(completion.origin, completion.saved);

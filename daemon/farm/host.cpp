@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/memory.hpp"
 #include "daemon/farm/parts.hpp"
+#include "daemon/farm/roll.hpp"
 #include "schema/job_generated.h"
 
 namespace kiln::farm {
@@ -228,6 +229,18 @@ Attempt Host::build(const toolchain::Order& order, const Digest& key,
     attempt.detail = error.what();
   }
   return attempt;
+}
+
+cache::Counters Host::count_workers() try {
+  const std::vector<schema::WorkerStateT> workers = call_roll(*connect());
+  cache::Counters counts{{"farm_workers", workers.size()}, {"farm_slots", 0}, {"farm_busy", 0}};
+  for (const schema::WorkerStateT& worker : workers) {
+    counts["farm_slots"] += worker.slots;
+    counts["farm_busy"] += worker.busy;
+  }
+  return counts;
+} catch (const GivingUp& giving_up) {
+  fail(giving_up.reason, ": ", giving_up.detail);
 }
 
 std::shared_ptr<Bus> Host::connect() {

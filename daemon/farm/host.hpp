@@ -3,6 +3,7 @@
 
 #include <unordered_set>
 
+#include "cache/ledger.hpp"
 #include "daemon/build.hpp"
 #include "daemon/farm/bus.hpp"
 #include "daemon/farm/toolchains.hpp"
@@ -20,6 +21,9 @@ class Host {
   /// with one of the `rejected` traces is built again.
   daemon::Attempt build(const toolchain::Order& order, const Digest& key,
                         const std::vector<Digest>& rejected, int cancel);
+
+  /// "farm_workers", "farm_slots" and "farm_busy". Throws if no server answers.
+  cache::Counters count_workers();
 
  private:
   class Errand;

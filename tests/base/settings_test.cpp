@@ -71,6 +71,43 @@ TEST_CASE("a mistake in a settings file is named with its line") {
   CHECK_THROWS_WITH(Settings::load({{"config", "none.toml"}}), Contains("none.toml: No such file"));
 }
 
+TEST_CASE("a size in a settings file may be written in any usual way") {
+  const Lab lab;
+  CHECK(load_file("max_size = \"10 GiB\"").max_size == uint64_t{10} << 30);
+  CHECK(load_file("max_size = '10G'").max_size == uint64_t{10} << 30);
+  CHECK(load_file("max_size = '10gb'").max_size == 10'000'000'000);
+  for (const char* bare : {"10G", "10 GiB", "10gb"}) {
+    CHECK_THROWS_WITH(load_file(std::string("\r\nmax_size = ") + bare + "\r\n"),
+                      Contains("kiln.toml:2: ") && Contains("needs double quotes"));
+  }
+}
+
+TEST_CASE("the status page is on loopback unless an address is given") {
+  const Lab lab;
+  auto read_as = [](const std::string& text) {
+    return Settings::load({{"http", text}}).http.value_or(Endpoint{}).text();
+  };
+  for (const char* text : {"9464", ":9464", "localhost:9464"})
+    CHECK(read_as(text) == "127.0.0.1:9464");
+  for (const char* text : {"0.0.0.0:80", "[::1]:80"}) CHECK(read_as(text) == text);
+  for (const char* text : {"on", "65536", "::1:80", "host:80", "127.0.0.1", "1.2.3:80"})
+    CHECK_THROWS_WITH(read_as(text), Contains("is not a port"));
+}
+
+TEST_CASE("every setting reads back as it is shown") {
+  const Lab lab({{"max_size", "1234567"}, {"idle_timeout", "123456ms"}, {"memory_cache", "1.5gb"}});
+  const Settings settings = Settings::load();
+  Settings copy;
+  for (const SettingDefinition& definition : setting_definitions()) {
+    const std::string shown = definition.codec.show(settings);
+    if (!shown.empty()) definition.codec.apply(copy, shown);
+    CHECK(definition.codec.show(copy) == shown);
+  }
+  CHECK(copy.max_size == 1234567);
+  CHECK(copy.idle_timeout == 123456ms);
+  CHECK(copy.memory_cache == 1'500'000'000);
+}
+
 TEST_CASE("another program's KILN_ variable is left alone, and an empty one is unset") {
   const Lab lab({{"temperature", "1200"}, {"jobs", ""}, {"threads", "2"}});
   CHECK(Settings::load().jobs == 0);

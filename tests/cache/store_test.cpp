@@ -119,12 +119,42 @@ TEST_CASE_METHOD(Fixture, "after seeded random operations the totals, index and 
   CHECK(test::must("find store/blobs -type f | wc -l") == concat(blobs.size(), '\n'));
 }
 
+TEST_CASE_METHOD(Fixture,
+                 "checking the index finds a wrong or lost row in any table, and mends it") {
+  const std::string table = GENERATE("entries", "order", "holdings", "owners", "blobs", "meta");
+  const bool is_lost = GENERATE(false, true);
+  open(10);
+  for (const char* name : {"a", "b", "c"}) add(name);
+  CHECK(store->check_index(false) == 0);
+  store.reset();
+  {
+    const lmdb::Database database("store/index", size_t{256} << 20, false);
+    lmdb::Transaction transaction(database, lmdb::Access::write);
+    const lmdb::Table rows = transaction.open(table.c_str());
+    std::string first;
+    transaction.scan(rows, "",
+                     [&](std::string_view key, std::string_view) { return (first = key).empty(); });
+    is_lost ? transaction.erase(rows, first) : transaction.put(rows, first, "junk");
+    transaction.commit();
+  }
+  open(10);
+  const size_t wrong = store->check_index(false);
+  CHECK(wrong != 0);
+  CHECK(store->check_index(true) == wrong);
+  CHECK(store->check_index(false) == 0);
+  const uint64_t left = table == "entries" ? 2 : 3;
+  CHECK(store->totals().entries == left);
+  CHECK(store->usage(0).entries == left);
+  CHECK(store->shrink_to(0, std::nullopt) == left);
+  CHECK(store->totals().bytes == 0);
+}
+
 TEST_CASE_METHOD(Fixture, "the ledger is bounded, keeps its counters, and refuses a newer schema") {
   if (test::skip_without("sqlite3")) return;
   open(1);
   const CountersByUser counters{{1000, {{"hits", 5}}}};
   const BuildRecord build{1, 1000, {}, "op", "g++", "new", "built", 40, 1};
-  Ledger(store->directory(), 10).write(std::vector(25, build), counters);
+  Ledger(store->directory(), 10).write({.builds = std::vector(25, build)}, counters);
   CHECK(Ledger(store->directory()).counters_at_start() == counters);
   CHECK(test::must("sqlite3 store/ledger.sqlite 'SELECT count(*), max(id) FROM builds'") ==
         "10|25\n");

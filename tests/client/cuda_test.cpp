@@ -25,6 +25,8 @@ TEST_CASE("case 16: sm_80 and then sm_90 each get the bare compiler's cubin") {
     must("rm k.cubin && kiln nvcc -cubin -arch=" + arch + " k.cu && cmp k.cubin bare.cubin");
   }
   CHECK(lab.tally() == "compiles=4 hits=2");
+  CHECK(must("kiln why -n 2 | grep '^ '") ==
+        "  -arch=sm_80 became -arch=sm_90\n  -arch=sm_80 became -arch=sm_90\n");
 }
 
 TEST_CASE("nvcc makes PTX, fatbins and modules, and another tree hits") {
@@ -60,8 +62,10 @@ TEST_CASE("case 17: a header changes that only the host pass, or only one target
   write("host.h", "#define V 2\n");
   must(command + " && " + command);
   CHECK(value_of("k.so") == 2);
+  CHECK(why() == "host.h changed");
   write("sm90.h", "#error only for sm_90\n");
   CHECK_THAT(run(command).err, Contains("only for sm_90"));
+  CHECK(why() == "sm90.h changed");
   CHECK(lab.tally() == "compiles=3 hits=1");
 }
 

@@ -39,6 +39,7 @@ TEST_CASE("case 11: a header appears earlier on the search path", "[either]") {
   CHECK(build("-Ia -Ib", compiler) == 1);
   write("a/v.h", "#define V 2\n");
   CHECK(build("-Ia -Ib", compiler) == 2);
+  CHECK(why() == "a/v.h now shadows b/v.h");
   must("rm a/v.h");
   CHECK(build("-Ia -Ib", compiler) == 1);
   CHECK(lab.tally() == "compiles=2 hits=4");
@@ -69,6 +70,7 @@ TEST_CASE("case 12: a header changes at equal size, and its mtime is put back", 
   must("echo '#define V 2' 1<> v.h && touch -d 2020-01-01 v.h");
   if (settled) let_files_settle();
   CHECK(build("-I.") == 2);
+  CHECK(why() == "v.h changed");
   must("touch v.h");
   CHECK(build("-I.") == 2);
   CHECK(lab.tally() == "compiles=2 hits=4");
@@ -142,6 +144,7 @@ TEST_CASE("case 13: an input is edited during the compile and then restored", "[
   CHECK(value_of("waiter.so") == 1);
   CHECK(value_of("later.so") == 1);
   CHECK(lab.stat("an input changed during the build") == 1);
+  CHECK_THAT(must("kiln why"), Contains("not cacheable: an input changed during the build"));
   CHECK(lab.tally() == "compiles=1 hits=1 uncached=1");
 }
 
@@ -153,6 +156,7 @@ TEST_CASE("case 14: a static library is replaced", "[either]") {
     must("cd lib && gcc -fPIC -c dep.c && ar rcs libdep.a dep.o");
     CHECK(build("-Llib -ldep") == value);
   }
+  CHECK(why() == "lib/libdep.a changed");
   CHECK(lab.tally() == "compiles=2 hits=2");
 }
 
@@ -164,10 +168,12 @@ TEST_CASE("case 15: a flag changes in a response file, or a search path in the e
     const std::string text = std::to_string(value);
     write("flags", "-O1 '-DV=0 + " + text + "'\n");
     CHECK(build("@flags") == value);
+    if (value == 2) CHECK(why() == "-DV=0 + 1 became -DV=0 + 2");
     write(text + "/v.h", "#define V " + text + "0\n");
     const Variable search("CPATH", lab.path(text));
     CHECK(build("") == value * 10);
   }
+  CHECK(why() == "CPATH=" + lab.path("1") + " became CPATH=" + lab.path("2"));
   CHECK(lab.tally() == "compiles=4 hits=4");
 }
 
@@ -186,6 +192,7 @@ TEST_CASE("case 16: native means another processor", "[either]") {
     must(machine + module_command("g++", "k.cpp", "k.so"));
   }
   CHECK(lab.tally() == "compiles=5 hits=1");
+  CHECK(why() == "\"native\" means another processor than last time");
 }
 
 TEST_CASE("the signature, the source, the flags and the compiler are each in the key") {
@@ -205,9 +212,10 @@ TEST_CASE("the signature, the source, the flags and the compiler are each in the
 }
 
 TEST_CASE("case 19: the compiler is upgraded behind an unchanged wrapper", "[either]") {
+  const std::string how = GENERATE("exec ", "");
   const Lab lab;
   write("k.cpp", "#ifdef __clang__\n" + kernel("2") + "#else\n" + kernel("1") + "#endif\n");
-  write("wrapper", concat("#!/bin/sh\n", GENERATE("exec ", ""), lab.path("current"), " \"$@\"\n"));
+  write("wrapper", "#!/bin/sh\n" + how + lab.path("current") + " \"$@\"\n");
   must("ln -s $(command -v g++) current");
   CHECK(build("", "./wrapper") == 1);
   must("ln -sf $(command -v clang++) current");
@@ -304,6 +312,7 @@ TEST_CASE("case 35: the target of a dangling symlink appears", "[either]") {
   CHECK(build("-Ia -Ib") == 1);
   write("elsewhere/v.h", "#define V 2\n");
   CHECK(build("-Ia -Ib") == 2);
+  CHECK(why() == "a/v.h now shadows b/v.h");
   CHECK(lab.tally() == "compiles=2 hits=2");
 }
 
@@ -335,6 +344,7 @@ TEST_CASE("what depfiles miss is traced: __has_include and .incbin", "[either]")
   CHECK(build("") == 2);
   write("extra.h", "");
   CHECK(build("") == 102);
+  CHECK(why() == "extra.h appeared");
   CHECK(lab.tally() == "compiles=3 hits=3");
 }
 
@@ -363,6 +373,7 @@ TEST_CASE("what no trace can pin down runs uncached, with a counted reason") {
   }
   CHECK(lab.tally() == "uncached=2");
   CHECK(lab.stat(reason) == 2);
+  CHECK_THAT(why(), Catch::StartsWith("not cacheable: " + reason));
 }
 
 TEST_CASE(
@@ -386,6 +397,7 @@ TEST_CASE(
   const Ran blind =
       run("strace -f -o /dev/null kiln compile k.cpp -o k.so --tracer ptrace -- -I. -g");
   CHECK_THAT(blind.err, Contains("not cached: cannot be traced"));
+  CHECK_THAT(why(), Contains("not cacheable: cannot be traced"));
   CHECK(value_of("k.so") == 4);
 }
 

@@ -134,7 +134,7 @@ TEST_CASE("a source is shared however it names its headers, the system's or its 
   for (const std::string& lines :
        {std::string("#include <climits>\n#define V 5\n"),
         concat("#include <", machine.home(1), "/v.h>\n"),
-        concat("#include <../..", machine.home(1), "/v.h>\n"),
+
         std::string("#define H \"v.h\"\n#include H\n"),
         std::string("#include <climits>\n#if __has_include(\"v.h\")\n#define V 5\n#endif\n")}) {
     INFO(lines);

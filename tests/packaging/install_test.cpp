@@ -93,7 +93,7 @@ zpty -w shell "$1"$'\t'
 zpty -r shell > /dev/null
 cat line
 )");
-  CHECK(must("./complete 'kiln sh'") == "kiln shims \n");
+  CHECK(must("./complete 'kiln shi'") == "kiln shims \n");
   CHECK(must("./complete 'kiln stats --js'") == "kiln stats --json \n");
   CHECK(must("./complete 'kilnd --sy'") == "kilnd --system \n");
 }

@@ -83,6 +83,11 @@ pid_t Lab::daemon() const {
 
 void Lab::stop_daemon() const { must("kiln stop --dir " + dir()); }
 
+std::string why() {
+  const std::string lines = must("kiln why -n 1 | sed '1d; s/^  //'");
+  return replace_all(trim(lines), "\n", "; ");
+}
+
 std::string kernel(const std::string& expression) {
   return "extern \"C\" int f() { return " + expression + "; }\n";
 }

@@ -47,6 +47,9 @@ class Lab {
 /// The counter of that name in `kiln stats --json`, or in a part of it.
 std::int64_t counter_in(const std::string& json, const std::string& name);
 
+/// What `kiln why` gives as the causes of the latest miss, with "; " between them.
+std::string why();
+
 /// Source that exports `int f()`, which returns `expression`.
 std::string kernel(const std::string& expression);
 /// Loads the result and calls its `f`.

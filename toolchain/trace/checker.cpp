@@ -19,6 +19,8 @@ using schema::hash_cast;
 /// Shorter traces are checked path by path, which a later batch can repeat more cheaply still.
 constexpr size_t long_trace = 160;
 
+constexpr const char* appeared = "appeared";
+
 bool has_content(const schema::Fact& fact) { return fact.hash() != nullptr && !fact.listed(); }
 
 bool is_absolute(const flatbuffers::String* path) { return path->string_view().starts_with('/'); }
@@ -27,6 +29,26 @@ bool is_absolute(const flatbuffers::String* path) { return path->string_view().s
 bool is_plain(const schema::Fact& fact) {
   return has_content(fact) && is_absolute(fact.path()) && fact.modified() == 0 &&
          schema::text(fact.link()).empty();
+}
+
+/// Says that a file has appeared, and which one that the run read it would be found before: the one
+/// whose path ends most like its own.
+std::string describe_appearance(const std::string& path, const schema::Trace& trace,
+                                std::span<const std::string> paths) {
+  const auto names = split(path, "/");
+  std::string hidden;
+  ptrdiff_t most = 0;
+  for (const schema::Fact* fact : *trace.facts()) {
+    if (!has_content(*fact)) continue;
+    const std::string other = expand(fact->path()->string_view(), paths);
+    const auto others = split(other, "/");
+    const ptrdiff_t common =
+        std::mismatch(names.rbegin(), names.rend(), others.rbegin(), others.rend()).first -
+        names.rbegin();
+    if (common >= most) hidden = common > most ? other : "";  // Of two as likely, neither is named.
+    most = std::max(most, common);
+  }
+  return hidden.empty() ? path + " appeared" : concat(path, " now shadows ", hidden);
 }
 
 std::vector<Claim> claims_of(const schema::Trace& trace) {
@@ -51,6 +73,13 @@ std::vector<Claim> claims_of(const schema::Trace& trace) {
 
 std::optional<std::string> Checker::difference(const schema::Trace& trace,
                                                std::span<const std::string> paths) {
+  Change change = first_change(trace, paths);
+  if (change && change == concat(path_, ' ', appeared))
+    return describe_appearance(tidy_path(path_), trace, paths);
+  return change;
+}
+
+Checker::Change Checker::first_change(const schema::Trace& trace, Paths paths) {
   if (trace.terminal() != nullptr && trace.terminal()->string_view() != terminal_) {
     return "its diagnostics were for another kind of terminal";
   }
@@ -93,7 +122,7 @@ Checker::Change Checker::check(const schema::Absences& absences, Paths paths) {
   const size_t length = path_.append("/").size();
   for (const flatbuffers::String* path : *absences.paths()) {
     path_.replace(length, std::string::npos, path->string_view());
-    if (status_of(path_, Links::stop).error != ENOENT) return path_ + " appeared";
+    if (status_of(path_, Links::stop).error != ENOENT) return concat(path_, ' ', appeared);
   }
   return std::nullopt;
 }
@@ -194,7 +223,7 @@ const char* Checker::compare(const schema::Fact& fact, Seen& seen) {
   const Status& now = status(seen, Links::follow);
   if (now.kind != fact.kind()) {
     if (now.kind == Kind::none) return "disappeared";
-    return fact.kind() == Kind::none ? "appeared" : "changed its type or mode";
+    return fact.kind() == Kind::none ? appeared : "changed its type or mode";
   }
   if (fact.modified() != 0 && fact.modified() != now.stamp.modified_hash()) return "was touched";
   if (!now.is_file() && !fact.listed()) return now.error == fact.error() ? nullptr : "changed";

@@ -51,6 +51,7 @@ class Checker {
   const Status& status(Seen& seen, Links links);
   const char* compare(const schema::Fact& fact, Seen& seen);
 
+  Change first_change(const schema::Trace& trace, Paths paths);
   Change check(const schema::Fact& fact, Paths paths);
   Change check(const schema::Absences& absences, Paths paths);
   Change check(std::span<const Claim> sheaf, const schema::Trace& trace);

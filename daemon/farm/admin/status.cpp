@@ -1,13 +1,11 @@
 // `kiln farm status`.
 
-#include <algorithm>
 #include <cstdio>
 
 #include <nlohmann/json.hpp>
 
 #include "daemon/farm/admin/commands.hpp"
-#include "daemon/farm/bus.hpp"
-#include "schema/codec.hpp"
+#include "daemon/farm/roll.hpp"
 
 namespace kiln::farm {
 namespace {
@@ -21,19 +19,6 @@ struct Toolchain {
   uint64_t jobs = 0;
 };
 using Toolchains = std::map<std::string, Toolchain>;  ///< By fingerprint.
-
-Workers call_roll(Bus& bus) {
-  const std::string inbox = bus.new_inbox();
-  Subscription answers = bus.subscribe(inbox);
-  bus.send(roll_subject, "", inbox);
-  Workers workers;
-  for (std::optional<Letter> letter; (letter = answers.next(Duration(300))) && !letter->bounced;) {
-    workers.push_back(schema::decode<schema::WorkerState>(letter->bytes, "worker's state"));
-  }
-  std::ranges::sort(workers, {},
-                    [](const auto& worker) { return std::tie(worker.name, worker.machine); });
-  return workers;
-}
 
 Toolchains tabulate(const Workers& workers, const StreamState& queue) {
   Toolchains toolchains;
@@ -51,8 +36,6 @@ Toolchains tabulate(const Workers& workers, const StreamState& queue) {
   }
   return toolchains;
 }
-
-std::string cell(std::string_view text) { return replace_all(printable(text), "\n", " "); }
 
 }  // namespace
 
@@ -92,18 +75,18 @@ void show_status(const std::string& member_directory, bool wants_json) {
     std::puts(json.dump(2, ' ', true, nlohmann::json::error_handler_t::replace).c_str());
     return;
   }
-  if (!queue.leader.empty()) std::printf("leader   %s\n", cell(queue.leader).c_str());
+  if (!queue.leader.empty()) std::printf("leader   %s\n", on_one_line(queue.leader).c_str());
   std::printf("jobs     %lu queued or running\nresults  %s of %s\n", depth,
               format_size(stored.bytes).c_str(), format_size(stored.max_bytes).c_str());
   std::printf("\n%-18s %-24s %5s %5s %9s\n", "worker", "machine", "busy", "slots", "compiles");
   for (const auto& worker : workers) {
-    std::printf("%-18s %-24s %5u %5u %9lu\n", cell(worker.name).c_str(),
-                cell(worker.machine).c_str(), worker.busy, worker.slots, worker.compiles);
+    std::printf("%-18s %-24s %5u %5u %9lu\n", on_one_line(worker.name).c_str(),
+                on_one_line(worker.machine).c_str(), worker.busy, worker.slots, worker.compiles);
   }
   std::printf("\n%-18s %7s %5s %5s  %s\n", "toolchain", "workers", "slots", "jobs", "compiler");
   for (const auto& [fingerprint, each] : toolchains) {
-    std::printf("%-18s %7lu %5lu %5lu  %s\n", cell(fingerprint).c_str(), each.workers, each.slots,
-                each.jobs, cell(each.compiler).c_str());
+    std::printf("%-18s %7lu %5lu %5lu  %s\n", on_one_line(fingerprint).c_str(), each.workers,
+                each.slots, each.jobs, on_one_line(each.compiler).c_str());
   }
 }
 

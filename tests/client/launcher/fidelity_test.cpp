@@ -113,6 +113,9 @@ TEST_CASE("what cannot be cached is the bare compiler's work, under a counted re
       {"echo -DA | $K ./reader -c main.c -o o", "reads standard input"},
       {"$K gcc -c main.c -include /dev/fd/7 -o o 7< inc/v.h", "reads a special file"},
       {"$K gcc -E main.c", "only preprocesses"},
+      {"$K gcc -time -c main.c 2> /dev/null", "reports on its own run"},
+      {"$K gcc -fprofile-use -w -c main.c", "uses a profile"},
+      {"$K gcc -x c-header inc/v.h -o v.gch && rm v.gch", "makes a precompiled header"},
       {"$K gcc -c main.c src/k.c -Iinc", "has several outputs"},
       {"$K gcc -c main.c -fstack-usage -o out/o.o", "writes other files"},
       {"$K gcc main.o -Wl,--dependency-file=out/deps -o o", "writes other files"},
@@ -144,6 +147,7 @@ TEST_CASE("what cannot be cached is the bare compiler's work, under a counted re
   INFO(command);
   CHECK(lab.tally() == "uncached=2");
   CHECK(lab.stat(reason) == 2);
+  CHECK_THAT(why(), Catch::StartsWith("not cacheable: " + reason));
 }
 
 TEST_CASE("diagnostics have colour on a terminal, and none in a pipe") {

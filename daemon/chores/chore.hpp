@@ -1,7 +1,7 @@
-// Answers that take a while, or are long: about a tag's entries, or to an import.
+// Answers that take a while, or are long.
 //
 // A chore goes a step at a time, and takes the next only when the client has read the last. So the
-// daemon holds one entry of it at most, and no thread waits for a client.
+// daemon holds little of it at once, and no thread waits for a client.
 #pragma once
 
 #include <memory>
@@ -12,11 +12,6 @@ namespace kiln::daemon {
 
 class Chore : public std::enable_shared_from_this<Chore> {
  public:
-  /// These throw if the user has too many already.
-  static std::shared_ptr<Chore> for_tag(Services& services, uid_t user, schema::TagAction action,
-                                        std::string tag);
-  static std::shared_ptr<Chore> for_import(Services& services, const Peer& peer, Fd bundle);
-
   Chore(const Chore&) = delete;
   Chore& operator=(const Chore&) = delete;
   virtual ~Chore() = default;
@@ -25,12 +20,16 @@ class Chore : public std::enable_shared_from_this<Chore> {
   void step(std::function<void(std::vector<std::string>, bool is_done)> then);
 
  protected:
+  /// Throws if the user has too many already.
   Chore(Services& services, uid_t user, Lane first_lane);
 
   /// On a worker, in `lane`.
   virtual void work() = 0;
   /// After it, on the daemon's thread.
   virtual void settle(const std::function<void()>& then) { then(); }
+
+  void send_piece(std::string_view bytes);
+  void send_headway(uint64_t done, uint64_t total);
 
   Services& services;
   const uid_t user;
@@ -43,5 +42,10 @@ class Chore : public std::enable_shared_from_this<Chore> {
   std::string error_;
   std::shared_ptr<void> share_;  ///< Its count of owners is the user's number of chores, and one.
 };
+
+std::shared_ptr<Chore> answer_tag_request(Services& services, uid_t user, schema::TagAction action,
+                                          std::string tag);
+std::shared_ptr<Chore> import_bundle(Services& services, const Peer& peer, Fd bundle);
+std::shared_ptr<Chore> answer_query(Services& services, uid_t user, schema::QueryT query);
 
 }  // namespace kiln::daemon

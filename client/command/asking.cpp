@@ -1,0 +1,52 @@
+#include "client/command/asking.hpp"
+
+#include "client/command/output.hpp"
+
+namespace kiln::command {
+
+using client::Connection;
+using client::Counters;
+
+Counters ask(Connection& connection, Frame request, const Listener& hear) {
+  Meter meter;
+  return connection.run_chore(std::move(request), [&](const schema::Message& message) {
+    if (const auto* headway = message.body_as_Headway())
+      meter.show(headway->done(), headway->total());
+    if (hear) hear(message);
+  });
+}
+
+Counters ask_about(const Settings& settings, const std::string& tag, schema::TagAction action,
+                   const Listener& hear) {
+  schema::TagRequestT request;
+  request.action = action;
+  request.tag = tag;
+  return ask(*Connection::open_or_start(settings), {schema::encode_message(request)}, hear);
+}
+
+Answer query(Connection& connection, schema::Topic topic, schema::QueryT details) {
+  details.topic = topic;
+  Answer answer;
+  answer.counters =
+      ask(connection, {schema::encode_message(details)}, [&](const schema::Message& message) {
+        const schema::Piece* piece = message.body_as_Piece();
+        if (piece == nullptr) return;
+        const auto findings =
+            schema::decode<schema::Findings>(std::string(schema::text(piece->bytes())), "answer");
+        auto take = [](auto& rows, const auto& more) {
+          for (const auto& row : more) rows.push_back(std::move(*row));
+        };
+        take(answer.misses, findings.misses);
+        take(answer.requests, findings.requests);
+        take(answer.entries, findings.entries);
+        take(answer.activities, findings.activities);
+        take(answer.settings, findings.settings);
+      });
+  return answer;
+}
+
+Answer query(const Settings& settings, schema::Topic topic, schema::QueryT details) {
+  return query(*Connection::open_or_start(settings), topic, std::move(details));
+}
+
+}  // namespace kiln::command

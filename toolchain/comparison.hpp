@@ -1,0 +1,51 @@
+// How two requests differ, in words.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "schema/entry_generated.h"
+
+namespace kiln::toolchain {
+
+/// A request, taken apart to be compared with many others.
+class Outline {
+ public:
+  /// Throws if the recipe is malformed. It needs no sources.
+  explicit Outline(const schema::RecipeT& recipe);
+
+  /// Whether they are plausibly one kernel at two times: they have a name or an input in common.
+  [[nodiscard]] bool is_akin(const Outline& other) const;
+  /// Less is nearer. Having the same inputs counts for more than all the rest.
+  [[nodiscard]] std::pair<size_t, size_t> distance_from(const Outline& earlier) const;
+  /// Such as "-O2 became -O3". There is always at least one.
+  [[nodiscard]] std::vector<std::string> changes_from(const Outline& earlier) const;
+
+ private:
+  struct Item {
+    std::string keyed;  ///< With no directory that is left out of the key.
+    std::string shown;
+
+    auto operator<=>(const Item&) const = default;
+  };
+  using Items = std::vector<Item>;
+
+  static Items unmatched(const Items& items, const Items& others);
+  static void compare(Items before, Items now, std::string_view added, std::string_view dropped,
+                      std::vector<std::string>& changes);
+  [[nodiscard]] std::vector<std::string> changes_of_setting(const Outline& earlier) const;
+
+  std::string signature_;
+  std::string compiler_;
+  std::string target_;
+  std::string directory_;
+  bool stands_in_;
+  bool is_wrapped_ = false;
+  std::string order_;  ///< All the arguments, as they are keyed.
+  // Sorted.
+  Items options_;
+  Items variables_;
+  Items inputs_;  ///< Keyed by their digests.
+};
+
+}  // namespace kiln::toolchain
