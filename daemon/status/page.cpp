@@ -158,7 +158,7 @@ std::string tiles(const cache::Counters& totals) {
       tile("Hit rate", rate ? as_percent(std::floor(*rate)) : "none yet",
            concat("of ", as_count(static_cast<double>(served + built)), " requests")) +
       tile("Time saved", as_time(total("saved_ms")),
-           concat("by ", count("hits"), " hits, ", count("joined"), " joined")) +
+           concat("by ", as_count(static_cast<double>(served)), " requests")) +
       tile("Compiles", count("compiles"),
            concat(count("uncached"), " uncached, ", count("failures"), " failed")) +
       tile("Queue", count("queued"),
@@ -179,13 +179,13 @@ std::string plots(const cache::Counters& totals, std::span<const Sample> samples
   const Series saved{"in all, over this period", [&](const Sample&, const Sample& now) {
                        return static_cast<double>(now.saved_ms - samples.front().saved_ms);
                      }};
-  std::vector<Series> workers{level("compilers running here", &Sample::running)};
+  std::vector<Series> workers{level("running here", &Sample::running)};
   if (totals.contains("farm_up")) {
     workers.insert(workers.end(),
                    {level("farm slots", &Sample::farm_slots), level("in use", &Sample::farm_busy)});
   }
-  std::vector<Series> queue{level("builds without a slot", &Sample::queued),
-                            level("waiting for a build", &Sample::waiting)};
+  std::vector<Series> queue{level("queued", &Sample::queued),
+                            level("waiting for another", &Sample::waiting)};
   if (totals.contains("farm_up")) queue.push_back(level("on the farm", &Sample::on_farm));
   const Scale counts{as_count};
   return plot("Hit rate", samples, {as_percent}, {rate}, 100) +
