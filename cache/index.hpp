@@ -1,6 +1,6 @@
 // Which entries exist, in what order they would be evicted, and which blobs they need.
 //
-//   entries   key, trace                 -> Entry
+//   entries   key, trace                 -> Entry, and the first 8 bytes of its SHA-256
 //   order     worth, used, key, trace    -> nothing
 //   holdings  owner, then as in order    -> nothing
 //   owners    owner                      -> entries, bytes, and the same for those pinned
@@ -45,6 +45,7 @@ class Index {
   [[nodiscard]] Usage usage(uid_t owner) const;
   /// Of one owner, or of all.
   [[nodiscard]] std::vector<Use> last_uses(std::optional<uid_t> owner) const;
+  [[nodiscard]] bool is_damaged() const { return database_.is_damaged(); }
   /// Takes the pages that have been read out of this process's resident set.
   void release_memory() const;
 

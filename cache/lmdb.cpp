@@ -1,5 +1,7 @@
 #include "cache/lmdb.hpp"
 
+#include <sys/mman.h>
+
 #include <filesystem>
 #include <memory>
 #include <utility>
@@ -11,15 +13,21 @@
 namespace kiln::cache::lmdb {
 namespace {
 
-/// False for MDB_NOTFOUND.
-bool check(int code, std::string_view operation) {
+constinit thread_local int visits = 0;
+
+bool check_code(int code, std::string_view operation) {
   if (code == MDB_SUCCESS || code == MDB_NOTFOUND) return code == MDB_SUCCESS;
   const std::string message = concat("cannot ", operation, " the index: ", mdb_strerror(code));
-  if (code == MDB_INVALID || code == MDB_CORRUPTED || code == MDB_PAGE_NOTFOUND ||
-      code == MDB_INCOMPATIBLE || code == MDB_VERSION_MISMATCH) {
-    throw Damaged(message);
-  }
+  // LMDB's own codes are negative. With one process and these tables, only damage leads to the
+  // rest.
+  const bool is_limit = code == MDB_MAP_FULL || code == MDB_READERS_FULL || code == MDB_TXN_FULL;
+  if ((code < 0 && !is_limit) || code == EINVAL) throw Damaged(message);
   fail(message);
+}
+
+bool can_map(size_t bytes) {
+  void* start = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return start != MAP_FAILED && munmap(start, bytes) == 0;
 }
 
 MDB_val value_of(std::string_view bytes) { return {bytes.size(), const_cast<char*>(bytes.data())}; }
@@ -30,15 +38,22 @@ std::string_view bytes_of(const MDB_val& value) {
 
 }  // namespace
 
+bool is_in_use_by_this_thread() { return visits != 0; }
+Visit::Visit() { ++visits; }
+Visit::~Visit() { --visits; }
+
 Database::Database(const std::string& path, size_t capacity, bool synced) {
+  const Visit visit;
   MDB_env* created = nullptr;
-  check(mdb_env_create(&created), "open");
+  check_code(mdb_env_create(&created), "open");
   std::unique_ptr<MDB_env, void (*)(MDB_env*)> owner(created, mdb_env_close);
-  check(mdb_env_set_maxdbs(created, 8), "open");
-  check(mdb_env_set_mapsize(created, capacity), "open");
+  check_code(mdb_env_set_maxdbs(created, 8), "open");
+  check_code(mdb_env_set_mapsize(created, capacity), "open");
   const unsigned flags =
       MDB_NOSUBDIR | MDB_NOTLS | MDB_NORDAHEAD | (synced ? MDB_NOMETASYNC : MDB_NOSYNC);
-  check(mdb_env_open(created, path.c_str(), flags, 0600), "open");
+  const int code = mdb_env_open(created, path.c_str(), flags, 0600);
+  if (code == ENOMEM && can_map(capacity)) throw Damaged("the index claims an impossible size");
+  check_code(code, "open");
 
   // Reading a page past the end of a truncated file would be a SIGBUS.
   MDB_envinfo info{};
@@ -53,13 +68,20 @@ Database::Database(const std::string& path, size_t capacity, bool synced) {
 
 Database::~Database() { mdb_env_close(handle_); }
 
-Transaction::Transaction(const Database& database, Access access) {
+Transaction::Transaction(const Database& database, Access access) : database_(database) {
   const unsigned flags = access == Access::read ? MDB_RDONLY : 0;
   check(mdb_txn_begin(database.handle_, nullptr, flags, &handle_), "use");
 }
 
 Transaction::~Transaction() {
   if (handle_ != nullptr) mdb_txn_abort(handle_);
+}
+
+bool Transaction::check(int code, std::string_view operation) const try {
+  return check_code(code, operation);
+} catch (const Damaged&) {
+  database_.is_damaged_ = true;
+  throw;
 }
 
 Table Transaction::open(const char* name) {

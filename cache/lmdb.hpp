@@ -1,6 +1,7 @@
 // LMDB, with ownership and exceptions.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <optional>
 #include <stdexcept>
@@ -27,9 +28,25 @@ class Database {
   Database& operator=(const Database&) = delete;
   ~Database();
 
+  /// Whether any use of it has thrown Damaged.
+  [[nodiscard]] bool is_damaged() const { return is_damaged_; }
+
  private:
   friend class Transaction;
   MDB_env* handle_ = nullptr;
+  mutable std::atomic<bool> is_damaged_ = false;
+};
+
+/// LMDB trusts its file, so damage can crash it. A signal handler may ask this, to know whether
+/// that is what happened.
+bool is_in_use_by_this_thread();
+
+/// Makes that true while it lives.
+struct Visit {
+  Visit();
+  Visit(const Visit&) = delete;
+  Visit& operator=(const Visit&) = delete;
+  ~Visit();
 };
 
 enum class Access { read, write };
@@ -52,6 +69,11 @@ class Transaction {
   void commit();
 
  private:
+  /// False for MDB_NOTFOUND.
+  bool check(int code, std::string_view operation) const;
+
+  const Database& database_;
+  const Visit visit_;
   MDB_txn* handle_ = nullptr;
 };
 

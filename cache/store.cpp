@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <csignal>
+#include <cstdio>
 #include <filesystem>
 
 #include "base/error.hpp"
@@ -9,6 +11,8 @@
 
 namespace kiln::cache {
 namespace {
+
+constexpr std::string_view index_name = "index";
 
 /// The clock now, plus a credit. The clock counts publications, so a credit of `totals.entries`
 /// lets an entry sit unused while the whole store turns over once. A 100 ms build earns that much,
@@ -35,12 +39,11 @@ size_t set_pins(Index::Change& change, uid_t owner, std::span<const EntryId> ids
 
 std::unique_ptr<Index> open_index(const StoreDirectory& directory, uint64_t max_entries,
                                   bool synced) {
-  constexpr std::string_view name = "index";
   try {
-    return std::make_unique<Index>(directory / name, max_entries, synced);
+    return std::make_unique<Index>(directory / index_name, max_entries, synced);
   } catch (const lmdb::Damaged&) {
-    directory.set_aside(name);
-    return std::make_unique<Index>(directory / name, max_entries, synced);
+    directory.set_aside(index_name);
+    return std::make_unique<Index>(directory / index_name, max_entries, synced);
   }
 }
 
@@ -103,6 +106,23 @@ Store::Store(std::string path, const Caps& caps, bool synced)
       blobs_(directory_ / "blobs"),
       index_(open_index(directory_, caps.entries, synced)) {}
 
+Store::~Store() {
+  if (is_ruined() && directory_.is_in_place())
+    std::rename((directory_ / index_name).c_str(), aside(directory_ / index_name).c_str());
+}
+
+void Store::guard_against_crashes(const std::string& path) {
+  static const std::string index = concat(path, '/', index_name);
+  static const std::string new_name = aside(index);
+  struct sigaction action{};
+  action.sa_flags = SA_RESETHAND;
+  action.sa_handler = [](int number) {
+    if (lmdb::is_in_use_by_this_thread()) std::rename(index.c_str(), new_name.c_str());
+    std::raise(number);
+  };
+  for (const int number : {SIGSEGV, SIGBUS, SIGABRT, SIGFPE}) sigaction(number, &action, nullptr);
+}
+
 std::vector<Entry> Store::find(const Digest& key, Time time) const {
   std::vector<Entry> entries = index_->find(key);
   std::erase_if(entries,
@@ -128,6 +148,14 @@ std::vector<Removal> Store::take_removals() const {
 }
 
 size_t Store::publish(const Draft& draft, Time time) {
+  auto evicted = try_to_publish(draft, time);
+  // Damaged totals look just like a store that is full of pins.
+  if (!evicted && check_index(true) != 0) evicted = try_to_publish(draft, time);
+  if (!evicted) fail("pinned entries leave no room for a result");
+  return *evicted;
+}
+
+std::optional<size_t> Store::try_to_publish(const Draft& draft, Time time) {
   std::unordered_map<Digest, std::string_view> contents;
   std::unordered_map<Digest, uint64_t> sizes;
   Entry entry;
@@ -166,8 +194,7 @@ size_t Store::publish(const Draft& draft, Time time) {
   edit.add(entry, sizes);
   edit.evict(caps_, entry.owner, entry.id);
   edit.evict(caps_, std::nullopt, entry.id);
-  if (edit.is_over(caps_, entry.owner) || edit.is_over(caps_, std::nullopt))
-    fail("pinned entries leave no room for a result");
+  if (edit.is_over(caps_, entry.owner) || edit.is_over(caps_, std::nullopt)) return std::nullopt;
   edit.remove_freed();
   try {
     for (const auto& [digest, bytes] : contents) blobs_.write(digest, bytes);

@@ -52,6 +52,13 @@ class Store {
  public:
   /// An index that cannot be opened for damage is set aside, and the store starts empty.
   Store(std::string path, const Caps& caps, bool synced = true);
+  Store(const Store&) = delete;
+  Store& operator=(const Store&) = delete;
+  ~Store();
+
+  /// From now on, a crash of this process within the index of the store at `path` sets that aside,
+  /// so that the next process does not crash too.
+  static void guard_against_crashes(const std::string& path);
 
   [[nodiscard]] const StoreDirectory& directory() const { return directory_; }
   [[nodiscard]] const Blobs& blobs() const { return blobs_; }
@@ -68,6 +75,8 @@ class Store {
   [[nodiscard]] bool is_sound(const Entry& entry) const;
   /// What has gone since this was last asked.
   [[nodiscard]] std::vector<Removal> take_removals() const;
+  /// Whether the index has turned out to be past mending. It is set aside when the store closes.
+  [[nodiscard]] bool is_ruined() const { return index_->is_damaged(); }
   void release_memory() const { index_->release_memory(); }
 
   /// Makes room, then stores, in place of any entry with the same key and trace. Returns how many
@@ -97,6 +106,9 @@ class Store {
 
  private:
   class Edit;
+
+  /// Nothing if there is no room.
+  std::optional<size_t> try_to_publish(const Draft& draft, Time time);
 
   Caps caps_;
   uint64_t room_for_entries_;

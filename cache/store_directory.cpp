@@ -78,7 +78,7 @@ uint64_t StoreDirectory::free_bytes() const {
 
 void StoreDirectory::set_aside(std::string_view name) const {
   const std::string path = *this / name;
-  if (std::rename(path.c_str(), (path + ".damaged").c_str()) != 0) fail_errno("cannot move ", path);
+  if (std::rename(path.c_str(), aside(path).c_str()) != 0) fail_errno("cannot move ", path);
 }
 
 }  // namespace kiln::cache

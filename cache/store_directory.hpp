@@ -12,6 +12,9 @@ namespace kiln::cache {
 
 inline constexpr unsigned store_format = 1;
 
+/// What a damaged file is renamed to.
+inline std::string aside(const std::string& path) { return path + ".damaged"; }
+
 struct StoreInUse : std::runtime_error {
   using std::runtime_error::runtime_error;
 };

@@ -133,7 +133,13 @@ void Accounts::flush(bool now) {
   workers_.run(
       Lane::writing,
       [this, events = std::exchange(unwritten_, {}), counters = counters_] {
-        ledger_.write(events, counters);
+        try {
+          ledger_.write(events, counters);
+        } catch (const cache::sqlite::Damaged& error) {
+          log(Level::warning, error.what(), ". It is set aside");
+          ledger_.start_afresh();
+          ledger_.write(events, counters);
+        }
       },
       [] {});
 }

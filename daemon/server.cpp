@@ -361,6 +361,7 @@ class Server {
       return stop("its socket was removed");
     }
     if (!directory_.is_in_place()) return stop("its store was removed");
+    if (services_.store.is_ruined()) return stop("its index is damaged");
     if (!services_.broker.is_idle()) return;
     const auto idle = Clock::now() - last_active_;
     const bool comes_back = options_.on_demand || (options_.activated_socket && !options_.system);

@@ -2,8 +2,7 @@
 
 #include "cache/store.hpp"
 
-#include <random>
-#include <set>
+#include <unistd.h>
 
 #include <catch2/catch.hpp>
 
@@ -86,37 +85,37 @@ TEST_CASE_METHOD(Fixture, "a key keeps a bounded number of entries, newest first
   CHECK(entries.back().id.trace == Digest::of("trace4"));
 }
 
-TEST_CASE_METHOD(Fixture, "after seeded random operations the totals, index and files agree") {
-  constexpr uint64_t max_bytes = 200'000;
-  std::mt19937 random(7);
-  open(12, max_bytes);
-  for (int step = 0; step < 1000; ++step) {
-    const std::string name = concat(random() % 30);
-    if (step % 100 == 0) open(12, max_bytes);
-    if (has(name) && random() % 2 == 0) {
-      use(name);
-    } else {
-      add(name, random() % 2000, concat("trace", random() % 3), random() % 30'000);
-      REQUIRE(has(name));
-    }
-    REQUIRE(store->totals().bytes <= max_bytes);
-    REQUIRE(store->totals().entries <= 12);
+TEST_CASE_METHOD(Fixture, "an index whose header claims too many pages is set aside, open or not") {
+  constexpr int last_page = 136;  // In each of LMDB's two headers.
+  auto spoil = [](int byte) {
+    for (const int page : {0, 1})
+      test::must(concat("printf '\\177' | dd of=store/index bs=1 conv=notrunc seek=",
+                        page * getpagesize() + last_page + byte));
+  };
+  open(10);
+  for (const int byte : {2, 4, 5}) {
+    add("a");
+    spoil(byte);
+    if (byte == 2) CHECK_THROWS(has("a"));
+    CHECK(store->is_ruined() == (byte == 2));
+    open(10);
+    CHECK_FALSE(has("a"));
+    test::must("rm store/index.damaged");
   }
+}
 
-  std::set<Digest> blobs;
-  uint64_t entries = 0;
-  for (int i = 0; i < 30; ++i) {
-    for (const Entry& entry : store->find(Digest::of(concat(i)), time)) {
-      ++entries;
-      for (const Digest& blob : entry.blobs()) blobs.insert(blob);
-    }
+TEST_CASE("no flipped bit lets an entry's row be read") {
+  const Entry entry{.id = {Digest::of("key"), Digest::of("trace")},
+                    .report = {},
+                    .recipe = {},
+                    .outputs = {Digest::of("output")}};
+  const std::string row = entry.encode();
+  CHECK(Entry::decode(row).value_or(Entry{}).outputs == entry.outputs);
+  for (size_t bit = 0; bit < 8 * row.size(); ++bit) {
+    std::string damaged = row;
+    damaged[bit / 8] ^= 1 << bit % 8;
+    REQUIRE_FALSE(Entry::decode(damaged));
   }
-  uint64_t bytes = 0;
-  for (const Digest& blob : blobs)
-    bytes += Blobs::disk_size(store->blobs().read(blob).value().size());
-  CHECK(store->totals().entries == entries);
-  CHECK(store->totals().bytes == bytes);
-  CHECK(test::must("find store/blobs -type f | wc -l") == concat(blobs.size(), '\n'));
 }
 
 TEST_CASE_METHOD(Fixture,

@@ -1,6 +1,7 @@
 // The store behind a real daemon: damage, caps, and places where it cannot live.
 
 #include <csignal>
+#include <random>
 
 #include <catch2/catch.hpp>
 
@@ -60,6 +61,33 @@ TEST_CASE("damage to any file of the store costs at most a compile") {
   const Result again = Client().compile(small_kernel(1));
   INFO(damage << ' ' << files << ": " << again.reason());
   CHECK(again.origin() == Origin::hit);
+}
+
+TEST_CASE("rubbish in any page of the index or the ledger never ends caching for good") {
+  const Lab lab;
+  auto origin_of = [](int value) {
+    const Result result = Client().compile(small_kernel(value));
+    REQUIRE(value_of(result) == value);
+    return result.origin();
+  };
+  for (int i = 0; i < 3; ++i) origin_of(i);
+  lab.stop_daemon();
+  const std::string store = lab.dir() + "/store/";
+  must("cp -a " + store + " sound");
+  std::mt19937 random(3);
+  for (const std::string file : {"index", "ledger.sqlite"}) {
+    const std::string sound = read("sound/" + file);
+    for (size_t page = 0; page < sound.size(); page += file == "index" ? 4096 : 4 * 4096) {
+      INFO(file << " at " << page);
+      std::string damaged = sound;
+      std::generate_n(damaged.begin() + page + 8 + random() % 16, 24, std::ref(random));
+      must("rm -r " + store + " && cp -a sound " + store);
+      write(store + file, damaged);
+      for (const int value : {0, 3})
+        wait_until("it hits again", [&] { return origin_of(value) == Origin::hit; });
+      run("kiln stop");
+    }
+  }
 }
 
 TEST_CASE("case 9: eight clients cycle through 200 kernels in 1 MB while one stays loaded") {
