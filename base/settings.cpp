@@ -63,8 +63,7 @@ void apply_file(Settings& settings, const NamedValues& overrides) {
   if (!text) return;
   for (auto& [name, value, line] : parse_settings_file(*text, path)) {
     // A relative path starts at the file, not at wherever each program happens to run.
-    if (is_path_setting(name) && !value.empty() && !value.starts_with('/') &&
-        !is_within(value, "~")) {
+    if (is_path_setting(name) && !value.empty() && value.find_first_of("/~$") != 0) {
       value = concat(directory_name(path), '/', value);
     }
     apply(settings, name, value, concat(path, ':', line));
@@ -140,6 +139,9 @@ void Settings::prepare_dir() const {
 
 std::string parse_path(std::string_view text) {
   if (text.empty()) fail("the path is empty");
+  if (!is_within(text, "~") && text.find_first_of("~$") == 0) {
+    fail('"', text, "\" is not expanded. Begin with ~/ or give the whole path");
+  }
   if (!is_within(text, "~")) return absolute_path(text);
   if (environment_value("HOME").empty()) fail("~ has no meaning, since HOME is not set");
   return absolute_path(concat(environment_value("HOME"), text.substr(1)));

@@ -1,11 +1,26 @@
 #include "base/text.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cctype>
 #include <cstring>
 #include <numeric>
 
 namespace kiln {
+namespace {
+
+/// Of the UTF-8 character that the text begins with, or one if it is not whole.
+size_t character_length(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text.front());
+  const size_t length = std::countl_one(lead);
+  if (lead < 0xc2 || lead > 0xf4 || length > text.size()) return 1;
+  return std::ranges::all_of(text.substr(1, length - 1),
+                             [](char byte) { return (byte & 0xc0) == 0x80; })
+             ? length
+             : 1;
+}
+
+}  // namespace
 namespace {
 
 size_t edit_distance(std::string_view from, std::string_view to) {
@@ -71,18 +86,14 @@ std::string_view trim(std::string_view text) {
 std::string printable(std::string_view text) {
   constexpr std::string_view digits = "0123456789abcdef";
   std::string result;
-  for (size_t i = 0; i < text.size(); ++i) {
-    auto byte = static_cast<unsigned char>(text[i]);
-    bool control = (byte < 0x20 && byte != '\n' && byte != '\t') || byte == 0x7f;
-    // U+0080 to U+009F are control characters too.
-    if (byte == 0xc2 && i + 1 < text.size() && (text[i + 1] & 0xe0) == 0x80) {
-      byte = text[++i];
-      control = true;
-    }
-    if (control) {
+  for (size_t length = 0; !text.empty(); text.remove_prefix(length)) {
+    length = character_length(text);
+    // U+0080 to U+009F are control characters too, and to some terminals so are those bytes alone.
+    const auto byte = static_cast<unsigned char>(text[length == 2 && text[0] == '\xc2' ? 1 : 0]);
+    if ((byte < 0x20 && byte != '\n' && byte != '\t') || (byte >= 0x7f && byte < 0xa0)) {
       result += concat("\\x", digits[byte >> 4], digits[byte & 15]);
     } else {
-      result += text[i];
+      result += text.substr(0, length);
     }
   }
   return result;

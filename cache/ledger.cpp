@@ -95,18 +95,20 @@ void Ledger::write(const Events& events, const CountersByUser& counters) {
   Statement add(
       *database_,
       "INSERT INTO builds (finished, uid, key, trace, signature, compiler, cause, result, "
-      "milliseconds, peak_memory, uncached) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
+      "milliseconds, peak_memory, uncached, rival) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
   for (const BuildRecord& build : events.builds) {
     add.run(build.finished, build.user, build.id.key, build.id.trace, build.signature,
             build.compiler, build.cause, build.result, build.milliseconds, build.peak_memory,
-            build.uncached);
+            build.uncached, build.rival);
   }
   keep_latest(*database_, "builds", max_builds_);
 
-  add = Statement(*database_,
-                  "INSERT OR IGNORE INTO requests (uid, key, seen, recipe) VALUES (?, ?, ?, ?)");
+  add = Statement(
+      *database_,
+      "INSERT OR IGNORE INTO requests (uid, key, trace, seen, recipe) VALUES (?, ?, ?, ?, ?)");
   for (const RequestRecord& request : events.requests)
-    add.run(request.user, request.key, request.seen, sqlite::Blob{request.recipe});
+    add.run(request.user, request.id.key, request.id.trace, request.seen,
+            sqlite::Blob{request.recipe});
   keep_latest(*database_, "requests", max_builds_ / 10, events.requests);
 
   add = Statement(*database_, "INSERT INTO removals (time, key, trace, fate) VALUES (?, ?, ?, ?)");
@@ -164,39 +166,42 @@ std::vector<BuildRecord> Ledger::read_builds(uid_t user, std::string_view name,
                                              uint64_t count) const {
   Statement query(*database_,
                   "SELECT finished, key, trace, signature, compiler, cause, result, milliseconds, "
-                  "uncached FROM builds WHERE uid = ? AND result != ? ORDER BY id DESC");
+                  "uncached, rival FROM builds WHERE uid = ? AND result != ? ORDER BY id DESC");
   query.set(user, redirected);
   std::vector<BuildRecord> builds;
   for (BuildRecord build{.user = user};
        builds.size() < count &&
        query.next_row(build.finished, build.id.key, build.id.trace, build.signature, build.compiler,
-                      build.cause, build.result, build.milliseconds, build.uncached);) {
+                      build.cause, build.result, build.milliseconds, build.uncached,
+                      build.rival);) {
     if (answers_to(name, build.id, build.signature)) builds.push_back(build);
   }
   return builds;
 }
 
-std::optional<Removal> Ledger::precedent_of(const BuildRecord& build) const {
-  // With another entry on offer, it is only the loss of this very one that explains the build.
+std::optional<Precedent> Ledger::precedent_of(const BuildRecord& build) const {
   Statement query(
       *database_,
-      "SELECT time, fate FROM (SELECT time, fate, trace FROM removals WHERE key = ?1 "
-      "UNION ALL SELECT finished, result, trace FROM builds WHERE key = ?1 AND uid = ?2) "
-      "WHERE time < ?3 AND (trace = ?4 OR ?5) ORDER BY time DESC, fate = 'built' LIMIT 1");
-  query.set(build.id.key, build.user, build.finished, build.id.trace,
-            uint64_t{build.cause == no_entry});
-  Removal precedent{build.id, 0, ""};
-  return query.next_row(precedent.time, precedent.fate) ? std::optional(precedent) : std::nullopt;
+      "SELECT * FROM (SELECT time, trace, 1 AS gone, fate FROM removals WHERE key = ?1 "
+      "UNION ALL SELECT finished, trace, 0, result FROM builds WHERE key = ?1 AND uid = ?2) "
+      "WHERE time < ?3 ORDER BY trace = ?4 DESC, time DESC, gone DESC LIMIT 1");
+  query.set(build.id.key, build.user, build.finished, build.id.trace);
+  Precedent precedent;
+  uint64_t gone = 0;
+  if (!query.next_row(precedent.time, precedent.trace, gone, precedent.outcome))
+    return std::nullopt;
+  precedent.is_removal = gone != 0;
+  return precedent;
 }
 
 std::vector<RequestRecord> Ledger::read_requests(uid_t user, uint64_t& position) const {
-  Statement query(
-      *database_,
-      "SELECT id, seen, key, recipe FROM requests WHERE uid = ? AND id > ? ORDER BY id LIMIT 100");
+  Statement query(*database_,
+                  "SELECT id, seen, key, trace, recipe FROM requests WHERE uid = ? AND id > ? "
+                  "ORDER BY id LIMIT 100");
   query.set(user, position);
   std::vector<RequestRecord> requests;
   for (RequestRecord request{.user = user};
-       query.next_row(position, request.seen, request.key, request.recipe);)
+       query.next_row(position, request.seen, request.id.key, request.id.trace, request.recipe);)
     requests.push_back(request);
   return requests;
 }

@@ -25,18 +25,30 @@ struct BuildRecord {
   uint64_t milliseconds = 0;
   uint64_t peak_memory = 0;
   std::string uncached{};  ///< Why it could not be cached, if so.
+  Digest rival{};          ///< The trace that the cause is about.
 };
 
 /// The cause of a build for which there was no entry to offer.
 inline constexpr const char* no_entry = "new";
 /// The result of a run that only showed how to ask again.
 inline constexpr const char* redirected = "redirected";
+/// Other results are one of these, and then why they were not cached, if so.
+inline constexpr std::string_view built = "built";
+inline constexpr std::string_view failed = "failed";
 
 struct RequestRecord {
   Time seen = 0;
   uid_t user = 0;
-  Digest key{};
+  EntryId id{};
   std::string recipe{};
+};
+
+/// A removal, or an earlier build and its result.
+struct Precedent {
+  Time time = 0;
+  Digest trace{};
+  bool is_removal = false;
+  std::string outcome{};
 };
 
 struct TagRecord {
@@ -74,8 +86,8 @@ class Ledger {
   /// The latest first, and only those whose id begins with `name` or whose signature has it.
   [[nodiscard]] std::vector<BuildRecord> read_builds(uid_t user, std::string_view name,
                                                      uint64_t count) const;
-  /// What became of the result that would have spared this build, if there ever was one.
-  [[nodiscard]] std::optional<Removal> precedent_of(const BuildRecord& build) const;
+  /// The latest that happened to its key before: under its own trace, or failing that under any.
+  [[nodiscard]] std::optional<Precedent> precedent_of(const BuildRecord& build) const;
   /// The next few. `position` starts at zero.
   [[nodiscard]] std::vector<RequestRecord> read_requests(uid_t user, uint64_t& position) const;
 

@@ -33,13 +33,13 @@ void Accounts::count_reason(uid_t user, std::string_view counter, std::string_vi
   count(user, fits ? name : concat(counter, ".other"));
 }
 
-void Accounts::record(const Build& build, const Digest& key, std::string cause) {
+void Accounts::record(const Build& build, const cache::EntryId& rival, std::string cause) {
   using schema::Reuse;
   const schema::OutcomeT& outcome = build.outcome;
   if (build.provenance == Provenance::farm_joined || build.provenance == Provenance::farm_stored) {
     return count(build.user, "fetched", build.redirect ? 0 : 1);
   }
-  std::string result = build.failed ? "failed" : "built";
+  std::string result(build.failed ? cache::failed : cache::built);
   if (build.redirect) {
     result = cache::redirected;
     count(build.user, "redirects");
@@ -59,13 +59,13 @@ void Accounts::record(const Build& build, const Digest& key, std::string cause) 
                    : concat(outcome.reason, outcome.detail.empty() ? "" : ": ", outcome.detail);
   if (!is_cacheable && !build.redirect) result += ", not cached: " + objection;
   const Subject& subject = build.subject;
-  const cache::EntryId id{key, is_cacheable ? Digest::of(*build.parcel.trace) : Digest{}};
+  const cache::EntryId id{rival.key, build.trace_digest()};
   log(Level::info, id.name(), " uid ", build.user, ' ', subject.compiler, " \"", subject.signature,
       "\" (", cause, "): ", result, " in ", outcome.milliseconds, " ms");
   unwritten_.builds.push_back({cache::now(), build.user, id, subject.signature, subject.compiler,
                                std::move(cause), std::move(result), outcome.milliseconds,
                                outcome.peak_memory,
-                               outcome.reuse == Reuse::uncacheable ? objection : ""});
+                               outcome.reuse == Reuse::uncacheable ? objection : "", rival.trace});
 }
 
 void Accounts::record_bypass(uid_t user, std::string_view reason, const Subject& subject) {
@@ -85,7 +85,8 @@ void Accounts::note_request(const Build& build) {
   if (build.redirect || build.subject.outline.empty() ||
       unwritten_.requests.size() >= max_unwritten)
     return;
-  unwritten_.requests.push_back({cache::now(), build.user, build.key, build.subject.outline});
+  unwritten_.requests.push_back(
+      {cache::now(), build.user, {build.key, build.trace_digest()}, build.subject.outline});
   changed_ = true;
 }
 

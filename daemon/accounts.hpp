@@ -20,9 +20,9 @@ class Accounts {
   void count(uid_t user, std::string_view counter, uint64_t amount = 1);
   /// Counts one under "COUNTER", and one under "COUNTER.REASON".
   void count_reason(uid_t user, std::string_view counter, std::string_view reason);
-  /// Counts, logs and records a run of a compiler. `key` is the caller's own, and `cause` is why no
-  /// entry served.
-  void record(const Build& build, const Digest& key, std::string cause);
+  /// Counts, logs and records a run of a compiler. `cause` is why no entry served. `rival` has the
+  /// caller's own key, and the trace of the entry that it was first offered.
+  void record(const Build& build, const cache::EntryId& rival, std::string cause);
   /// The same for a compiler that the launcher left to itself.
   void record_bypass(uid_t user, std::string_view reason, const Subject& subject);
   /// Keeps the build's request, to compare later misses with.

@@ -63,17 +63,17 @@ void Broker::publish(Caller& caller, uint32_t number, const std::shared_ptr<cons
   }
   if (!caller.tag().empty()) {
     const Reuse reuse = build->outcome.reuse;
-    accounts_.tag(
-        build->user, caller.tag(),
-        {build->key, reuse == Reuse::cacheable ? Digest::of(*build->parcel.trace) : Digest{}},
-        build->subject, reuse == Reuse::uncacheable ? Served::uncached : Served::compiled,
-        build->outcome.milliseconds, *build->parcel.report, build->outcome.reason);
+    accounts_.tag(build->user, caller.tag(), {build->key, build->trace_digest()}, build->subject,
+                  reuse == Reuse::uncacheable ? Served::uncached : Served::compiled,
+                  build->outcome.milliseconds, *build->parcel.report, build->outcome.reason);
   }
   land(*ticket, build);
 }
 
 void Broker::land(Ticket& ticket, const std::shared_ptr<const Build>& build) {
-  accounts_.record(*build, ticket.own.key, ticket.cause);
+  const Search& own = ticket.own;
+  accounts_.record(*build, {own.key, own.rejected.empty() ? Digest{} : own.rejected.front()},
+                   ticket.cause);
   scheduler_of(ticket).observe(build->user, ticket.compiler, build->outcome.peak_memory);
   scheduler_of(ticket).remove(ticket.id);
   store(ticket, build);

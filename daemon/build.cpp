@@ -36,6 +36,7 @@ Subject Subject::of(const schema::RecipeT& recipe) {
   schema::RecipeT outline;
   outline.request = std::make_unique<schema::RequestT>(*recipe.request);
   outline.paths = recipe.paths;
+  outline.directory = recipe.directory;
   Subject subject{"", short_text(recipe.request->compiler), schema::encode(recipe),
                   schema::encode(outline)};
   subject.signature = label_of(*schema::view<schema::Recipe>(subject.outline, "recipe").request());

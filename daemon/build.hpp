@@ -36,6 +36,11 @@ struct Build {
   /// Takes nothing on trust, and throws for a result that could not be served.
   static Build check(schema::OutcomeT outcome, std::vector<Fd> outputs);
 
+  /// Zero unless it is cacheable.
+  [[nodiscard]] Digest trace_digest() const {
+    return outcome.reuse == schema::Reuse::cacheable ? Digest::of(*parcel.trace) : Digest{};
+  }
+
   uid_t user = 0;
   Digest key{};
   Subject subject{};

@@ -32,7 +32,9 @@ Outline::Outline(const schema::RecipeT& recipe) {
   target_ = request.target;
   directory_ = request.directory;
   stands_in_ = request.stands_in;
-  order_ = join(request.arguments, "\n");
+  ran_in_ = recipe.directory;
+  paths_ = recipe.paths;
+  arguments_ = request.arguments;
 
   Words roles;
   for (const auto& place : request.places)
@@ -57,21 +59,25 @@ Outline::Outline(const schema::RecipeT& recipe) {
         !stands_in_ && marked && request.places.at(marked->place)->role == schema::Role::text;
     inputs_.push_back({schema::hash_cast<Digest>(input->hash).hex(),
                        is_text ? "the source text" : expand(input->path, recipe.paths)});
+    const std::string& path = inputs_.back().shown;
+    // Text is known by its signature, and unnamed text all as one.
+    files_.push_back(is_text
+                         ? '<' + signature_
+                         : tidy_path(path.starts_with('/') ? path : concat(ran_in_, '/', path)));
   }
+  options_in_order_ = options_;
   for (Items* items : {&options_, &variables_, &inputs_}) std::ranges::sort(*items);
 }
 
 bool Outline::is_akin(const Outline& other) const {
-  if (!signature_.empty() && signature_ == other.signature_) return true;
-  const bool are_unnamed = signature_.empty() && other.signature_.empty();
-  return std::ranges::any_of(inputs_, [&](const Item& input) {
-    return std::ranges::any_of(other.inputs_, [&](const Item& other_input) {
-      return input.keyed == other_input.keyed || (are_unnamed && input.shown == other_input.shown);
-    });
-  });
+  if (!stands_in_ && !other.stands_in_ && !signature_.empty() && signature_ == other.signature_)
+    return true;
+  return std::ranges::find_first_of(files_, other.files_) != files_.end() ||
+         std::ranges::find_first_of(inputs_, other.inputs_, {}, &Item::keyed, &Item::keyed) !=
+             inputs_.end();
 }
 
-std::pair<size_t, size_t> Outline::distance_from(const Outline& earlier) const {
+Outline::Distance Outline::distance_from(const Outline& earlier) const {
   auto apart = [&](Items Outline::* items) {
     return std::max(unmatched(this->*items, earlier.*items).size(),
                     unmatched(earlier.*items, this->*items).size());
@@ -79,8 +85,9 @@ std::pair<size_t, size_t> Outline::distance_from(const Outline& earlier) const {
   // The same command in other surroundings is nearer than another command.
   const size_t words =
       apart(&Outline::options_) + (stands_in_ != earlier.stands_in_ ? options_.size() : 0);
-  return {apart(&Outline::inputs_),
-          2 * words + apart(&Outline::variables_) + changes_of_setting(earlier).size()};
+  const size_t rest = 2 * words + apart(&Outline::variables_) + changes_of_setting(earlier).size();
+  const bool is_edit = rest == 0 && files_ == earlier.files_ && files_ != Words{"<"};
+  return {!is_edit, apart(&Outline::inputs_), rest};
 }
 
 Words Outline::changes_from(const Outline& earlier) const {
@@ -108,10 +115,37 @@ Words Outline::changes_from(const Outline& earlier) const {
                              ", which is or runs a wrapper"));
   }
   for (std::string& change : changes_of_setting(earlier)) changes.push_back(std::move(change));
-  if (!changes.empty()) return changes;
-  return {order_ != earlier.order_ ? "the same arguments are in another order, or name the "
-                                     "compiler or a directory in another way"
-                                   : "it was built under another scope, such as a trusted group"};
+  return changes.empty() ? Words{rearrangement_of(earlier)} : changes;
+}
+
+std::string Outline::rearrangement_of(const Outline& earlier) const {
+  if (arguments_ == earlier.arguments_)
+    return "it was built in another scope, such as a trusted group's";
+  if (arguments_.front() != earlier.arguments_.front())
+    return concat("the compiler was called ", earlier.arguments_.front(), ", and now ",
+                  arguments_.front());
+  const auto [now, before] = std::ranges::mismatch(options_in_order_, earlier.options_in_order_, {},
+                                                   &Item::keyed, &Item::keyed);
+  if (now == options_in_order_.end() || before == earlier.options_in_order_.end())
+    return "two arguments name one directory, which did not before, or the reverse";
+  return concat(now->shown, " now comes before ", before->shown);
+}
+
+std::string Outline::restate(const std::string& difference, const Outline& earlier) const {
+  size_t place = SIZE_MAX;
+  for (size_t at = temporary_place + 1; at < std::min(paths_.size(), earlier.paths_.size()); ++at) {
+    const bool is_deeper = place == SIZE_MAX || paths_[at].size() > paths_[place].size();
+    if (is_deeper && difference.starts_with(paths_[at] + '/')) place = at;
+  }
+  if (place != SIZE_MAX && paths_[place] != earlier.paths_[place])
+    return concat("the directory ", earlier.paths_[place], " became ", paths_[place], ", and so ",
+                  difference);
+  const bool is_relative =
+      contains(split(difference, " ").front(), ".") && !difference.starts_with('/');
+  if (is_relative && ran_in_ != earlier.ran_in_)
+    return concat("the working directory ", earlier.ran_in_, " became ", ran_in_, ", and so ",
+                  difference);
+  return difference;
 }
 
 Words Outline::changes_of_setting(const Outline& earlier) const {
@@ -156,7 +190,8 @@ void Outline::compare(Items before, Items now, std::string_view added, std::stri
   for (const Item& item : now) {
     const auto twin = std::ranges::find_if(before, [&](const Item& other) {
       return stem_of(other.shown) == stem_of(item.shown) ||
-             (is_one_for_one && item.shown.starts_with('-'));
+             (is_one_for_one && item.shown.find_first_of("Wfm") == 1 &&
+              item.shown.starts_with(other.shown.substr(0, 2)));
     });
     changes.push_back(twin == before.end() ? concat(item.shown, added)
                                            : concat(twin->shown, " became ", item.shown));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "schema/entry_generated.h"
@@ -14,12 +15,18 @@ class Outline {
   /// Throws if the recipe is malformed. It needs no sources.
   explicit Outline(const schema::RecipeT& recipe);
 
-  /// Whether they are plausibly one kernel at two times: they have a name or an input in common.
+  /// Whether they are plausibly one kernel at two times: they have an input in common, or the
+  /// signature that a program gave them.
   [[nodiscard]] bool is_akin(const Outline& other) const;
-  /// Less is nearer. Having the same inputs counts for more than all the rest.
-  [[nodiscard]] std::pair<size_t, size_t> distance_from(const Outline& earlier) const;
+  /// Less is nearer. The same command on the same files is nearest, and then the same inputs.
+  using Distance = std::tuple<bool, size_t, size_t>;
+  [[nodiscard]] Distance distance_from(const Outline& earlier) const;
   /// Such as "-O2 became -O3". There is always at least one.
   [[nodiscard]] std::vector<std::string> changes_from(const Outline& earlier) const;
+
+  /// A checker words a difference in this request's paths. If `earlier`, which has the same key,
+  /// had others, this says so.
+  [[nodiscard]] std::string restate(const std::string& difference, const Outline& earlier) const;
 
  private:
   struct Item {
@@ -35,13 +42,19 @@ class Outline {
                       std::vector<std::string>& changes);
   [[nodiscard]] std::vector<std::string> changes_of_setting(const Outline& earlier) const;
 
+  [[nodiscard]] std::string rearrangement_of(const Outline& earlier) const;
+
   std::string signature_;
   std::string compiler_;
   std::string target_;
   std::string directory_;
   bool stands_in_;
   bool is_wrapped_ = false;
-  std::string order_;  ///< All the arguments, as they are keyed.
+  std::string ran_in_;  ///< The working directory, keyed or not.
+  std::vector<std::string> paths_;
+  std::vector<std::string> arguments_;  ///< As they are keyed, from argv[0] on.
+  std::vector<std::string> files_;      ///< Where its inputs were.
+  Items options_in_order_;
   // Sorted.
   Items options_;
   Items variables_;

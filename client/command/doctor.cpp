@@ -184,7 +184,7 @@ class Doctor {
         ? note("daemon", Health::ok, where)
         : note("daemon", Health::warning, concat(where, "; ", connection.warning()),
                "Have root own that directory, and start kilnd.socket");
-    check_store(client::counters_in(statistics.counters));
+    check_store(connection, client::counters_in(statistics.counters));
     check_sandbox(statistics.sandbox);
     check_farm(connection, statistics.farm);
     if (statistics.http.starts_with("off")) {
@@ -195,7 +195,15 @@ class Doctor {
     }
   }
 
-  void check_store(Counters counters) {
+  /// By a sample of the entries, and for an administrator the index and the ledger.
+  static bool is_damaged(client::Connection& connection) {
+    schema::QueryT sample;
+    sample.count = 100;
+    Counters found = query(connection, schema::Topic::damage, sample).counters;
+    return found["damaged"] + found["index_faults"] + found["ledger_faults"] != 0;
+  }
+
+  void check_store(client::Connection& connection, Counters counters) {
     constexpr uint64_t little = 64 << 20;
     const std::string use =
         concat(count_of(counters["entries"], "entry", "entries"), ", ",
@@ -206,14 +214,9 @@ class Doctor {
       note("store", counters["free_bytes"] < little ? Health::problem : Health::warning,
            concat(use, ", but its disk has only ", format_size(counters["free_bytes"]), " free"),
            "Free some space, or lower max_size");
-    } else if (counters["damaged"] != 0) {
-      note("store", Health::warning,
-           concat(use, "; over its life, ", counters["damaged"], " found damaged"),
-           "Run kiln verify --repair, and if more turn up, check the disk");
-    } else if (counters["unstored"] != 0) {
-      note("store", Health::warning,
-           concat(use, "; over its life, ", counters["unstored"], " did not fit"),
-           "Raise max_size or user_max_size, or unpin entries");
+    } else if (is_damaged(connection)) {
+      note("store", Health::warning, use + ", and some of it is damaged",
+           "Run kiln verify --repair, and if that happens again, check the disk");
     } else {
       note("store", Health::ok, use);
     }

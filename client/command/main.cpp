@@ -128,6 +128,14 @@ CLI::Option* add_quantity(CLI::App& command, const std::string& flag, Value& val
       help);
 }
 
+/// A bare number would be seconds, where most people mean days.
+Duration parse_age(std::string_view text) {
+  const Duration age = parse_duration(text);
+  if (age != Duration(0) && std::isdigit(static_cast<unsigned char>(trim(text).back())) != 0)
+    fail("give a unit, as in ", trim(text), 'd');
+  return age;
+}
+
 uint64_t parse_positive(std::string_view text) {
   if (parse_count(text) == 0) fail("it must be more than zero");
   return parse_count(text);
@@ -191,7 +199,7 @@ void add_upkeep_commands(Line& line) {
   remove.add_flag("--all", removing.all, "All of them, pinned ones too")->excludes(ids);
   auto [collect, collecting] = add_inspection(
       line, "gc", "Remove expired failures and stray files, and more if asked", collect_garbage);
-  add_quantity(collect, "--unused-for", collecting.unused_for, parse_duration,
+  add_quantity(collect, "--unused-for", collecting.unused_for, parse_age,
                "Also entries that have not been used for this long")
       ->type_name("TIME");
   add_quantity(collect, "--keep", collecting.keep_bytes, parse_size, "Also evict down to this size")
@@ -326,7 +334,10 @@ int dispatch(std::vector<std::string> words) {
 }  // namespace kiln::command
 
 int main(int argc, char** argv) try {
-  return kiln::command::dispatch({argv + 1, argv + argc});
+  const int status = kiln::command::dispatch({argv + 1, argv + argc});
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+    kiln::fail_errno("cannot write to standard output");
+  return status;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "kiln: %s\n", kiln::printable(error.what()).c_str());
   return 1;

@@ -86,7 +86,9 @@ int make_shims(const std::string& directory, std::vector<std::string> compilers)
     if (found.family == toolchain::Family::nvrtc || base_name(compiler).starts_with("kiln")) {
       fail("there can be no shim for ", compiler);
     }
-    if (contains(compiler, "/")) compiler = absolute_path(found.path);
+    if (!contains(compiler, "/")) continue;
+    const bool is_shim = base_name(link_chain(compiler).back()) == "kiln";
+    compiler = absolute_path(is_shim ? found.path : compiler);
   }
   if (compilers.empty()) compilers = compilers_on_path();
   if (compilers.empty()) fail("there is no compiler on PATH");

@@ -44,6 +44,7 @@ int collect_garbage(const Settings& settings, const Inspection& given) {
 int verify_store(const Settings& settings, const Inspection& given) {
   schema::QueryT wanted;
   wanted.repair = given.repair;
+  wanted.count = UINT64_MAX;
   Answer answer = query(settings, schema::Topic::damage, wanted);
   client::Counters& counters = answer.counters;
   const bool is_sound =

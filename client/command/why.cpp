@@ -15,15 +15,45 @@ namespace {
 
 using schema::hash_cast;
 using schema::MissT;
+using schema::Precedent;
 using toolchain::Outline;
 using Words = std::vector<std::string>;
+
+struct Known {
+  std::string id;
+  Digest key;
+  uint64_t time;
+  Outline outline;
+};
+
+struct Explanation {
+  Words causes;
+  const Known* compared_with = nullptr;
+};
+
+std::string describe_precedent(const MissT& miss) {
+  const std::string then = when(miss.precedent_time);
+  const char* since = miss.precedent_fits ? "" : ", and a file that it looks for has changed since";
+  switch (miss.precedent) {
+    case Precedent::removed:
+      return concat("its result was ", miss.precedent_detail, ' ', then, since);
+    case Precedent::failed:
+      return concat("its last build failed ", then,
+                    miss.precedent_fits
+                        ? ", and a failure is kept only once it repeats, and for a while"
+                        : since);
+    case Precedent::uncached:
+      return concat("its last run, ", then, ", left no entry (", miss.precedent_detail, ')');
+    default: return concat("it was built ", then, ", and the store has lost that result");
+  }
+}
 
 class Explainer {
  public:
   explicit Explainer(const std::vector<schema::KnownT>& requests) {
     for (const schema::KnownT& request : requests) {
       try {
-        known_.push_back({hash_cast<Digest>(request.key), request.time,
+        known_.push_back({request.id, hash_cast<Digest>(request.key), request.time,
                           Outline(schema::decode<schema::Recipe>(request.recipe, "recipe"))});
       } catch (const std::exception&) {
         continue;  // The rest may still explain it.
@@ -31,48 +61,45 @@ class Explainer {
     }
   }
 
-  [[nodiscard]] Words causes_of(const MissT& miss) const {
-    if (!miss.uncached.empty()) return {"not cacheable: " + miss.uncached};
-    if (auto fate = earlier_fate(miss)) return {*fate};
-    if (miss.cause != "new")
-      return {miss.cause.starts_with("./") ? miss.cause.substr(2) : miss.cause};
-    const auto own = std::ranges::find(known_, hash_cast<Digest>(miss.key), &Known::key);
-    if (own == known_.end())
-      return {"it had no entry, and its request is too old or too long to compare with others"};
-    if (const Known* nearest = nearest_to(*own, miss.time))
-      return own->outline.changes_from(nearest->outline);
-    return {"it is new: you have built nothing else with its name or its source"};
+  [[nodiscard]] Explanation explain(const MissT& miss) const {
+    if (!miss.uncached.empty()) return {{"not cacheable: " + miss.uncached}};
+    // With an entry on offer, it takes the loss of one that would have fitted to explain more.
+    const bool lost_its_own = miss.precedent_fits && miss.precedent != Precedent::lost;
+    if (miss.precedent != Precedent::none && (miss.cause.empty() || lost_its_own))
+      return {{describe_precedent(miss)}};
+    const Known* own = find(miss.id);
+    if (!miss.cause.empty()) {
+      const Known* rival = find(miss.rival);
+      const std::string cause = own != nullptr && rival != nullptr
+                                    ? own->outline.restate(miss.cause, rival->outline)
+                                    : miss.cause;
+      return {{cause.starts_with("./") ? cause.substr(2) : cause}, rival};
+    }
+    if (own == nullptr)
+      return {{"it had no entry, and its request is too old or too long to compare with others"}};
+    const Known* nearest = nearest_to(*own, miss.time);
+    if (nearest == nullptr)
+      return {
+          {"it is new: you have built nothing else from its source, or under its path or "
+           "signature"}};
+    return {own->outline.changes_from(nearest->outline), nearest};
   }
 
  private:
-  struct Known {
-    Digest key;
-    uint64_t time;
-    Outline outline;
-  };
-
-  static std::optional<std::string> earlier_fate(const MissT& miss) {
-    const std::string& fate = miss.precedent;
-    const std::string then = when(miss.precedent_time);
-    if (fate.empty()) return std::nullopt;
-    if (fate == "failed")
-      return concat("it failed ", then,
-                    ", and a failure is kept only once it repeats, and for a while");
-    if (const size_t at = fate.find("not cached: "); at != std::string::npos)
-      return concat("the same request, ", then, ", was ", fate.substr(at));
-    if (fate != "built") return concat("its result was ", fate, ' ', then);
-    if (miss.cause != "new") return std::nullopt;
-    return concat("it was built ", then, ", and the store has lost that result");
+  [[nodiscard]] const Known* find(const std::string& id) const {
+    const auto found = std::ranges::find(known_, id, &Known::id);
+    return found == known_.end() ? nullptr : &*found;
   }
 
   /// Of two that are as near, the later.
   [[nodiscard]] const Known* nearest_to(const Known& own, uint64_t time) const {
     const Known* nearest = nullptr;
-    std::pair least(SIZE_MAX, SIZE_MAX);
+    Outline::Distance least;
     for (const Known& other : known_) {
-      if (&other == &own || other.time > time || !own.outline.is_akin(other.outline)) continue;
+      if (other.key == own.key || other.time > time || !own.outline.is_akin(other.outline))
+        continue;
       const auto distance = own.outline.distance_from(other.outline);
-      if (distance > least) continue;
+      if (nearest != nullptr && distance > least) continue;
       least = distance;
       nearest = &other;
     }
@@ -82,17 +109,18 @@ class Explainer {
   std::vector<Known> known_;
 };
 
-void print(const MissT& miss, const Words& causes) {
+void print(const MissT& miss, const Explanation& explanation) {
   constexpr size_t max_causes = 12;
+  const auto& [causes, earlier] = explanation;
   const std::string cost = miss.milliseconds == 0
                                ? ""
-                               : concat(", ", miss.result.starts_with("failed") ? "failed in " : "",
+                               : concat(", ", miss.failed ? "failed in " : "",
                                         format_duration(Duration(miss.milliseconds)));
-  std::printf(
-      "%s  %s  %s\n", styled(miss.id, Style::faint).c_str(),
-      styled(miss.signature.empty() ? "(unnamed)" : miss.signature, Style::strong).c_str(),
-      styled(concat('(', base_name(miss.compiler), ", ", when(miss.time), cost, ')'), Style::faint)
-          .c_str());
+  const std::string facts = concat('(', base_name(miss.compiler), ", ", when(miss.time), cost,
+                                   earlier != nullptr ? "; compared with " + earlier->id : "", ')');
+  std::printf("%s  %s  %s\n", styled(miss.id, Style::faint).c_str(),
+              styled(miss.signature.empty() ? "(unnamed)" : miss.signature, Style::strong).c_str(),
+              styled(facts, Style::faint).c_str());
   for (const std::string& cause : std::span(causes).first(std::min(causes.size(), max_causes)))
     std::printf("  %s\n", on_one_line(cause).c_str());
   if (causes.size() > max_causes)
@@ -111,15 +139,17 @@ int explain_misses(const Settings& settings, const Inspection& given) {
   const Explainer explainer(answer.requests);
   std::vector<Record> records;
   for (const MissT& miss : answer.misses) {
-    const Words causes = explainer.causes_of(miss);
-    if (!given.wants_json) print(miss, causes);
+    const Explanation explanation = explainer.explain(miss);
+    const Known* earlier = explanation.compared_with;
+    if (!given.wants_json) print(miss, explanation);
     records.push_back({{"id", miss.id},
                        {"time_ms", miss.time},
                        {"signature", miss.signature},
                        {"compiler", miss.compiler},
                        {"build_ms", miss.milliseconds},
                        {"result", miss.result},
-                       {"causes", causes}});
+                       {"causes", explanation.causes},
+                       {"compared_with", earlier != nullptr ? Value(earlier->id) : nullptr}});
   }
   if (given.wants_json) {
     print_json({}, {{"misses", records}});

@@ -45,6 +45,9 @@ void Chore::step(std::function<void(std::vector<std::string>, bool)> then) {
   auto try_work = [this] {
     try {
       work();
+    } catch (const cache::sqlite::Damaged& error) {
+      error_ = concat(error.what(), ". kiln verify --repair begins a new one");
+      is_done = true;
     } catch (const std::exception& error) {
       error_ = error.what();
       is_done = true;

@@ -40,7 +40,8 @@ class Misses final : public Chore {
     } else {
       for (cache::RequestRecord& request : ledger.read_requests(user, position_)) {
         schema::KnownT& known = add_to(findings.requests);
-        known.key = hash_cast(request.key);
+        known.id = request.id.name();
+        known.key = hash_cast(request.id.key);
         known.time = request.seen;
         known.recipe = std::move(request.recipe);
       }
@@ -50,7 +51,7 @@ class Misses final : public Chore {
   }
 
   static void describe(const cache::BuildRecord& build,
-                       const std::optional<cache::Removal>& precedent, schema::MissT& miss) {
+                       const std::optional<cache::Precedent>& precedent, schema::MissT& miss) {
     miss.id = build.id.name();
     miss.time = build.finished;
     miss.key = hash_cast(build.id.key);
@@ -59,9 +60,17 @@ class Misses final : public Chore {
     miss.milliseconds = build.milliseconds;
     miss.result = build.result;
     miss.uncached = build.uncached;
-    miss.cause = build.cause;
+    miss.failed = build.result.starts_with(cache::failed);
+    if (build.cause != cache::no_entry) miss.cause = build.cause;
+    miss.rival = cache::EntryId{build.id.key, build.rival}.name();
     if (!precedent) return;
-    miss.precedent = precedent->fate;
+    using enum schema::Precedent;
+    const std::string& outcome = miss.precedent_detail = precedent->outcome;
+    miss.precedent = precedent->is_removal      ? removed
+                     : outcome == cache::built  ? lost
+                     : outcome == cache::failed ? failed
+                                                : uncached;
+    miss.precedent_fits = precedent->trace == build.id.trace;
     miss.precedent_time = precedent->time;
   }
 

@@ -117,7 +117,11 @@ class Verifying final : public Round {
 
  private:
   void begin() override {
-    if (owner) return;
+    if (!owner) check_databases();
+    list.erase(list.begin(), list.end() - std::min<uint64_t>(list.size(), query.count));
+  }
+
+  void check_databases() {
     counters["index_faults"] = store.check_index(query.repair);
     list = store.last_uses(owner);
     cache::Ledger& ledger = services.accounts.ledger();

@@ -60,6 +60,8 @@ TEST_CASE("a mistake in a settings file is named with its line") {
        "kiln.toml:2: unknown setting \"max-size\"; did you mean \"max_size\"?"},
       {"colour = 'red'", "kiln.toml:1: unknown setting \"colour\""},
       {"max_size = 10G", "needs double quotes"},
+      {"dir = '$HOME/k'", "kiln.toml:1: bad value for dir: \"$HOME/k\" is not expanded"},
+      {"dir = '~root/k'", "is not expanded"},
       {"jobs = 0", "kiln.toml:1: bad value for jobs: it must be more than zero"},
       {"paths = 'loose'", "\"loose\" is not one of auto, portable, exact"},
       {"jobs = [[1]]", "kiln.toml:1: jobs must be a string, a number or a list of those"},

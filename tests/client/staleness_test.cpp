@@ -234,6 +234,8 @@ TEST_CASE("a script that only forwards is its compiler, until it does more", "[e
   CHECK(lab.tally() == "compiles=1 hits=3");
   write("script", forward + "\"$@\" -w -DV=2\n");
   CHECK(build("-DV=1", "./script") == 2);
+  write("script", forward + "\"$@\"\n");
+  CHECK(must("kiln shims shims ./script; ls shims") == "script\n");
 }
 
 TEST_CASE("a wrapper is keyed by the whole environment, whose values are not stored") {

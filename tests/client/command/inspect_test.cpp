@@ -55,18 +55,18 @@ TEST_CASE("ls lists entries by their last use, and show gives the command, sourc
                                           Contains("#warning careful") && Contains(log));
   CHECK(pick("kiln show " + id, "j['command'][-3], j['inputs'][0]['path'], j['status']") ==
         "-Imy inc src/k.cpp 0");
-  for (const char* wrong :
-       {"show 0000000000", "show k.cpp", "show ab", "ls nothing", "rm ffffffffff"})
+  for (const char* wrong : {"show 0000000000", "show k.cpp", "show ab", "ls nothing",
+                            "ls > /dev/full", "rm ffffffffff"})
     CHECK(run(concat("kiln ", wrong)).status == 1);
-  for (const char* misuse :
-       {"show", "show --log --json abcd", "rm", "rm --all abcd", "ls -n 0", "gc --keep lots"})
+  for (const char* misuse : {"show", "show --log --json abcd", "rm", "rm --all abcd", "ls -n 0",
+                             "gc --keep lots", "gc --unused-for 30"})
     CHECK(run(concat("kiln ", misuse)).status == 2);
 }
 
 TEST_CASE("users' text is never obeyed by a terminal, and NO_COLOR turns colour off") {
   if (skip_without("script")) return;
   const Lab lab;
-  const std::string hostile = "\x1b]0;owned\x07\r\xc2\x9b<b>\xff";
+  const std::string hostile = "\x1b]0;owned\x07\r\xc2\x9b<b>\x9b";
   REQUIRE(Client()
               .compile({.signature = hostile + "\nline",
                         .source = "// " + replace_all(hostile, "\r", "") + '\n' + kernel("1"),
@@ -79,7 +79,7 @@ TEST_CASE("users' text is never obeyed by a terminal, and NO_COLOR turns colour 
        {"ls"s, "why"s, "config"s, "show " + id, "show --source " + id}) {
     INFO(command);
     const std::string plain = must("NO_COLOR=1 " + on_terminal("kiln " + command));
-    CHECK_THAT(plain, Contains("\\x1b]0;owned\\x07") && !Contains("\x1b") && !Contains("\xc2\x9b"));
+    CHECK_THAT(plain, Contains("\\x1b]0;owned\\x07") && !Contains("\x1b") && !Contains("\x9b"));
   }
   CHECK_THAT(must(on_terminal("kiln ls")), Contains("\x1b[1mID\x1b[0m") && !Contains("\x1b]"));
   CHECK(must("kiln ls | wc -l") == "3\n");
@@ -144,7 +144,11 @@ TEST_CASE("verify finds damaged blobs and a damaged ledger, and only --repair ch
   must("dd if=/dev/zero bs=4096 seek=1 count=1 conv=notrunc of=" + lab.dir() +
        "/store/ledger.sqlite");
   CHECK_THAT(run("kiln verify").out, Contains("The ledger is damaged"));
+  CHECK_THAT(run("kiln why").err, Contains("kiln verify --repair"));
+  const std::string doctor = "PATH=${PATH%%:*} kiln doctor";
+  CHECK_THAT(run(doctor).out, Contains("some of it is damaged"));
   must("kiln verify --repair && kiln verify");
+  CHECK_THAT(run(doctor).out, !Contains("damaged"));
   store("after", "3");
   lab.stop_daemon();
   CHECK(lab.stat("compiles") == 3);

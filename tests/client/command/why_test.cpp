@@ -29,12 +29,36 @@ TEST_CASE("why names what differs from the nearest request", "[either]") {
   CHECK(why_after("-O1 -Ia -Ib -D N=1") == "-D N=1 was added; -O3 became -O1");
   CHECK(why_after("-O1 -Ia -Ib -D N=2") == "-D N=1 became -D N=2");
   CHECK(why_after("-O2") == "-Ia was dropped");
-  CHECK_THAT(why_after("-Ia -O2"), StartsWith("the same arguments are in another order"));
+  CHECK(why_after("-Ia -O2") == "-Ia now comes before -O2");
   CHECK_THAT(why_after("-O2", "clang++"), Matches("the compiler .*/g\\+\\+ became .*/clang\\+\\+"));
   write("k.cpp", kernel("2"));
   CHECK(why_after("-O2") == "k.cpp changed");
   const Variable zone("TZ", "UTC");
   CHECK(why_after("-O2") == "TZ=UTC was set");
+}
+
+TEST_CASE("why does not call another directory's file an edit") {
+  const Lab lab;
+  write("k.cpp", "#include <v.h>\n" + kernel("V"));
+  for (const char* name : {"a", "b"})
+    write(concat(name, "/v.h"), concat("#define V '", name, "'\n"));
+  why_after("-Ia");
+  CHECK(why_after("-Ib") == "the directory a became b, and so b/v.h changed");
+  write("b/v.h", "#define V 3\n");
+  CHECK(why_after("-Ib") == "b/v.h changed");
+  must("cp k.cpp a && cd a && mkdir b && cp v.h b && echo >> b/v.h && " +
+       module_command("g++", "k.cpp", "k.so", "-Ib"));
+  CHECK_THAT(why(), StartsWith("the working directory ") && Contains("/a, and so b/v.h changed"));
+  must("for d in a b; do (cd $d; echo \"int $d;\" > main.c; kiln gcc -c main.c); done");
+  CHECK_THAT(why(), StartsWith("it is new"));
+}
+
+TEST_CASE("when one file is built in two ways, why blames an edit for both") {
+  const Lab lab;
+  must("for i in 1 2; do echo \"int q = $i;\" > q.c; kiln gcc -c q.c; kiln gcc -c -g q.c; done");
+  CHECK(must("kiln why -n 2 | grep '^ '") == "  q.c changed\n  q.c changed\n");
+  CHECK_THAT(must("kiln why -n 1"),
+             Contains("compared with " + must("kiln why | sed -n 5p | head -c 12")));
 }
 
 TEST_CASE("among many kernels of one name, why compares each with the one that has its source") {
@@ -117,7 +141,10 @@ TEST_CASE("why explains a repeated failure, and the rarer reasons not to cache")
   const Lab lab;
   write("k.cpp", "error");
   for (int i = 0; i < 2; ++i) CHECK(run("kiln compile k.cpp -o k.so").status == 1);
-  CHECK_THAT(why(), StartsWith("it failed ") && Contains("only once it repeats"));
+  CHECK_THAT(why(), StartsWith("its last build failed ") && Contains("only once it repeats"));
+  write("y.c", "#include \"v.h\"\n");
+  must("kiln gcc -c y.c || touch v.h; kiln gcc -c y.c");
+  CHECK_THAT(why(), Contains("a file that it looks for has changed since"));
   CHECK(run("ulimit -t 100; kiln compile k.cpp -o k.so -- -g").status == 1);
   CHECK_THAT(why(), StartsWith("not cacheable: fails under a resource limit"));
 
