@@ -235,13 +235,14 @@ size_t Index::Change::reconcile(const std::function<uint64_t(const Digest&)>& si
     wrong +=
         mend(index_.order_, order_key(entry), "") + mend(index_.holdings_, holding_key(entry), "");
   }
-  for (const auto& [table, key_of] :
-       {std::pair(index_.order_, &order_key), {index_.holdings_, &holding_key}}) {
-    wrong += erase_unless(table, [this, key_of = key_of](std::string_view key, std::string_view) {
+  const auto is_made_by = [this](auto* key_of) {
+    return [this, key_of](std::string_view key, std::string_view) {
       const auto entry = get(id_ending(key));
       return entry && key_of(*entry) == key;
-    });
-  }
+    };
+  };
+  wrong += erase_unless(index_.order_, is_made_by(&order_key));
+  wrong += erase_unless(index_.holdings_, is_made_by(&holding_key));
   wrong += erase_unless(index_.owners_, [&](std::string_view key, std::string_view) {
     return owners.contains(unpack<1>(key)[0]);
   });

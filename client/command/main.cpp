@@ -43,7 +43,7 @@ struct Line {
   /// `Options` lives as long as the subcommand, and `act` gets it.
   template <class Options, class Act>
   std::pair<CLI::App&, Options&> add(CLI::App& parent, const char* name, const char* help,
-                                     Act act) {
+                                     const Act& act) {
     auto options = std::make_shared<Options>();
     CLI::App& command = *parent.add_subcommand(name, help)->fallthrough();
     command.final_callback(
