@@ -25,7 +25,7 @@ endfunction()
 
 kiln_test(base base/settings_test.cpp USES kiln_base)
 kiln_test(toolchain toolchain/text_test.cpp USES kiln_toolchain)
-kiln_test(cache cache/store_test.cpp USES kiln_cache)
+kiln_test(cache cache/crash_test.cpp cache/model_test.cpp cache/store_test.cpp USES kiln_cache)
 kiln_test(daemon daemon/protocol_test.cpp daemon/scheduling_test.cpp daemon/storage_test.cpp
   USES kiln_daemon)
 kiln_test(system
@@ -51,3 +51,6 @@ kiln_test(launcher
   client/launcher/fidelity_test.cpp client/launcher/launcher_test.cpp
   client/launcher/property_test.cpp)
 add_subdirectory(engine)
+
+kiln_program(soak-client tests soak/client.cpp USES kiln kiln_base)
+add_dependencies(soak-client kiln-launcher)

@@ -1,0 +1,107 @@
+"""What the soak does to a machine. Each fault says whether it found something to strike."""
+
+import contextlib
+import os
+import resource
+import signal
+from pathlib import Path
+
+from machine import DAEMON_UID, descendants, start
+
+
+@contextlib.contextmanager
+def handle_on(pid):
+    """Signals go by a descriptor, so that none can reach a later process with the same id."""
+    handle = os.pidfd_open(pid)
+    try:
+        yield lambda number: signal.pidfd_send_signal(handle, number)
+    finally:
+        os.close(handle)
+
+
+def a_while(site):
+    """Now and then it is longer than stall_timeout."""
+    site.attend(site.random.choices((0.05, 0.3, 3), (10, 10, 1))[0])
+
+
+def strike(site, pids, number):
+    if not pids:
+        return False
+    with contextlib.suppress(ProcessLookupError), handle_on(site.random.choice(pids)) as send:
+        send(number)
+        if number == signal.SIGSTOP:
+            a_while(site)
+            send(signal.SIGCONT)
+        return True
+    return False
+
+
+def clients(site):
+    found = [client.process.pid for client in site.clients]
+    return found + [pid for pid, name in descendants(os.getpid()) if name == "kiln"]
+
+
+def compilers(site):
+    for _ in range(100):
+        found = [pid for pid, name in descendants(os.getpid()) if name in ("cc", "cc1", "as", "ld")]
+        if found:
+            return found
+        site.attend(0.003)
+    return []
+
+
+def fill_disk(site):
+    filler = Path("disk/filler")
+    with contextlib.suppress(OSError):
+        filler.write_bytes(bytes(32 << 20))
+    a_while(site)
+    filler.unlink(missing_ok=True)
+    return True
+
+
+def starve_of_descriptors(site):
+    pid = site.daemon.pid
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    if start(
+        DAEMON_UID, "prlimit", f"--pid={pid}", f"--nofile={site.random.randrange(20, 60)}:"
+    ).wait():
+        return False
+    a_while(site)
+    if site.daemon.pid == pid:
+        start(DAEMON_UID, "prlimit", f"--pid={pid}", f"--nofile={hard}:").wait()
+    return True
+
+
+def damage(site, pattern):
+    files = sorted(Path("disk/store").glob(pattern))
+    random = site.random
+    with contextlib.suppress(FileNotFoundError, IndexError):
+        path = random.choice(files)
+        size = path.stat().st_size
+        if random.random() < 0.2:
+            os.truncate(path, size // 2)
+        else:
+            with path.open("r+b") as file:
+                file.seek(random.randrange(size + 1))
+                file.write(random.randbytes(random.choice((1, 16, 4096))))
+        return True
+    return False
+
+
+# Name: weight, and the fault.
+SURVIVABLE = {
+    "client killed": (3, lambda site: strike(site, clients(site), signal.SIGKILL)),
+    "client stopped": (3, lambda site: strike(site, clients(site), signal.SIGSTOP)),
+    "compiler killed": (3, lambda site: strike(site, compilers(site), signal.SIGKILL)),
+    "compiler stopped": (3, lambda site: strike(site, compilers(site), signal.SIGSTOP)),
+    "daemon stopped": (1, lambda site: strike(site, [site.daemon.pid], signal.SIGSTOP)),
+    "disk full": (2, fill_disk),
+    "descriptors out": (2, starve_of_descriptors),
+    "blob damaged": (4, lambda site: damage(site, "blobs/*/*")),
+}
+# These may end the daemon, and with it any sign of a leak.
+DEADLY = {
+    "daemon killed": (3, lambda site: strike(site, [site.daemon.pid], signal.SIGKILL)),
+    "index damaged": (2, lambda site: damage(site, "index")),
+    "ledger damaged": (2, lambda site: damage(site, "ledger.sqlite*")),
+}
