@@ -11,6 +11,7 @@ target_link_libraries(kiln PRIVATE kiln_toolchain ${CMAKE_DL_LIBS})
 target_link_options(kiln PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,defs)
 set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 add_dependencies(kiln kilnd kiln-run)
+add_subdirectory(cuda)
 
 find_package(nlohmann_json 3 REQUIRED)
 kiln_program(kiln-command libexec/kiln

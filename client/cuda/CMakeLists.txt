@@ -1,0 +1,23 @@
+# The text that goes ahead of a kernel for the emulator, as a string literal.
+set(shim_files emulator/interface.hpp emulator/shim.cuh)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${shim_files})
+foreach(name ${shim_files})
+  file(READ ${name} text)
+  string(APPEND shim "${text}")
+endforeach()
+file(CONFIGURE OUTPUT emulator_shim.inc CONTENT "R\"shim(@shim@)shim\"\n" @ONLY)
+
+target_sources(kiln_client PRIVATE context.cpp emulated_request.cpp gpu.cpp)
+target_include_directories(kiln_client PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
+# The emulated GPU, which libkiln loads in place of NVIDIA's driver when it is asked for by name.
+set(Boost_USE_STATIC_LIBS ON)
+find_package(Boost 1.81 REQUIRED COMPONENTS context)
+add_library(emulated-gpu MODULE emulator/exports.cpp emulator/shadow.cpp emulator/threads.cpp)
+kiln_configure(emulated-gpu)
+target_include_directories(emulated-gpu PRIVATE ${PROJECT_BINARY_DIR}/parts/client)
+target_link_libraries(emulated-gpu PRIVATE Boost::context)
+target_link_options(emulated-gpu PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,defs)
+set_target_properties(emulated-gpu PROPERTIES
+  PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/kiln)
+add_dependencies(kiln emulated-gpu)

@@ -1,0 +1,162 @@
+#include "client/cuda/context.hpp"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <array>
+#include <atomic>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "base/process.hpp"
+#include "client/result.hpp"
+
+namespace kiln {
+
+using cuda::Status;
+
+namespace {
+
+std::atomic<bool> is_forked_child = false;
+
+struct OutOfMemory : std::bad_alloc {
+  [[nodiscard]] const char* what() const noexcept override { return "the GPU is out of memory"; }
+};
+
+void refuse_orphan() {
+  if (!is_forked_child) return;
+  throw Error(
+      "this process was forked from one that had opened a GPU, and CUDA does not survive fork. "
+      "Fork before opening it, or run a new program");
+}
+
+void* open_driver(bool is_emulated) {
+  const auto find_emulator = [] { return find_own_program("libexec/kiln/emulated-gpu.so"); };
+  const std::string path = is_emulated ? client::as_public(find_emulator) : "libcuda.so.1";
+  if (void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
+  throw Error(printable(concat(is_emulated ? "cannot load the emulated GPU: "
+                                           : "CUDA needs NVIDIA's driver, which is missing: ",
+                               dlerror())));
+}
+
+}  // namespace
+
+void* cuda::find_function(void* library, const char* symbol) {
+  if (void* address = dlsym(library, symbol)) return address;
+  throw Error(printable(concat("the GPU's driver has no function ", symbol,
+                               "; Kiln needs a driver for CUDA 12.4 or later")));
+}
+
+Gpu::State& Gpu::State::of(bool is_emulated, int ordinal) {
+  refuse_orphan();
+  void* library = open_driver(is_emulated);
+  // Before the lock, so that a child that inherits it held never asks for it.
+  [[maybe_unused]] static const int handler =
+      pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
+
+  // Never destroyed: the program's own static objects may outlive ours, and hold GPU memory.
+  static auto& opened = *new std::map<std::pair<bool, int>, State*>;
+  static std::mutex opening;
+  const std::scoped_lock lock(opening);
+  State*& state = opened[{is_emulated, ordinal}];
+  if (state == nullptr) state = new State(library, is_emulated, ordinal);
+  return *state;
+}
+
+bool Gpu::State::is_orphaned() { return is_forked_child; }
+
+Gpu::State::State(void* library, bool emulated, int number)
+    : driver{library}, is_emulated(emulated), ordinal(number) {
+  if (const Status status = driver.init(0); status != Status::success) {
+    throw Error("CUDA needs a GPU, and the driver finds none that it can use: " + explain(status));
+  }
+  int count = 0;
+  call(driver.device_count, &count);
+  if (ordinal < 0 || ordinal >= count) {
+    throw Error(concat("there is no GPU ", ordinal, ": the driver shows ", count));
+  }
+
+  int device = 0;
+  call(driver.device, &device, ordinal);
+  std::array<char, 256> text{};
+  call(driver.device_name, text.data(), static_cast<int>(text.size()) - 1, device);
+  name = text.data();
+  const auto attribute = [&](cuda::Attribute which) {
+    int value = 0;
+    call(driver.device_attribute, &value, which, device);
+    return value;
+  };
+  arch = concat("sm_", attribute(cuda::Attribute::capability_major),
+                attribute(cuda::Attribute::capability_minor));
+  multiprocessors = attribute(cuda::Attribute::multiprocessors);
+
+  call(driver.retain_context, &context, device);
+  const Scope scope{Gpu(this)};
+  call(driver.create_stream, &stream, 0U);
+}
+
+std::string Gpu::State::explain(Status status) const {
+  if (status == Status::stub_library) return "libcuda.so.1 is the toolkit's stub, and no driver";
+  const char* text = nullptr;
+  if (driver.error_string(status, &text) != Status::success) text = "an unknown error";
+  return printable(concat(text, " (CUDA error ", static_cast<unsigned>(status), ')'));
+}
+
+void Gpu::State::check(Status status, const char* operation) {
+  if (status == Status::success) return;
+  // A ruined context can fail any call, with any result. Only the stream tells what happened.
+  if (stream != nullptr && !cuda::is_fault(status)) {
+    if (const Status queued = driver.synchronize(stream); cuda::is_fault(queued)) status = queued;
+  }
+  if (status == Status::out_of_memory) throw OutOfMemory();
+  if (!cuda::is_fault(status)) throw Error(concat(operation, ": ", explain(status)));
+
+  const std::scoped_lock lock(mutex_);
+  if (fault_.empty()) {
+    fault_ = "the GPU faulted: " + explain(status);
+    if (!suspects_.empty()) {
+      fault_ += "\n  kernels launched since it was last seen sound: " +
+                printable(join(std::vector(suspects_.begin(), suspects_.end()), ", "));
+    }
+  }
+  throw GpuFault(fault_);
+}
+
+void Gpu::State::keep_failure(Status status, const char* operation) noexcept {
+  const std::scoped_lock lock(mutex_);
+  if (kept_failure_.first == Status::success) kept_failure_ = {status, operation};
+}
+
+void Gpu::State::enter() {
+  refuse_orphan();
+  std::unique_lock lock(mutex_);
+  if (!fault_.empty()) throw GpuFault(fault_);
+  const auto [kept, operation] = std::exchange(kept_failure_, {});
+  lock.unlock();
+  call(driver.push_context, context);
+  try {
+    check(kept, operation);
+  } catch (...) {
+    leave();
+    throw;
+  }
+}
+
+void Gpu::State::leave() noexcept {
+  cuda::Handle popped = nullptr;
+  if (!is_orphaned()) call_quietly(driver.pop_context, &popped);
+}
+
+void Gpu::State::synchronize() {
+  call(driver.synchronize, stream);
+  const std::scoped_lock lock(mutex_);
+  suspects_.clear();
+}
+
+void Gpu::State::note_launch(const std::string& kernel) {
+  const std::scoped_lock lock(mutex_);
+  suspects_.insert(kernel);
+}
+
+}  // namespace kiln

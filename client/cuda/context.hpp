@@ -1,0 +1,72 @@
+// What is behind a Gpu, and the one place where the driver's results become exceptions.
+#pragma once
+
+#include <mutex>
+#include <set>
+#include <string>
+
+#include <kiln/cuda.hpp>
+
+#include "client/cuda/driver.hpp"
+
+namespace kiln {
+
+struct Gpu::State {
+  /// The one for that device, which is opened on first use.
+  static State& of(bool is_emulated, int ordinal);
+  /// Whether this process is a fork of one that had started a driver.
+  static bool is_orphaned();
+
+  /// Calls the driver. Throws GpuFault, std::bad_alloc or Error unless it succeeds.
+  template <class Entry, class... Arguments>
+  void call(const Entry& entry, Arguments... arguments) {
+    check(entry(arguments...), Entry::symbol);
+  }
+  void check(cuda::Status status, const char* operation);
+
+  /// For destructors. A failure is kept, and the next Scope throws it.
+  template <class Entry, class... Arguments>
+  bool call_quietly(const Entry& entry, Arguments... arguments) noexcept {
+    const cuda::Status status = entry(arguments...);
+    if (status != cuda::Status::success) keep_failure(status, Entry::symbol);
+    return status == cuda::Status::success;
+  }
+
+  /// Frees memory or a module, once no kernel can be using it. After a fault, or in a forked child,
+  /// there is nothing left to free.
+  template <class Entry, class Resource>
+  void release(const Entry& entry, Resource resource) noexcept {
+    if (is_orphaned() || !call_quietly(driver.push_context, context)) return;
+    if (call_quietly(driver.synchronize, stream)) call_quietly(entry, resource);
+    leave();
+  }
+
+  void enter();
+  void leave() noexcept;
+  /// With the context current.
+  void synchronize();
+  void note_launch(const std::string& kernel);
+
+  const cuda::Driver driver;
+  const bool is_emulated;
+  const int ordinal;
+  std::string name{};
+  std::string arch{};
+  int multiprocessors = 0;
+  cuda::Handle context = nullptr;
+  cuda::Handle stream = nullptr;
+
+ private:
+  State(void* library, bool emulated, int number);
+  void keep_failure(cuda::Status status, const char* operation) noexcept;
+  [[nodiscard]] std::string explain(cuda::Status status) const;
+
+  std::mutex mutex_;
+  /// The kernels that have been launched since the stream was last seen to be sound.
+  std::set<std::string> suspects_;
+  /// The message of every GpuFault, once there has been one.
+  std::string fault_;
+  std::pair<cuda::Status, const char*> kept_failure_{};
+};
+
+}  // namespace kiln

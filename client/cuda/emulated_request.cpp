@@ -1,0 +1,99 @@
+#include "client/cuda/emulated_request.hpp"
+
+#include <algorithm>
+#include <cctype>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+
+namespace kiln::cuda {
+namespace {
+
+/// emulator/interface.hpp and emulator/shim.cuh.
+constexpr std::string_view shim =
+#include "emulator_shim.inc"
+    ;
+
+/// The words and marks of C++ text, without its comments and directives.
+std::vector<std::string_view> tokens_of(std::string_view text) {
+  const auto is_letter = [](unsigned char it) { return std::isalnum(it) != 0 || it == '_'; };
+  const auto through = [&](std::string_view end) {
+    const std::size_t at = text.find(end, 1);
+    return at == std::string_view::npos ? text.size() : at + end.size();
+  };
+  std::vector<std::string_view> tokens;
+  for (std::size_t length = 0; !text.empty(); text.remove_prefix(length)) {
+    if (text.starts_with("/*")) {
+      length = through("*/");
+    } else if (text.starts_with("//") || text.starts_with('#')) {
+      length = through("\n");
+    } else {
+      length = std::max<std::size_t>(std::ranges::find_if_not(text, is_letter) - text.begin(), 1);
+      if (std::isspace(static_cast<unsigned char>(text[0])) == 0) {
+        tokens.push_back(text.substr(0, length));
+      }
+    }
+  }
+  return tokens;
+}
+
+/// A row of the image's table for each kernel that is not a template.
+std::string kernel_rows(std::string_view source) {
+  std::string rows;
+  bool is_template = false, is_kernel = false;
+  std::string_view previous;
+  for (const std::string_view token : tokens_of(source)) {
+    if (token == "__shared__" && previous == "extern") {
+      fail("an emulated GPU has no dynamic shared memory; give the __shared__ array a size");
+    }
+    if (token == ";" || token == "{") is_template = is_kernel = false;
+    is_template |= token == "template";
+    is_kernel |= token == "__global__" && !is_template;
+    if (is_kernel && token == "(" && previous != "__launch_bounds__") {
+      rows += concat("KILN_KERNEL(", previous, "), ");
+      is_kernel = false;
+    }
+    previous = token;
+  }
+  return rows;
+}
+
+}  // namespace
+
+Request emulated_request(const Request& request) {
+  if (!request.names.empty()) fail("an emulated GPU runs extern \"C\" kernels, and takes no names");
+  if (request.source.empty() == request.file.empty()) {
+    fail("a request needs source text or a file, and not both");
+  }
+  const std::string source = request.file.empty() ? request.source : read_file(request.file);
+
+  // The sanitizers' libraries are left out. Their instrumentation calls the shim instead, at each
+  // access to memory, and at this level of optimisation it sees those that the text makes.
+  std::vector<std::string> flags{"-Og",
+                                 "-fsanitize=thread,bounds",
+                                 "--param=tsan-instrument-func-entry-exit=0",
+                                 "-ffp-contract=off",
+                                 "-fno-exceptions",
+                                 "-fno-strict-aliasing",
+                                 "-fno-stack-protector",
+                                 "-fno-gnu-unique",
+                                 "-w",
+                                 "-pipe",
+                                 "-nostdlib"};
+  if (!request.file.empty())
+    flags.push_back(concat("-I", directory_name(absolute_path(request.file))));
+  bool is_value = false;
+  for (const std::string& flag : request.flags) {
+    const bool is_kept = flag.starts_with("-D") || flag.starts_with("-U") || flag.starts_with("-I");
+    if (is_kept || is_value) flags.push_back(flag);
+    is_value = is_kept && flag.size() == 2;
+  }
+  return {.signature = request.signature,
+          .source = concat(shim, "#line 1 \"kernel.cu\"\n", source, "\nKILN_IMAGE(", image_symbol,
+                           ", ", kernel_rows(source), ")\n"),
+          .flags = std::move(flags),
+          .language = Language::cpp,
+          .compiler = "g++"};
+}
+
+}  // namespace kiln::cuda
