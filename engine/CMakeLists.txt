@@ -12,19 +12,22 @@ set(describing
   interpreter/check.cpp interpreter/interpreter.cpp
   rewrite/algebra.cpp rewrite/fusion.cpp rewrite/local.cpp rewrite/passes.cpp rewrite/pipeline.cpp
   rewrite/rewrite.cpp rewrite/stability.cpp
-  codegen/scalar_source.cpp cpu/map_source.cpp cpu/reduce_source.cpp runtime/kernel_batch.cpp)
+  codegen/scalar_source.cpp cpu/map_source.cpp cpu/reduce_source.cpp runtime/kernel_batch.cpp
+  cuda/index_source.cpp cuda/source.cpp)
 set_source_files_properties(${describing} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 
 # The engine with its internals in reach, for the tests.
 kiln_part(kiln-engine-core ${describing}
-  tensor/layout.cpp tensor/memory.cpp tensor/npy.cpp tensor/tensor.cpp
+  tensor/device.cpp tensor/layout.cpp tensor/memory.cpp tensor/npy.cpp tensor/tensor.cpp
   scalar/number.cpp scalar/program.cpp
   graph/cell.cpp graph/lens.cpp graph/shapes.cpp
-  runtime/iteration.cpp runtime/machine.cpp runtime/steps.cpp
-  cpu/buffer_pool.cpp cpu/compiled_steps.cpp cpu/device.cpp cpu/map_loop.cpp cpu/products.cpp
+  runtime/backend.cpp runtime/buffer_pool.cpp runtime/iteration.cpp runtime/machine.cpp
+  runtime/steps.cpp
+  cpu/backend.cpp cpu/compiled_steps.cpp cpu/map_loop.cpp cpu/products.cpp
   cpu/reduce_loop.cpp cpu/thread_pool.cpp cpu/transfer.cpp
+  cuda/backend.cpp cuda/blas.cpp cuda/indexing.cpp cuda/launch.cpp cuda/products.cpp cuda/reduce.cpp
   function.cpp
-  USES kiln Threads::Threads ${OpenBLAS_LIBRARIES})
+  USES kiln Threads::Threads ${CMAKE_DL_LIBS} ${OpenBLAS_LIBRARIES})
 target_include_directories(kiln-engine-core PUBLIC include)
 target_include_directories(kiln-engine-core SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
 target_compile_options(kiln-engine-core PRIVATE -fopenmp-simd -ffp-contract=off)

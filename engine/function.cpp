@@ -8,7 +8,8 @@
 #include <kiln/function.hpp>
 #include <kiln/ops.hpp>
 
-#include "engine/cpu/device.hpp"
+#include "engine/cpu/backend.hpp"
+#include "engine/cuda/backend.hpp"
 #include "engine/graph/cell.hpp"
 #include "engine/ops/axes.hpp"
 #include "engine/ops/elementwise.hpp"
@@ -60,6 +61,12 @@ Graph prepared(const Values& inputs, const Values& outputs, bool rewrites) {
   return rewrites ? optimized(graph) : graph;
 }
 
+std::unique_ptr<Backend> make_backend(const Graph& graph, const CompileOptions& options,
+                                      KernelBatch& kernels) {
+  if (!options.device.gpu()) return cpu::make_backend(options.threads);
+  return std::make_unique<cuda::GpuBackend>(graph, options, "", kernels);
+}
+
 void check_shape(const Cell& cell, const Shape& shape) {
   if (shape == cell.shape) return;
   throw Error("call: '" + printable(cell.name) + "' has shape " + to_string(cell.shape) +
@@ -73,10 +80,11 @@ struct Function::State {
       : output_count(outputs.size()),
         assignments(add_updates(options.updates, outputs)),
         graph(prepared(inputs, outputs, options.rewrite)),
-        device(cpu::make_device(options.threads)),
+        backend(make_backend(graph, options, kernels)),
         is_metered(options.profile),
-        machine(graph, {*device, kernels, options.check, is_metered ? &meters : nullptr}) {
+        machine(graph, {*backend, kernels, options.check, is_metered ? &meters : nullptr}) {
     kernels.fetch(options.client ? *options.client : Client());
+    backend->load(kernels);
     machine.load(kernels);
 
     std::map<Cell*, bool> writes;
@@ -90,15 +98,38 @@ struct Function::State {
     for (const auto& [cell, is_written] : writes) {
       claims_to_read.push_back({cell, false});
       claims_to_update.push_back({cell, is_written});
+      claims_to_move.push_back({cell, true});
     }
   }
 
   [[nodiscard]] Tensors call(TensorSpan arguments, const CallOptions& options) const {
     check_arguments(graph, arguments);
-    const Turn turn(options.update ? claims_to_update : claims_to_read);
+    std::optional<Turn> turn(std::in_place, options.update ? claims_to_update : claims_to_read);
+    const auto is_at_hand = [&](const Cell* cell) { return backend->admits(*cell->tensor); };
+    if (!std::ranges::all_of(machine.cells(), is_at_hand)) {
+      turn.emplace(claims_to_move);
+      for (Cell* cell : machine.cells()) cell->tensor = backend->admit(*cell->tensor);
+    }
+
+    const std::unique_lock lock = backend->start_call();
+    try {
+      Tensors results = run(arguments, options);
+      backend->finish_call();
+      return results;
+    } catch (const GpuFault&) {
+      throw;
+    } catch (const Error&) {
+      backend->finish_checks();  // A bad index came first, and may have caused this.
+      throw;
+    }
+  }
+
+  [[nodiscard]] Tensors run(TensorSpan arguments, const CallOptions& options) const {
     Machine::Call call(machine);
     std::size_t next = 0;
-    for (const Tensor& argument : arguments) call.bind(next++, argument);
+    for (; next < arguments.size(); ++next) {
+      if (call.reads(next)) call.bind(next, backend->admit(arguments[next]));
+    }
     for (const Cell* cell : machine.cells()) call.bind(next++, *cell->tensor);
 
     Tensors results;
@@ -106,9 +137,9 @@ struct Function::State {
     if (options.update) {
       update(call, results);
     } else {
+      backend->finish_checks();
       separate(results);
     }
-    device->finish_call();
     return results;
   }
 
@@ -133,7 +164,7 @@ struct Function::State {
 
   /// Gives each tensor memory of its own.
   void separate(Tensors& tensors) const {
-    for (Tensor& tensor : tensors) tensor = device->writable(tensor, tensor.shape());
+    for (Tensor& tensor : tensors) tensor = backend->writable(tensor, tensor.shape());
   }
 
   void update(Machine::Call& call, Tensors& results) const {
@@ -152,8 +183,13 @@ struct Function::State {
         check_shape(*assignment.cell, values.back().shape());
       }
     }
+    backend->finish_checks();
     separate(results);
-    separate(values);
+    for (Tensor& value : values) {
+      // A count or a random key that the host computed stays there.
+      const bool stays = value.device() != backend->device() && backend->admits(value);
+      value = stays ? dense_copy(value) : backend->writable(value, value.shape());
+    }
 
     // A task cannot overwrite a parameter that another has yet to read, so it runs now.
     for (auto& [assignment, operands] : postponed) {
@@ -179,17 +215,33 @@ struct Function::State {
   std::size_t output_count;
   std::vector<Assignment> assignments;
   Graph graph;
-  std::unique_ptr<Device> device;
+  std::unique_ptr<Backend> backend;
   bool is_metered;
   std::deque<Meter> meters;
   Machine machine;
   std::vector<Turn::Claim> claims_to_read;
   std::vector<Turn::Claim> claims_to_update;
+  std::vector<Turn::Claim> claims_to_move;
 };
 
 Function compile(const std::vector<Value>& inputs, const std::vector<Value>& outputs,
                  const CompileOptions& options) {
   return Function(std::make_shared<Function::State>(inputs, outputs, options, KernelBatch()));
+}
+
+std::vector<Request> cuda_requests(const std::vector<Value>& inputs,
+                                   const std::vector<Value>& outputs, const std::string& arch,
+                                   const CompileOptions& options) {
+  if (!arch.starts_with("sm_")) {
+    throw Error("cuda_requests: '" + printable(arch) + "' is not an architecture such as sm_90");
+  }
+  Values all = outputs;
+  add_updates(options.updates, all);
+  const Graph graph = prepared(inputs, all, options.rewrite);
+  KernelBatch kernels;
+  cuda::GpuBackend backend(graph, {.cuda_compiler = options.cuda_compiler}, arch, kernels);
+  const Machine machine(graph, {backend, kernels, false, nullptr});
+  return kernels.requests();
 }
 
 Function::Function(std::shared_ptr<const State> state) : state_(std::move(state)) {}

@@ -37,7 +37,8 @@ void autoencoder(int steps) {
                              {count, channels, pooled * pool, pooled * pool});
   const Value loss = mean(square(conv2d_transpose(fine, filters) - x));
 
-  const Function step = compile({x}, {loss}, {.updates = weights.adam(loss, 0.002F)});
+  const Function step =
+      compile({x}, {loss}, {.updates = weights.adam(loss, 0.002F), .device = device});
   train(steps, [&] { return step(blobs())[0].item<float>(); });
 }
 

@@ -33,10 +33,12 @@ void convnet(int steps) {
   // Written the naive way: the engine makes it, and its gradient, safe where p rounds to 0 or 1.
   const Value p = sigmoid(matmul(dropped, w) + b);
   const Value loss = -mean(y * log(p) + (1 - y) * log(1 - p));
-  const Function step = compile({x, y}, {loss}, {.updates = weights.adam(loss, 0.005F)});
+  const Function step =
+      compile({x, y}, {loss}, {.updates = weights.adam(loss, 0.005F), .device = device});
   train(steps, [&] { return step(strokes(64))[0].item<float>(); });
 
-  const Function accuracy = compile({x, y}, {mean(round(sigmoid(matmul(features, w) + b)) == y)});
+  const Function accuracy =
+      compile({x, y}, {mean(round(sigmoid(matmul(features, w) + b)) == y)}, {.device = device});
   std::printf("accuracy on new images %.3f\n", accuracy(strokes(500))[0].item<double>());
 }
 

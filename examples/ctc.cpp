@@ -61,7 +61,8 @@ void ctc(int steps) {
   const Value scores = matmul(history, weights.add("readout", {hidden, symbols + 1}, 0.1F));
 
   const Value loss = mean(ctc_loss(log_softmax(scores), words));
-  const Function step = compile({sound, words}, {loss}, {.updates = weights.adam(loss, 0.01F)});
+  const Function step =
+      compile({sound, words}, {loss}, {.updates = weights.adam(loss, 0.01F), .device = device});
   train(steps, [&] { return step(utterances())[0].item<float>(); });
 }
 

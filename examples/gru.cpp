@@ -44,7 +44,8 @@ void gru(int steps) {
 
   const Value predicted = matmul(history, weights.add("readout", {hidden, 1}, 0.1F));
   const Value loss = mean(square(predicted - wanted));
-  const Function step = compile({wave}, {loss}, {.updates = weights.adam(loss, 0.01F)});
+  const Function step =
+      compile({wave}, {loss}, {.updates = weights.adam(loss, 0.01F), .device = device});
   train(steps, [&] { return step(waves())[0].item<float>(); });
 }
 

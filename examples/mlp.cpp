@@ -9,7 +9,7 @@ void mlp(int steps) {
   const Tensor data = normals({samples, features}, 1);
   const Value x = input("x", f32, 2), y = input("y", i64, 1), rate = input("rate", f32, 0);
   const Value truth = constant(normals({features, classes}, 1));
-  const Tensor labels = compile({x}, {argmax(matmul(x, truth))})(data)[0];
+  const Tensor labels = compile({x}, {argmax(matmul(x, truth))}, {.device = device})(data)[0];
 
   Weights weights;
   const Value w1 = weights.add("w1", {features, hidden}, 0.1F), b1 = weights.add("b1", {hidden}, 0);
@@ -19,10 +19,12 @@ void mlp(int steps) {
   const Value loss = -mean(likelihoods) + 1e-4 * sum(square(w1));
 
   const Value size = if_else(loss > 0.5, rate, rate * 0.5);
-  const Function step = compile({x, y, rate}, {loss}, {.updates = weights.descend(loss, size)});
+  const Function step =
+      compile({x, y, rate}, {loss}, {.updates = weights.descend(loss, size), .device = device});
   train(steps, [&] { return step(data, labels, Tensor::scalar(0.5F))[0].item<float>(); });
 
-  const Function correct = compile({x, y}, {sum(argmax(logits) == y, {.dtype = i32})});
+  const Function correct =
+      compile({x, y}, {sum(argmax(logits) == y, {.dtype = i32})}, {.device = device});
   std::printf("correct %d/%d\n", correct(data, labels)[0].item<int>(), samples);
 }
 

@@ -17,6 +17,9 @@ namespace example {
 
 using namespace kiln;
 
+/// From the command line.
+inline Device device;
+
 /// Seeded, so that every run is the same.
 inline std::mt19937 generator(1);
 
@@ -85,7 +88,7 @@ inline void train(int steps, const std::function<float()>& step) {
   }
 }
 
-/// Reads `[--steps N] [--device cpu]`, calls `body` with the steps, and returns the exit status.
+/// Reads `[--steps N] [--device NAME]`, calls `body` with the steps, and returns the exit status.
 inline int run(int argc, char** argv, int steps, void (*body)(int steps)) {
   try {
     for (int each = 1; each < argc; each += 2) {
@@ -95,10 +98,10 @@ inline int run(int argc, char** argv, int steps, void (*body)(int steps)) {
         if (error != std::errc() || *end != '\0' || steps < 1) {
           throw Error("--steps takes a positive whole number");
         }
-      } else if (option != "--device") {
-        throw Error("the options are --steps N and --device cpu");
-      } else if (text != "cpu") {
-        throw Error("the engine's only device is cpu");
+      } else if (option == "--device") {
+        device = Device::named(text);
+      } else {
+        throw Error("the options are --steps N and --device cpu|cuda|emulated");
       }
     }
     body(steps);

@@ -50,6 +50,7 @@ endforeach()
 kiln_test(launcher
   client/launcher/fidelity_test.cpp client/launcher/launcher_test.cpp
   client/launcher/property_test.cpp)
+kiln_test(gpu client/emulator_test.cpp client/gpu_test.cpp)
 add_subdirectory(engine)
 
 kiln_program(soak-client tests soak/client.cpp USES kiln kiln_base)

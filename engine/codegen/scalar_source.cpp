@@ -70,6 +70,8 @@ std::string type_aliases() {
          "using u64 = unsigned long long; using f32 = float; using f64 = double;\n";
 }
 
+std::string storage_type(DType dtype) { return to_string(dtype == boolean ? u8 : dtype); }
+
 std::string op_definitions(const Program& program, std::string_view specifiers) {
   std::string text;
   std::set<std::string> defined;

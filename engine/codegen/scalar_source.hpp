@@ -22,6 +22,9 @@ struct MathFunction {
 /// Declares each dtype under its name.
 std::string type_aliases();
 
+/// A boolean is read as a byte, because wrapped memory may hold any byte for true.
+std::string storage_type(DType dtype);
+
 /// Defines a function for each op and type that `program` uses. Each starts with `specifiers`.
 std::string op_definitions(const Program& program, std::string_view specifiers);
 

@@ -1,6 +1,6 @@
 #include "engine/cpu/compiled_steps.hpp"
 
-#include <algorithm>
+#include <functional>
 #include <optional>
 #include <utility>
 
@@ -9,7 +9,6 @@
 #include "engine/cpu/map_loop.hpp"
 #include "engine/cpu/reduce_loop.hpp"
 #include "engine/cpu/thread_pool.hpp"
-#include "engine/tensor/storage.hpp"
 
 namespace kiln::engine::cpu {
 namespace {
@@ -38,63 +37,27 @@ class Kernel {
   Signature* function_ = nullptr;
 };
 
-/// For each operand, whether it is a single element by type. Then `more` entries that are not.
-std::vector<bool> uniformity(const Node& node, std::size_t more) {
-  std::vector<bool> is_uniform;
-  for (const Value& operand : node.operands()) is_uniform.push_back(type_of(operand).is_uniform());
-  is_uniform.resize(is_uniform.size() + more, false);
-  return is_uniform;
-}
-
 int threads_to_run(const Program& program, const Shape& shape, int threads) {
   const auto per_element =
       static_cast<std::int64_t>(program.register_count() + program.results.size());
   return threads_for(element_count(shape) * per_element, threads);
 }
 
-/// A Map of single elements, such as an extent or a condition. The table's reference evaluations
-/// take less time than the call around them, and spare the function a compile.
-class ScalarStep final : public Step {
- public:
-  ScalarStep(const Map& map, const Workplace& place) : program_(map.program), place_(place) {}
-
-  void run(TensorSpan operands, Tensors& results) const override {
-    std::vector<Number> registers;
-    registers.reserve(program_.register_count());
-    for (const Tensor& operand : operands) registers.push_back(number_in(operand));
-    program_.execute(registers);
-    for (const Program::Register result : program_.results) {
-      const Type& type = place_.node.type(results.size());
-      results.push_back(place_.device.allocate(type.dtype, Shape(type.axes.size(), 1)));
-      store(registers[result], results.back().data(), type.dtype);
-    }
-  }
-
- private:
-  const Program& program_;
-  Workplace place_;
-};
-
 class MapStep final : public Step {
  public:
   MapStep(const Map& map, const Workplace& place, KernelBatch& kernels)
       : program_(map.program),
         place_(place),
-        is_uniform_(uniformity(place.node, place.node.result_count())),
-        kernel_(kernels, program_, is_uniform_) {}
+        is_uniform_(uniform_operands(place.node)),
+        kernel_(kernels, program_, is_uniform_) {
+    is_uniform_.resize(is_uniform_.size() + place.node.result_count(), false);
+  }
 
   void load(KernelBatch& kernels) override { kernel_.load(kernels); }
 
   void run(TensorSpan operands, Tensors& results) const override {
     const Shape shape = broadcast_shape(place_.node, operands);
-    for (const Inferred& result : place_.node.inferred()) {
-      const auto spare = std::ranges::find_if(operands, [&](const Tensor& operand) {
-        return operand.dtype() == result.type.dtype && Storage::is_disposable(operand) &&
-               operand.shape() == shape;
-      });
-      results.push_back(spare != operands.end() ? *spare
-                                                : place_.device.allocate(result.type.dtype, shape));
-    }
+    place_.backend.add_map_results(place_.node, operands, shape, results);
     Tensors tensors;
     tensors.reserve(is_uniform_.size());
     tensors.assign(operands.begin(), operands.end());
@@ -126,7 +89,7 @@ class ReduceStep final : public Step {
       : terms_(terms_of(reduce.map.program)),
         term_type_(terms_.dtype(terms_.results.front())),
         place_(place),
-        is_uniform_(uniformity(place.node, 0)),
+        is_uniform_(uniform_operands(place.node)),
         identity_(tensor_of(reduce.identity(), place.node.type().dtype)),
         folds_(kernels.add(fold_request(*reduce.combine, term_type_, identity_.dtype()))) {
     if (!terms_.instructions.empty()) map_.emplace(kernels, terms_, is_uniform_);
@@ -146,7 +109,7 @@ class ReduceStep final : public Step {
   void run(TensorSpan operands, Tensors& results) const override {
     const Shape shape = broadcast_shape(place_.node, operands);
     results.push_back(
-        place_.device.allocate(identity_.dtype(), result_shape(place_.node, operands)));
+        place_.backend.allocate(identity_.dtype(), result_shape(place_.node, operands)));
     run_reduce(kernels_, operands, is_uniform_, shape, results.front(),
                threads_to_run(terms_, shape, place_.threads));
   }
@@ -185,9 +148,9 @@ class CustomStep final : public Step {
     const Shape shape = result_shape(place_.node, operands);
     Tensors tensors;
     for (const Tensor& array : operands.subspan(shape.size())) {
-      tensors.push_back(place_.device.dense(array));
+      tensors.push_back(place_.backend.dense(array));
     }
-    tensors.push_back(place_.device.writable(Tensor(dtype, {}), shape));
+    tensors.push_back(place_.backend.writable(Tensor(dtype, {}), shape));
 
     std::vector<void*> data;
     std::vector<const std::int64_t*> shapes;
@@ -209,8 +172,8 @@ class CustomStep final : public Step {
 }  // namespace
 
 std::unique_ptr<Step> map_step(const Map& map, const Workplace& place, KernelBatch& kernels) {
-  if (place.node.type().is_uniform()) return std::make_unique<ScalarStep>(map, place);
-  return std::make_unique<MapStep>(map, place, kernels);
+  if (!place.node.type().is_uniform()) return std::make_unique<MapStep>(map, place, kernels);
+  return step_of(std::bind_front(interpret_scalars, std::cref(place.node)));
 }
 
 std::unique_ptr<Step> reduce_step(const Reduce& reduce, const Workplace& place,

@@ -3,14 +3,14 @@
 
 #include <memory>
 
-#include "engine/runtime/device.hpp"
+#include "engine/runtime/backend.hpp"
 
 namespace kiln::engine::cpu {
 
 /// What a step is built from. It keeps a copy.
 struct Workplace {
   const Node& node;
-  Device& device;
+  Backend& backend;
   int threads;
 };
 

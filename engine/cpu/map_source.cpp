@@ -139,8 +139,6 @@ class BodyWriter {
 
 }  // namespace
 
-std::string storage_type(DType dtype) { return to_string(dtype == boolean ? u8 : dtype); }
-
 Request kernel_request(std::string signature, std::string source) {
   // Results are IEEE's: only errno and exception flags are given up, and with no contraction into
   // multiply-adds, fusing ops does not change what they compute.

@@ -13,9 +13,6 @@ namespace kiln::engine::cpu {
 /// What starts the definition of an op.
 inline constexpr const char* inline_specifiers = "__attribute__((always_inline)) static inline";
 
-/// A boolean is read as a byte, because wrapped memory may hold any byte for true.
-std::string storage_type(DType dtype);
-
 /// For source that includes no header and links no library.
 Request kernel_request(std::string signature, std::string source);
 

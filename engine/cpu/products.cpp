@@ -6,10 +6,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <mutex>
 
 #include "engine/cpu/thread_pool.hpp"
+#include "engine/runtime/blas_layout.hpp"
 #include "engine/runtime/iteration.hpp"
 
 namespace kiln::engine::cpu {
@@ -17,7 +17,6 @@ namespace {
 
 using Index = std::int64_t;
 
-constexpr Index largest_blas_index = std::numeric_limits<blasint>::max();
 /// About as long as a load or a store takes, with the vector units busy.
 constexpr Index products_per_operation = 8;
 constexpr Index least_panel = 128;
@@ -45,33 +44,9 @@ class SerialBlas {
   static inline int host_threads = 1;
 };
 
-/// The last two axes of a tensor, in BLAS's terms.
-struct BlasLayout {
-  explicit BlasLayout(const Tensor& tensor)
-      : rows(tensor.shape().end()[-2]),
-        columns(tensor.shape().back()),
-        row_stride(tensor.strides().end()[-2]),
-        column_stride(tensor.strides().back()) {
-    const auto fits = [](Index lines, Index line_stride, Index length, Index stride) {
-      return (length <= 1 || stride == 1) &&
-             (lines <= 1 || (line_stride >= length && line_stride <= largest_blas_index));
-    };
-    if (fits(rows, row_stride, columns, column_stride)) {
-      leading = static_cast<blasint>(rows <= 1 ? columns : row_stride);
-    } else if (fits(columns, column_stride, rows, row_stride)) {
-      transposed = CblasTrans;
-      leading = static_cast<blasint>(columns <= 1 ? rows : column_stride);
-    }
-  }
-
-  Index rows;
-  Index columns;
-  Index row_stride;
-  Index column_stride;
-  CBLAS_TRANSPOSE transposed = CblasNoTrans;
-  /// Nothing if BLAS cannot read it.
-  std::optional<blasint> leading{};
-};
+CBLAS_TRANSPOSE form_of(const BlasLayout& layout) {
+  return layout.is_transposed ? CblasTrans : CblasNoTrans;
+}
 
 template <class T, auto Gemm>
 void multiply(const Tensor& a, const Tensor& b, T alpha, T beta, const Tensor& result,
@@ -97,7 +72,7 @@ void multiply(const Tensor& a, const Tensor& b, T alpha, T beta, const Tensor& r
       const Index matrix = piece / panels, start = piece % panels * panel;
       const Index length = std::min(panel, extent - start);
       const Index row = cuts_rows ? start : 0, column = cuts_rows ? 0 : start;
-      Gemm(CblasRowMajor, left.transposed, right.transposed, cuts_rows ? length : rows,
+      Gemm(CblasRowMajor, form_of(left), form_of(right), cuts_rows ? length : rows,
            cuts_rows ? columns : length, inner, alpha,
            a.data<T>() + left_offsets[matrix] + row * left.row_stride, *left.leading,
            b.data<T>() + right_offsets[matrix] + column * right.column_stride, *right.leading, beta,
@@ -155,15 +130,6 @@ void multiply_rows(SpMM::Form form, const Sparsity& sparsity, const T* first, co
 }
 
 }  // namespace
-
-bool suits_blas(const Tensor& matrices) {
-  const BlasLayout layout(matrices);
-  if (std::max(layout.rows, layout.columns) > largest_blas_index) {
-    throw Error("OpenBLAS takes at most " + std::to_string(largest_blas_index) +
-                " rows or columns");
-  }
-  return layout.leading.has_value();
-}
 
 void multiply_dense(const Tensor& a, const Tensor& b, std::optional<double> alpha,
                     const Tensor& result, int threads) {

@@ -5,10 +5,7 @@
 
 namespace kiln::engine::cpu {
 
-/// Whether OpenBLAS can read the matrices in the last two axes where they lie.
-bool suits_blas(const Tensor& matrices);
-
-/// Sets the dense `result` to `a b`, or adds `alpha a b` to it. Both operands suit BLAS.
+/// Sets the dense `result` to `a b`, or adds `alpha a b` to it. Both have a BlasLayout.
 void multiply_dense(const Tensor& a, const Tensor& b, std::optional<double> alpha,
                     const Tensor& result, int threads);
 

@@ -17,7 +17,7 @@ struct Cell {
   const Shape shape;
   /// Whether it is a random array's key, which each call that uses it increases by one.
   const bool is_counter;
-  /// Dense. Only a holder of a Turn may touch it.
+  /// Dense, and on the device that used it last. Only a holder of a Turn may touch it.
   std::optional<Tensor> tensor;
   /// It prefers writers, so that busy readers cannot stop training.
   pthread_rwlock_t lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;

@@ -82,7 +82,8 @@ void check_fits(const Node& node, TensorSpan operands, std::size_t which, Shape 
 }
 
 /// The elements of `tensor`, broadcast to `shape`. Those too large for an i64 become the largest.
-Integers integers_in(const Tensor& tensor, const Shape& shape) {
+Integers integers_in(const Tensor& anywhere, const Shape& shape) {
+  const Tensor tensor = anywhere.to(Device::cpu());
   Integers integers(element_count(shape));
   const bool is_plain = tensor.size() == std::ssize(integers) && is_dense(tensor);
   visit_dtype(tensor.dtype(), [&]<class T>(T) {
@@ -131,8 +132,6 @@ Shape reshaped(const Tensor& array, const Shape& wanted) {
   }
   return shape;
 }
-
-std::size_t first_index(const Node& node) { return node.as<Gather>() != nullptr ? 1 : 2; }
 
 Shape selected_shape(const Node& node, TensorSpan operands) {
   const Shape& whole = operands[0].shape();
@@ -243,7 +242,21 @@ Integers selected_offsets(const Node& node, TensorSpan operands, const Tensor& a
   return offsets;
 }
 
+std::int64_t sparse_columns(const Node& node, TensorSpan operands) {
+  using enum SpMM::Form;
+  const SpMM::Form form = node.as<SpMM>()->form;
+  if (form != sampled && operands[2].size() != operands[0].size()) {
+    throw Error("there must be as many values as columns");
+  }
+  const Shape& g = operands[form == sampled ? 2 : 3].shape();
+  if (form != product && g != Shape{operands[1].size() - 1, operands[3].shape()[1]}) {
+    throw Error("the gradient does not have the shape of the product");
+  }
+  return form == transposed ? operands[4].item<std::int64_t>() : operands[3].shape()[0];
+}
+
 Sparsity sparsity_of(const Node& node, TensorSpan operands) {
+  const std::int64_t limit = sparse_columns(node, operands);
   Sparsity sparsity{integers_in(operands[0], operands[0].shape()),
                     integers_in(operands[1], operands[1].shape())};
   const auto& [columns, starts] = sparsity;
@@ -252,18 +265,6 @@ Sparsity sparsity_of(const Node& node, TensorSpan operands) {
     throw Error("the row starts must rise from 0 to " + std::to_string(columns.size()) +
                 ", the number of entries");
   }
-
-  using enum SpMM::Form;
-  const SpMM::Form form = node.as<SpMM>()->form;
-  if (form != sampled && operands[2].size() != std::ssize(columns)) {
-    throw Error("there must be as many values as columns");
-  }
-  const Shape& g = operands[form == sampled ? 2 : 3].shape();
-  if (form != product && g != Shape{std::ssize(starts) - 1, operands[3].shape()[1]}) {
-    throw Error("the gradient does not have the shape of the product");
-  }
-  const std::int64_t limit =
-      form == transposed ? operands[4].item<std::int64_t>() : operands[3].shape()[0];
   for (const std::int64_t column : columns) {
     if (column >= 0 && column < limit) continue;
     throw Error("there is an entry in column " + std::to_string(column) +
@@ -291,10 +292,7 @@ void check_steady(const Scan& scan, std::size_t result, const Shape& before, con
               to_string(before) + " to " + to_string(now));
 }
 
-void rethrow_for(const Node& node, TensorSpan operands, const Error& error) {
-  if (dynamic_cast<const DescribedError*>(&error) != nullptr) {
-    throw DescribedError(error.what() + ("\n  in a step of " + to_string(node.site())));
-  }
+std::string describe_failure(const Node& node, TensorSpan operands, const Error& error) {
   const auto* precise = dynamic_cast<const InstructionError*>(&error);
   const SharedSite& site = precise != nullptr ? precise->site : node.site();
   std::string message = node.name() + ": " + error.what();
@@ -304,7 +302,15 @@ void rethrow_for(const Node& node, TensorSpan operands, const Error& error) {
     message += "\n  operand " + std::to_string(each) + ": " + Node::of(operand).name() + ", " +
                to_string(type_of(operand)) + " of shape " + to_string(operands[each].shape());
   }
-  throw DescribedError(message);
+  return message;
+}
+
+void rethrow_for(const Node& node, TensorSpan operands, const Error& error) {
+  if (const auto* fault = dynamic_cast<const GpuFault*>(&error)) throw *fault;
+  if (dynamic_cast<const DescribedError*>(&error) != nullptr) {
+    throw DescribedError(error.what() + ("\n  in a step of " + to_string(node.site())));
+  }
+  throw DescribedError(describe_failure(node, operands, error));
 }
 
 }  // namespace kiln::engine

@@ -25,10 +25,16 @@ Shape result_shape(const Node& node, TensorSpan operands);
 /// The shape that the node's operands from `first` on broadcast to.
 Shape broadcast_shape(const Node& node, TensorSpan operands, std::size_t first = 0);
 
+/// Which operand of a Gather or a Scatter is its first index.
+inline std::size_t first_index(const Node& node) { return node.as<Gather>() != nullptr ? 1 : 2; }
+
 /// For a Gather or a Scatter, the offset in `array` that each element of the indices selects, in
 /// row-major order. Throws Error if one is outside.
 std::vector<std::int64_t> selected_offsets(const Node& node, TensorSpan operands,
                                            const Tensor& array);
+
+/// How many columns an SpMM's sparse matrix has. Throws Error unless the operands' shapes agree.
+std::int64_t sparse_columns(const Node& node, TensorSpan operands);
 
 /// The structure of a sparse matrix.
 struct Sparsity {
@@ -43,7 +49,9 @@ std::int64_t step_count(const Scan& scan, TensorSpan operands);
 /// Throws Error unless a result of a Scan's step has the shape that it had before.
 void check_steady(const Scan& scan, std::size_t result, const Shape& before, const Shape& now);
 
-/// Throws `error`, which arose as the node ran, with the node's name, site and operands added.
+/// The text of an error that arose as the node ran, with the node's name, site and operands.
+std::string describe_failure(const Node& node, TensorSpan operands, const Error& error);
+/// Throws it with that text. A GpuFault stays as it is, since any earlier node may be its cause.
 [[noreturn]] void rethrow_for(const Node& node, TensorSpan operands, const Error& error);
 
 }  // namespace kiln::engine

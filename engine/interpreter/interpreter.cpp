@@ -41,10 +41,6 @@ Tensor part_of(const Tensor& tensor, std::ptrdiff_t axes, Index offset) {
                                 offset});
 }
 
-Tensor slice_of(const Tensor& tensor, Index position) {
-  return part_of(tensor, 1, position * tensor.strides().front());
-}
-
 /// The element of a real matrix, or of one in a batch of that shape.
 double entry(const Tensor& matrices, Shape batch, Index which, Index row, Index column) {
   const Index rows = matrices.shape().end()[-2];

@@ -22,6 +22,10 @@ class KernelBatch {
   /// Throws Error, with the compiler's complaint, if a kernel cannot be built.
   void fetch(const Client& client);
 
+  [[nodiscard]] const std::vector<Request>& requests() const { return requests_; }
+
+  /// After fetch().
+  [[nodiscard]] const Result& result(Ticket ticket) const { return results_.at(ticket); }
   /// After fetch(). Each kernel is loaded once, however many nodes use it.
   Module module(Ticket ticket);
 

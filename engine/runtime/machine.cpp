@@ -8,7 +8,7 @@
 
 namespace kiln::engine {
 
-Machine::Machine(const Graph& graph, const Setup& setup) {
+Machine::Machine(const Graph& graph, const Setup& setup) : backend_(setup.backend) {
   std::unordered_map<const Node*, SlotIndex> first_slot;
   const auto add_slots = [&](const Node& node, std::optional<std::size_t> filler = {}) {
     const auto first = static_cast<SlotIndex>(slots_.size());
@@ -49,6 +49,9 @@ void Machine::load(KernelBatch& kernels) {
   for (const Task& task : tasks_) {
     if (task.step) task.step->load(kernels);
   }
+  for (Slot& slot : slots_) {
+    if (slot.tensor) slot.tensor = backend_.admit(*slot.tensor);
+  }
 }
 
 std::optional<std::size_t> Machine::overwrites(std::size_t output, const Cell& cell) const {
@@ -83,7 +86,7 @@ std::pair<Tensors, Shape> Machine::Call::take_operands(std::size_t output) {
   }
   try {
     Shape shape = result_shape(*task.node, operands);
-    if (task.node->as<Scatter>() != nullptr) selected_offsets(*task.node, operands, operands[0]);
+    if (task.node->as<Scatter>() != nullptr) task.step->check_indices(operands);
     return {std::move(operands), std::move(shape)};
   } catch (const Error& error) {
     rethrow_for(*task.node, operands, error);
@@ -120,8 +123,10 @@ std::optional<Machine::SlotIndex> Machine::Call::missing(Waiting& waiting) {
   return std::nullopt;
 }
 
-bool Machine::Call::takes_first_branch(const Task& task) const {
-  return number_in(*slots_[task.operands[0]].tensor) != Number(Integer{0});
+bool Machine::Call::takes_first_branch(const Task& task) {
+  Tensor& condition = *slots_[task.operands[0]].tensor;
+  if (condition.device().gpu()) condition = condition.to(Device::cpu());
+  return number_in(condition) != Number(Integer{0});
 }
 
 void Machine::Call::run(const Task& task) {

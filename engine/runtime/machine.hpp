@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "engine/runtime/device.hpp"
+#include "engine/runtime/backend.hpp"
 
 namespace kiln::engine {
 
@@ -23,7 +23,7 @@ struct Meter {
 
 /// What all the machines of one function are built with.
 struct Setup {
-  Device& device;
+  Backend& backend;
   KernelBatch& kernels;
   bool checks;
   /// Where to keep a meter for each task, if anywhere.
@@ -70,6 +70,7 @@ class Machine {
     SlotIndex first_result;
   };
 
+  Backend& backend_;
   std::vector<Task> tasks_;
   /// As they are when a call starts.
   std::vector<Slot> slots_;
@@ -111,7 +112,8 @@ class Machine::Call {
   void demand(SlotIndex wanted);
   /// The slot that the task needs next, if any.
   std::optional<SlotIndex> missing(Waiting& waiting);
-  [[nodiscard]] bool takes_first_branch(const Task& task) const;
+  /// Leaves the condition on the host, so that only the first time waits for it.
+  bool takes_first_branch(const Task& task);
   void run(const Task& task);
   /// From the operands to results_.
   void compute(const Task& task, TensorSpan operands);

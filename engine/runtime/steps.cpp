@@ -10,29 +10,10 @@
 namespace kiln::engine {
 namespace {
 
-/// A step with one result and no kernel.
-template <class Compute>
-std::unique_ptr<Step> simple_step(Compute compute) {
-  struct SimpleStep final : Step {
-    explicit SimpleStep(Compute given) : function(std::move(given)) {}
-    void run(TensorSpan operands, Tensors& results) const override {
-      results.push_back(function(operands));
-    }
-    Compute function;
-  };
-  return std::make_unique<SimpleStep>(std::move(compute));
-}
-
-Tensor slice_of(const Tensor& tensor, std::int64_t position) {
-  return Storage::view(tensor, {{tensor.shape().begin() + 1, tensor.shape().end()},
-                                {tensor.strides().begin() + 1, tensor.strides().end()},
-                                position * tensor.strides().front()});
-}
-
 class ScanStep final : public Step {
  public:
   ScanStep(const Scan& scan, const Setup& setup)
-      : scan_(scan), body_(*scan.body, setup), device_(setup.device) {}
+      : scan_(scan), body_(*scan.body, setup), backend_(setup.backend) {}
 
   void load(KernelBatch& kernels) override { body_.load(kernels); }
 
@@ -58,7 +39,7 @@ class ScanStep final : public Step {
         if (step == 0) results.push_back(stack_for(output, steps));
         const Tensor place = slice_of(results[each], position);
         check_steady(scan_, each, place.shape(), output.shape());
-        device_.copy(place, output);
+        backend_.copy(place, output);
       }
       for (std::size_t each = 0; each < scan_.states; ++each) {
         results[each] = call.take(each);
@@ -82,7 +63,7 @@ class ScanStep final : public Step {
   [[nodiscard]] Tensor stack_for(const Tensor& output, std::int64_t steps) const {
     Shape shape = output.shape();
     shape.insert(shape.begin(), steps);
-    return device_.allocate(output.dtype(), std::move(shape));
+    return backend_.allocate(output.dtype(), std::move(shape));
   }
 
   /// Only a step can tell the shapes of the outputs, so one runs on zeros.
@@ -101,46 +82,68 @@ class ScanStep final : public Step {
 
   const Scan& scan_;
   Machine body_;
-  Device& device_;
+  Backend& backend_;
 };
 
-/// A device's step, compared with the interpreter.
-class CheckedStep final : public Step {
+/// A backend's step, with something added to run().
+class WrappedStep : public Step {
  public:
-  CheckedStep(std::unique_ptr<Step> step, const Node& node) : step_(std::move(step)), node_(node) {}
+  WrappedStep(std::unique_ptr<Step> wrapped, const Node& its_node)
+      : step(std::move(wrapped)), node(its_node) {}
 
-  void load(KernelBatch& kernels) override { step_->load(kernels); }
+  void load(KernelBatch& kernels) override { step->load(kernels); }
+  void check_indices(TensorSpan operands) const override { step->check_indices(operands); }
+
+ protected:
+  std::unique_ptr<Step> step;
+  const Node& node;
+};
+
+/// Compared with the interpreter.
+class CheckedStep final : public WrappedStep {
+ public:
+  using WrappedStep::WrappedStep;
 
   void run(TensorSpan operands, Tensors& results) const override {
-    Tensors before;
+    Tensors before, after;
     for (const Tensor& operand : operands) before.push_back(dense_copy(operand));
-    step_->run(operands, results);
-    check_results(node_, before, results);
+    step->run(operands, results);
+    for (const Tensor& result : results) after.push_back(result.to(Device::cpu()));
+    check_results(node, before, after);
+  }
+};
+
+/// Alone on its GPU, so that the time that it takes and any fault are its own.
+class IsolatedStep final : public WrappedStep {
+ public:
+  IsolatedStep(std::unique_ptr<Step> wrapped, const Node& its_node, const Gpu& gpu)
+      : WrappedStep(std::move(wrapped), its_node), gpu_(gpu) {}
+
+  void run(TensorSpan operands, Tensors& results) const override {
+    gpu_.synchronize();
+    try {
+      step->run(operands, results);
+      gpu_.synchronize();
+    } catch (const GpuFault& fault) {
+      throw GpuFault(describe_failure(node, operands, fault));
+    }
   }
 
  private:
-  std::unique_ptr<Step> step_;
-  const Node& node_;
+  Gpu gpu_;
 };
 
 }  // namespace
 
-Tensor Device::writable(const Tensor& tensor, const Shape& shape) {
-  if (Storage::is_disposable(tensor) && tensor.shape() == shape) return tensor;
-  Tensor fresh = allocate(tensor.dtype(), shape);
-  copy(fresh, tensor);
-  return fresh;
-}
-
-Tensor Device::dense(const Tensor& tensor) {
-  return is_dense(tensor) ? tensor : writable(tensor, tensor.shape());
-}
-
 std::unique_ptr<Step> prepare_step(const Node& node, const Setup& setup) {
   using Prepared = std::unique_ptr<Step>;
-  Device& device = setup.device;
-  const auto on_device = [&](const auto& primitive) -> Prepared {
-    Prepared step = device.prepare(primitive, node, setup.kernels);
+  Backend& backend = setup.backend;
+  const auto on_backend = [&](const auto& primitive) -> Prepared {
+    Prepared step = backend.prepare(primitive, node, setup.kernels);
+    if (const auto& gpu = backend.device().gpu();
+        gpu && (setup.checks || setup.meters != nullptr)) {
+      step = std::make_unique<IsolatedStep>(std::move(step), node, *gpu);
+    }
     const auto* custom = node.as<Custom>();
     if (!setup.checks || (custom != nullptr && !custom->op->reference)) return step;
     return std::make_unique<CheckedStep>(std::move(step), node);
@@ -154,9 +157,9 @@ std::unique_ptr<Step> prepare_step(const Node& node, const Setup& setup) {
     });
   };
   const auto reshape = [&](const Reshape&) {
-    return simple_step([&device, &node](TensorSpan in) {
+    return simple_step([&backend, &node](TensorSpan in) {
       const Shape shape = result_shape(node, in);
-      return Storage::view(device.dense(in[0]), {shape, dense_strides(shape)});
+      return Storage::view(backend.dense(in[0]), {shape, dense_strides(shape)});
     });
   };
   const auto scan = [&](const Scan& it) -> Prepared {
@@ -166,7 +169,7 @@ std::unique_ptr<Step> prepare_step(const Node& node, const Setup& setup) {
       Overloaded{[](const Input&) { return Prepared(); },
                  [](const Constant&) { return Prepared(); },
                  [](const Shared&) { return Prepared(); }, [](const If&) { return Prepared(); },
-                 dim, view, reshape, scan, on_device},
+                 dim, view, reshape, scan, on_backend},
       node.primitive());
 }
 

@@ -44,7 +44,10 @@ void store(Number number, void* element, DType dtype) {
   visit_dtype(dtype, [&]<class T>(T) { *static_cast<T*>(element) = convert<T>(number); });
 }
 
-Number number_in(const Tensor& tensor) { return load(tensor.data(), tensor.dtype()); }
+Number number_in(const Tensor& tensor) {
+  if (tensor.device().gpu()) return number_in(tensor.to(Device::cpu()));
+  return load(tensor.data(), tensor.dtype());
+}
 
 Tensor tensor_of(Number number, DType dtype) {
   Tensor tensor(dtype, {});

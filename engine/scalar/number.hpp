@@ -23,7 +23,7 @@ Number load(const void* element, DType dtype);
 /// Narrows `number` and writes it.
 void store(Number number, void* element, DType dtype);
 
-/// The element of a tensor that has just one.
+/// The element of a tensor that has just one, on any device.
 Number number_in(const Tensor& tensor);
 /// A tensor of rank 0.
 Tensor tensor_of(Number number, DType dtype);

@@ -62,14 +62,29 @@ std::byte* element_at(const Tensor& tensor, const Shape& shape, std::int64_t ind
   return static_cast<std::byte*>(tensor.data()) + offset * size_of(tensor.dtype());
 }
 
-Tensor dense_copy(const Tensor& tensor) {
-  Tensor copy(tensor.dtype(), tensor.shape());
-  auto* target = static_cast<std::byte*>(copy.data());
+Reach reach_of(const Tensor& tensor) {
+  if (tensor.size() == 0) return {0, 0};
+  Reach reach{0, 1};
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    const std::int64_t distance = (tensor.shape()[axis] - 1) * tensor.strides()[axis];
+    reach.first += std::min<std::int64_t>(distance, 0);
+    reach.count += std::abs(distance);
+  }
+  return reach;
+}
+
+void copy_elements(std::byte* target, const Tensor& tensor) {
   const std::int64_t size = size_of(tensor.dtype());
-  const std::int64_t run = is_dense(tensor) ? copy.size() : 1;
-  for (std::int64_t index = 0; index < copy.size(); index += run) {
+  const std::int64_t run = is_dense(tensor) ? tensor.size() : 1;
+  for (std::int64_t index = 0; index < tensor.size(); index += run) {
     std::memcpy(target + index * size, element_at(tensor, tensor.shape(), index), run * size);
   }
+}
+
+Tensor dense_copy(const Tensor& tensor) {
+  if (tensor.device().gpu()) return tensor.to(Device::cpu());
+  Tensor copy(tensor.dtype(), tensor.shape());
+  copy_elements(static_cast<std::byte*>(copy.data()), tensor);
   return copy;
 }
 

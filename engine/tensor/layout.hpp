@@ -40,7 +40,17 @@ Strides broadcast_strides(const Tensor& tensor, const Shape& shape);
 /// `shape`. Plain rather than fast.
 std::byte* element_at(const Tensor& tensor, const Shape& shape, std::int64_t index);
 
-/// A dense, row-major tensor with the same elements.
+/// The shortest run of memory that holds all of a tensor's elements.
+struct Reach {
+  /// In elements, from the one whose indices are all zero.
+  std::int64_t first;
+  std::int64_t count;
+};
+Reach reach_of(const Tensor& tensor);
+
+/// Writes the elements of a tensor on the CPU to `target`, in row-major order.
+void copy_elements(std::byte* target, const Tensor& tensor);
+/// A dense, row-major tensor on the CPU with the same elements.
 Tensor dense_copy(const Tensor& tensor);
 
 /// "(2, 3)"

@@ -157,7 +157,7 @@ std::string preamble_for(const Tensor& tensor) {
 
 void write_array(const std::string& path, const Tensor& tensor) {
   const std::string preamble = preamble_for(tensor);
-  const Tensor dense = is_dense(tensor) ? tensor : dense_copy(tensor);
+  const Tensor dense = is_dense(tensor) ? tensor.to(Device::cpu()) : dense_copy(tensor);
   const std::size_t bytes = byte_count(dense.dtype(), dense.shape());
 
   static std::atomic<int> drafts = 0;

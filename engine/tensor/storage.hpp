@@ -12,6 +12,7 @@
 namespace kiln {
 
 struct Tensor::State {
+  Device device;
   DType dtype;
   void* data;
   Shape shape;
@@ -27,7 +28,8 @@ namespace engine {
 class Storage {
  public:
   /// A dense, row-major tensor that fills `memory`.
-  static Tensor adopt(DType dtype, Shape shape, std::shared_ptr<void> memory);
+  static Tensor adopt(DType dtype, Shape shape, std::shared_ptr<void> memory,
+                      const Device& device = {});
 
   /// Another look at the memory of `tensor`, which it keeps alive.
   static Tensor view(const Tensor& tensor, Layout layout);
@@ -39,6 +41,9 @@ class Storage {
   /// the graph can get it wrong.
   static bool is_disposable(const Tensor& tensor, long handles = 1);
 };
+
+/// A view of what lies at one position of the first axis.
+Tensor slice_of(const Tensor& tensor, std::int64_t position);
 
 }  // namespace engine
 }  // namespace kiln

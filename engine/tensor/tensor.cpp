@@ -22,6 +22,11 @@ Tensor::Tensor(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
 Tensor Tensor::wrap(DType dtype, void* data, Shape shape, Strides strides,
                     std::shared_ptr<const void> owner) {
+  return wrap(Device::cpu(), dtype, data, std::move(shape), std::move(strides), std::move(owner));
+}
+
+Tensor Tensor::wrap(const Device& device, DType dtype, void* data, Shape shape, Strides strides,
+                    std::shared_ptr<const void> owner) {
   const std::int64_t size = engine::byte_count(dtype, shape) / engine::size_of(dtype);
   if (strides.empty()) strides = engine::dense_strides(shape);
   if (strides.size() != shape.size()) {
@@ -33,7 +38,7 @@ Tensor Tensor::wrap(DType dtype, void* data, Shape shape, Strides strides,
     throw Error("Tensor::wrap: the data is not aligned for " + to_string(dtype));
   }
   return Tensor(std::make_shared<const State>(
-      State{dtype, data, std::move(shape), std::move(strides), size, std::move(owner)}));
+      State{device, dtype, data, std::move(shape), std::move(strides), size, std::move(owner)}));
 }
 
 DType Tensor::dtype() const { return state_->dtype; }
@@ -41,7 +46,16 @@ int Tensor::rank() const { return static_cast<int>(state_->shape.size()); }
 const Shape& Tensor::shape() const { return state_->shape; }
 const Strides& Tensor::strides() const { return state_->strides; }
 std::int64_t Tensor::size() const { return state_->size; }
-void* Tensor::data() const { return state_->data; }
+const Device& Tensor::device() const { return state_->device; }
+void* Tensor::address() const { return state_->data; }
+
+void* Tensor::data() const {
+  if (device().gpu()) {
+    throw Error("Tensor: the elements are on " + device().name() +
+                ", where the host cannot reach them; copy them with to(Device::cpu())");
+  }
+  return address();
+}
 
 void* Tensor::data_as(DType wanted) const {
   if (wanted != dtype()) {
@@ -50,21 +64,23 @@ void* Tensor::data_as(DType wanted) const {
   return data();
 }
 
-const void* Tensor::item_as(DType wanted) const {
+void Tensor::read_item(DType wanted, void* element) const {
   if (size() != 1) {
     throw Error("Tensor::item: the shape " + to_string(shape()) + " is not that of one element");
   }
-  return data_as(wanted);
+  if (device().gpu()) return to(Device::cpu()).read_item(wanted, element);
+  std::memcpy(element, data_as(wanted), engine::size_of(wanted));
 }
 
 namespace engine {
 
-Tensor Storage::adopt(DType dtype, Shape shape, std::shared_ptr<void> memory) {
+Tensor Storage::adopt(DType dtype, Shape shape, std::shared_ptr<void> memory,
+                      const Device& device) {
   const std::int64_t size = element_count(shape);
   void* data = memory.get();
   Strides strides = dense_strides(shape);
   return Tensor(std::make_shared<const Tensor::State>(Tensor::State{
-      dtype, data, std::move(shape), std::move(strides), size, std::move(memory), size}));
+      device, dtype, data, std::move(shape), std::move(strides), size, std::move(memory), size}));
 }
 
 Tensor Storage::view(const Tensor& tensor, Layout layout) {
@@ -72,14 +88,20 @@ Tensor Storage::view(const Tensor& tensor, Layout layout) {
   const std::int64_t size = byte_count(whole.dtype, layout.shape) / size_of(whole.dtype);
   const std::int64_t offset = size == 0 ? 0 : layout.offset * size_of(whole.dtype);
   return Tensor(std::make_shared<const Tensor::State>(Tensor::State{
-      whole.dtype, static_cast<std::byte*>(whole.data) + offset, std::move(layout.shape),
-      std::move(layout.strides), size, whole.owner, whole.allocated}));
+      whole.device, whole.dtype, static_cast<std::byte*>(whole.data) + offset,
+      std::move(layout.shape), std::move(layout.strides), size, whole.owner, whole.allocated}));
 }
 
 bool Storage::is_disposable(const Tensor& tensor, long handles) {
   const Tensor::State& state = *tensor.state_;
   return state.allocated == state.size && tensor.state_.use_count() == handles &&
          state.owner.use_count() == 1 && is_dense(tensor);
+}
+
+Tensor slice_of(const Tensor& tensor, std::int64_t position) {
+  return Storage::view(tensor, {{tensor.shape().begin() + 1, tensor.shape().end()},
+                                {tensor.strides().begin() + 1, tensor.strides().end()},
+                                position * tensor.strides().front()});
 }
 
 }  // namespace engine

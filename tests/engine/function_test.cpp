@@ -9,10 +9,10 @@
 
 #include <catch2/catch.hpp>
 
-#include "engine/cpu/buffer_pool.hpp"
 #include "engine/cpu/thread_pool.hpp"
 #include "engine/interpreter/interpreter.hpp"
 #include "engine/ops/elementwise.hpp"
+#include "engine/runtime/buffer_pool.hpp"
 #include "oracle.hpp"
 #include "tests/support/lab.hpp"
 
@@ -66,7 +66,7 @@ std::vector<Tensor> random_arguments(Random& random, const Graph& graph, const S
   return arguments;
 }
 
-TEST_CASE("random graphs, fused and compiled, match the interpreter") {
+TEST_CASE("random graphs, fused and compiled, match the interpreter", "[devices]") {
   Lab lab;
   for (unsigned seed = 0; seed < seed_count(16); ++seed) {
     Random random(seed);
@@ -84,7 +84,7 @@ TEST_CASE("random graphs, fused and compiled, match the interpreter") {
   }
 }
 
-TEST_CASE("large tensors of any layout are cut up among threads correctly") {
+TEST_CASE("large tensors of any layout are cut up among threads correctly", "[devices]") {
   const Shape shape =
       GENERATE(Shape{1, 1, 150'001}, Shape{3, 70, 700}, Shape{5000, 10, 3}, Shape{2, 15, 5000});
   const Value a = input("a", f32, 3), b = input("b", i8, 3);
@@ -103,7 +103,7 @@ TEST_CASE("large tensors of any layout are cut up among threads correctly") {
   }
 }
 
-TEST_CASE("values of any type live across a kernel's library calls") {
+TEST_CASE("values of any type live across a kernel's library calls", "[devices]") {
   const Value x = input("x", f32, 1), scale = input("scale", f32, 0);
   const Value is_positive = x > 0;
   const Value inner = sigmoid(x);
@@ -111,7 +111,7 @@ TEST_CASE("values of any type live across a kernel's library calls") {
   const Graph graph({x, scale}, {outer, is_positive, inner});
   Lab lab;
   const Function function = compile(graph.inputs(), graph.outputs(), {.client = lab.client()});
-  CHECK(lab.stat("compiles") == 1);
+  if (!test_device().gpu()) CHECK(lab.stat("compiles") == 1);
 
   Random random(2);
   for (const std::int64_t length : {1, 127, 128, 129, 1000}) {
@@ -136,11 +136,12 @@ TEST_CASE("results do not depend on the number of threads") {
   CHECK(difference(with(5), with(1)) == none);
 }
 
-TEST_CASE("case 27: round(sigmoid(a + b)) is one kernel, and ties go to even") {
+TEST_CASE("case 27: round(sigmoid(a + b)) is one kernel, and ties go to even", "[devices]") {
   const Value a = input("a", f32, 1), b = input("b", f32, 1);
   Lab lab;
   const Function classify = compile({a, b}, {round(sigmoid(a + b))}, {.client = lab.client()});
-  CHECK(lab.stat("compiles") == 1);
+  CHECK(kernels_of({a, b}, {round(sigmoid(a + b))}) == "add_sigmoid_round");
+  if (!test_device().gpu()) CHECK(lab.stat("compiles") == 1);
 
   // Long enough for the vectorised loop and for its remainder.
   const auto repeated = [](float number) { return view(Tensor::scalar(number), {67}, {0}); };
@@ -198,7 +199,7 @@ TEST_CASE("each result has memory of its own, and outlives the function") {
   CHECK(elements<int>(results[3]) == std::vector{5, 6});
 }
 
-TEST_CASE("any non-zero byte of a wrapped boolean is true") {
+TEST_CASE("any non-zero byte of a wrapped boolean is true", "[devices]") {
   const Value flags = input("flags", boolean, 1);
   std::array<std::uint8_t, 3> bytes{0, 2, 255};
   Lab lab;
@@ -226,9 +227,9 @@ TEST_CASE("steady calls take no page faults") {
 }
 
 TEST_CASE("buffers that calls no longer use are freed") {
-  const auto pool = std::make_shared<cpu::BufferPool>();
+  const auto pool = std::make_shared<BufferPool>(Device::cpu());
   pool->allocate(u8, {1 << 20});
-  for (std::uint64_t call = 0; call <= cpu::BufferPool::patience; ++call) {
+  for (std::uint64_t call = 0; call <= BufferPool::patience; ++call) {
     CHECK(pool->idle_bytes() >= 1 << 20);
     pool->allocate(u8, {1024});
     pool->age();

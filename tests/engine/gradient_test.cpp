@@ -174,7 +174,7 @@ TEST_CASE("every operation's gradient matches finite differences, and so does th
   }
 }
 
-TEST_CASE("every operation's gradient is the same when compiled") {
+TEST_CASE("every operation's gradient is the same when compiled", "[devices]") {
   Values inputs, outputs;
   Tensors arguments;
   std::vector<std::string> names;

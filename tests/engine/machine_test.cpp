@@ -31,7 +31,7 @@ std::int64_t runs_of(const Function& function, const std::string& name) {
   return *runs;
 }
 
-const void* memory_of(const Parameter& it) { return made_by<Shared>(it)->cell->tensor->data(); }
+const void* memory_of(const Parameter& it) { return made_by<Shared>(it)->cell->tensor->address(); }
 
 std::string here(Location location = {}) {
   return "machine_test.cpp:" + std::to_string(location.line);
@@ -43,7 +43,7 @@ const CustomOp address{"address", R"(extern "C" int address(void* const* data, c
   return 0;
 })"};
 
-TEST_CASE("an untaken branch runs nothing, and neither does its gradient") {
+TEST_CASE("an untaken branch runs nothing, and neither does its gradient", "[devices]") {
   const Value x = input("x", f64, 2), go = input("go", i8, 0), at = input("at", i32, 1);
   const Value y = sum(if_else(go, sin(gather(matmul(x, x), {at})), exp(x)));
   Lab lab;
@@ -63,7 +63,8 @@ TEST_CASE("an untaken branch runs nothing, and neither does its gradient") {
   CHECK(runs_of(function, "exp") == 1);
 }
 
-TEST_CASE("a branch inside a scan stays lazy, even where it is the same at each step") {
+TEST_CASE("a branch inside a scan stays lazy, even where it is the same at each step",
+          "[devices]") {
   const Value x = input("x", f64, 1), at = input("at", i32, 0);
   const auto step = [&](const Values& slices, const Values& states) {
     return Scanned{{states[0] + if_else(slices[0] < 0, gather(x, {at}), slices[0])}};
@@ -79,7 +80,8 @@ TEST_CASE("a branch inside a scan stays lazy, even where it is the same at each 
                     StartsWith("gather: the index 7") && Contains("in a step of scan at "));
 }
 
-TEST_CASE("case 32: eye with an offset, an i32 sum of f32 and an if-else over integers") {
+TEST_CASE("case 32: eye with an offset, an i32 sum of f32 and an if-else over integers",
+          "[devices]") {
   const Value x = input("x", f32, 2), n = input("n", i32, 1), k = input("k", i32, 0);
   const Values outputs{sum(x * eye(dim(x, 0), dim(x, 1), k, f32)), sum(x, {.dtype = i32}),
                        sum(x, {.dtype = i32, .accumulator = f64}), if_else(k > 0, n + 1, n * 2)};
@@ -96,9 +98,10 @@ TEST_CASE("case 32: eye with an offset, an i32 sum of f32 and an if-else over in
   CHECK(elements<std::int32_t>(below[3]) == std::vector{6, 8});
 }
 
-TEST_CASE("an if-else takes any type, and branches of different extents") {
+TEST_CASE("an if-else takes any type, and branches of different extents", "[devices]") {
   const Value go = input("go", boolean, 0);
   Random random(1);
+  Lab lab;
   for (const DType dtype : all_dtypes) {
     const Tensor a = random_tensor(random, dtype, {1, 3}), b = random_tensor(random, dtype, {2, 5});
     const Function function = compile({go}, {if_else(go, constant(a), constant(b))});
@@ -107,7 +110,7 @@ TEST_CASE("an if-else takes any type, and branches of different extents") {
   }
 }
 
-TEST_CASE("a call computes only the chosen outputs, and updates only if asked") {
+TEST_CASE("a call computes only the chosen outputs, and updates only if asked", "[devices]") {
   const Value x = input("x", f64, 2);
   const Parameter calls = parameter(Tensor::scalar(0));
   Lab lab;
@@ -127,7 +130,7 @@ TEST_CASE("a call computes only the chosen outputs, and updates only if asked") 
   CHECK_THROWS_WITH(compile({x}, {x}).profile(), Contains(".profile = true"));
 }
 
-TEST_CASE("outputs and updates all see the parameters as they were") {
+TEST_CASE("outputs and updates all see the parameters as they were", "[devices]") {
   const Parameter a = parameter(vector_of({1, 2}), "a"), b = parameter(vector_of({10, 20}), "b");
   const Value flipped = slice(a, {Range{.step = -1}});
   Lab lab;
@@ -148,7 +151,7 @@ TEST_CASE("outputs and updates all see the parameters as they were") {
                     Contains("'a' is updated twice"));
 }
 
-TEST_CASE("updates run in place, and a failed call leaves every parameter as it was") {
+TEST_CASE("updates run in place, and a failed call leaves every parameter as it was", "[devices]") {
   const Tensor start = view(vector_of({1.0, 2.0, 3.0, 4.0}), {2, 2}, {});
   const std::vector w{parameter(start), parameter(start), parameter(start),
                       parameter(start, "last")};
@@ -230,7 +233,7 @@ TEST_CASE("arguments are not copied, and intermediates are overwritten or freed"
   CHECK(std::set(addresses.begin() + 1, addresses.end()).size() == 2);
 }
 
-TEST_CASE("an error names the node, the line that made it, and the operands") {
+TEST_CASE("an error names the node, the line that made it, and the operands", "[devices]") {
   const Value a = input("a", f32, 2), b = input("b", f32, 2), c = input("c\x1b[2J", f32, 1);
   const auto [product, product_line] = std::pair(matmul(a, b), here());
   const auto [shifted, shifted_line] = std::pair(a * 2 + c, here());
@@ -250,7 +253,7 @@ TEST_CASE("an error names the node, the line that made it, and the operands") {
                     StartsWith("sum: there is no axis 2") && Contains(here()));
 }
 
-TEST_CASE("each operation says what does not fit") {
+TEST_CASE("each operation says what does not fit", "[devices]") {
   const Value m = constant(Tensor(f32, {2, 3})), v = array({1.0F, 2.0F}), n = array({0, 1});
   const Value images = constant(Tensor(f32, {1, 2, 4, 4}));
   const auto same_state = [](const Values&, const Values& states) { return Scanned{states}; };
@@ -341,7 +344,8 @@ TEST_CASE("a custom op brings its kernel and gradient, and the checking mode cat
                     Contains("broken"));
 }
 
-TEST_CASE("the checking mode catches a slightly wrong row, and allows for magnified rounding") {
+TEST_CASE("the checking mode catches a slightly wrong row, and allows for magnified rounding",
+          "[devices]") {
   static constexpr ScalarOp sloppy{"sloppy", rule::real, [](double a) { return std::exp(a); },
                                    "return exp(a) * T(1.0001);",
                                    [](const auto&...) { return Gradients(1); }};

@@ -16,8 +16,9 @@ using Catch::Contains;
 /// Debian's, which has its NumPy.
 const std::string python = "/usr/bin/python3";
 
+/// A run on a GPU takes the interpreter's word, and so needs none.
 bool skip_without_numpy() {
-  if (run(python + " -c 'import numpy'").status == 0) return false;
+  if (test_device().gpu() || run(python + " -c 'import numpy'").status == 0) return false;
   skip(python + " cannot import numpy");
   return true;
 }
@@ -46,7 +47,15 @@ class Comparison {
     check(interpret({inputs_, outputs_}, arguments_), judge);
   }
 
-  /// After check_interpreter(). The checking mode also compares each kernel on the way.
+  /// Instead of check_interpreter().
+  void trust_interpreter() const {
+    std::size_t next = 0;
+    for (const Tensor& expected : interpret({inputs_, outputs_}, arguments_)) {
+      save_npy(std::to_string(next++) + ".npy", expected);
+    }
+  }
+
+  /// After either. The checking mode also compares each kernel on the way.
   void check_compiled(const Judge& judge) const {
     check(compile(inputs_, outputs_, {.check = true})(arguments_), judge);
   }
@@ -70,7 +79,7 @@ void check_both(const Comparison& comparison) {
   const auto judge = [](const Tensor& actual, const Tensor& expected) {
     return deviation(actual, expected, expected.dtype() == f32 ? 1e-5 : 1e-13);
   };
-  comparison.check_interpreter(judge);
+  test_device().gpu() ? comparison.trust_interpreter() : comparison.check_interpreter(judge);
   comparison.check_compiled(judge);
 }
 
@@ -120,7 +129,7 @@ TEST_CASE("the interpreter matches NumPy on every row at every type") {
   inexact.check_interpreter([](const Tensor& a, const Tensor& b) { return difference(a, b, 8); });
 }
 
-TEST_CASE("reductions match NumPy") {
+TEST_CASE("reductions match NumPy", "[devices]") {
   Lab lab;
   if (skip_without_numpy()) return;
   Random random(1);
@@ -162,7 +171,7 @@ TEST_CASE("reductions match NumPy") {
   check_both(it);
 }
 
-TEST_CASE("rearranging matches NumPy") {
+TEST_CASE("rearranging matches NumPy", "[devices]") {
   Lab lab;
   if (skip_without_numpy()) return;
   Random random(2);
@@ -201,7 +210,7 @@ TEST_CASE("rearranging matches NumPy") {
   check_both(it);
 }
 
-TEST_CASE("products, convolution and pooling match NumPy") {
+TEST_CASE("products, convolution and pooling match NumPy", "[devices]") {
   Lab lab;
   if (skip_without_numpy()) return;
   Random random(3);

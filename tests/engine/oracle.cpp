@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <filesystem>
 #include <functional>
 #include <iomanip>
 #include <limits>
@@ -13,6 +14,7 @@
 #include "engine/rewrite/pipeline.hpp"
 #include "engine/rewrite/rewrite.hpp"
 #include "engine/tensor/layout.hpp"
+#include "tests/support/shell.hpp"
 
 namespace kiln::test {
 
@@ -96,8 +98,9 @@ std::string describe(Number number) {
   return text.str();
 }
 
-std::string first_difference(const Tensor& actual, const Tensor& expected,
+std::string first_difference(const Tensor& ours, const Tensor& theirs,
                              const std::function<bool(Number, Number)>& agree) {
+  const Tensor actual = ours.to(Device::cpu()), expected = theirs.to(Device::cpu());
   if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
     return to_string(actual.dtype()) + to_string(actual.shape()) + " instead of " +
            to_string(expected.dtype()) + to_string(expected.shape());
@@ -114,6 +117,50 @@ std::string first_difference(const Tensor& actual, const Tensor& expected,
 }
 
 }  // namespace
+
+Device test_device() {
+  const char* name = std::getenv("TEST_DEVICE");
+  return Device::named(name != nullptr ? name : "cpu");
+}
+
+Function CompileForTest::operator()(const std::vector<Value>& inputs,
+                                    const std::vector<Value>& outputs,
+                                    CompileOptions options) const {
+  if (!options.device.gpu()) options.device = test_device();
+  Function function = kiln::compile(inputs, outputs, options);
+  if (options.device.gpu() && options.device.gpu()->is_emulated()) {
+    static const bool has_toolkit = run("command -v nvcc").status == 0;
+    if (has_toolkit) check_cubins(inputs, outputs, options, is_long_run ? 1 : 24);
+  }
+  return function;
+}
+
+void check_cubins(const std::vector<Value>& inputs, const std::vector<Value>& outputs,
+                  const CompileOptions& options, unsigned share) {
+  std::vector<Request> sample;
+  for (const std::string arch : {"sm_75", "sm_90", "sm_120"}) {
+    for (const Request& request : cuda_requests(inputs, outputs, arch, options)) {
+      if (std::hash<std::string>()(arch + request.source) % share == 0) sample.push_back(request);
+    }
+  }
+  for (const Result& result : Client().compile_all(sample)) {
+    if (!result) throw std::logic_error(result.error());
+  }
+}
+
+std::string example(const std::string& name) {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../examples" / name;
+}
+
+std::vector<double> losses_in(const std::string& output) {
+  std::vector<double> losses;
+  std::istringstream lines(output);
+  for (std::string line; std::getline(lines, line);) {
+    double loss = 0;
+    if (std::sscanf(line.c_str(), "step %*d loss %lf", &loss) == 1) losses.push_back(loss);
+  }
+  return losses;
+}
 
 Tensor random_tensor(Random& random, DType dtype, const Shape& shape) {
   Tensor tensor(dtype, shape);
@@ -200,6 +247,7 @@ std::string deviation(const Tensor& actual, const Tensor& expected, double toler
 }
 
 std::vector<double> numbers(const Tensor& tensor) {
+  if (tensor.device().gpu()) return numbers(tensor.to(Device::cpu()));
   std::vector<double> all;
   for (std::int64_t index = 0; index < tensor.size(); ++index) {
     all.push_back(std::get<double>(narrow(number_at(tensor, index), f64)));
@@ -207,6 +255,8 @@ std::vector<double> numbers(const Tensor& tensor) {
   return all;
 }
 
-unsigned seed_count(unsigned quick) { return is_long_run ? 20 * quick : quick; }
+unsigned seed_count(unsigned quick) {
+  return is_long_run && !test_device().gpu() ? 20 * quick : quick;
+}
 
 }  // namespace kiln::test

@@ -13,6 +13,25 @@ namespace kiln::test {
 
 using Random = std::mt19937_64;
 
+/// The one that TEST_DEVICE names, or else the CPU. Tests that are tagged [devices] hold on each.
+Device test_device();
+
+/// kiln::compile, for the test device. On the emulator it also has NVRTC build a sample of the
+/// kernels for three architectures, or all of them in a long run. An object hides the function.
+inline constexpr struct CompileForTest {
+  Function operator()(const std::vector<Value>& inputs, const std::vector<Value>& outputs,
+                      CompileOptions options = {}) const;
+} compile;
+
+/// Requires that NVRTC builds one in `share` of a function's kernels for each of those three.
+void check_cubins(const std::vector<Value>& inputs, const std::vector<Value>& outputs,
+                  const CompileOptions& options, unsigned share);
+
+/// The path of an example program, wherever the build has been moved.
+std::string example(const std::string& name);
+/// From its `step N loss X` lines.
+std::vector<double> losses_in(const std::string& output);
+
 template <class T>
 Tensor vector_of(std::initializer_list<T> elements) {
   Tensor tensor(dtype_of<T>, {std::ssize(elements)});
@@ -28,7 +47,8 @@ Value array(std::initializer_list<T> values) {
 /// The elements of a dense tensor.
 template <class T>
 std::vector<T> elements(const Tensor& tensor) {
-  return {tensor.data<T>(), tensor.data<T>() + tensor.size()};
+  const Tensor here = tensor.to(Device::cpu());
+  return {here.data<T>(), here.data<T>() + here.size()};
 }
 
 /// A mix of small numbers, where ops are well behaved, and numbers from the type's whole range.
@@ -68,7 +88,7 @@ std::string deviation(const Tensor& actual, const Tensor& expected, double toler
 /// Every value as a vector of doubles, in row-major order.
 std::vector<double> numbers(const Tensor& tensor);
 
-/// `quick`, or 20 times that if KILN_LONG_TESTS is set when the process starts.
+/// `quick`, or on the CPU 20 times that if KILN_LONG_TESTS is set when the process starts.
 unsigned seed_count(unsigned quick);
 
 }  // namespace kiln::test

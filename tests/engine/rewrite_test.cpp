@@ -229,7 +229,8 @@ TEST_CASE("random graphs and their gradients mean the same after rewriting") {
   }
 }
 
-TEST_CASE("random graphs and their gradients compile to the same with and without rewrites") {
+TEST_CASE("random graphs and their gradients compile to the same with and without rewrites",
+          "[devices]") {
   Lab lab;
   const auto compiled = [](bool rewrite) {
     return [=](const Graph& graph, TensorSpan arguments) {

@@ -109,7 +109,7 @@ std::vector<Sample> samples_for(DType dtype) {
   return samples;
 }
 
-TEST_CASE("every row's kernel matches the interpreter at every type") {
+TEST_CASE("every row's kernel matches the interpreter at every type", "[devices]") {
   const DType dtype = GENERATE(from_range(all_dtypes));
   const std::vector inputs{input("condition", boolean, 2), input("a", dtype, 2),
                            input("b", dtype, 2)};
@@ -118,9 +118,10 @@ TEST_CASE("every row's kernel matches the interpreter at every type") {
   std::ranges::transform(checks, std::back_inserter(values), &Check::value);
 
   // One op that cannot be vectorised would keep its neighbours scalar too. That matters most for
-  // reals, where vector code calls other functions.
+  // reals, where vector code calls other functions. A GPU has no such code.
+  const bool keeps_apart = is_real(dtype) && !test_device().gpu();
   Lab lab;
-  const Function function = compile(inputs, side_by_side(checks, inputs, is_real(dtype) ? 1 : 8),
+  const Function function = compile(inputs, side_by_side(checks, inputs, keeps_apart ? 1 : 8),
                                     {.client = lab.client(), .rewrite = false});
 
   for (const auto& [sample, arguments] : samples_for(dtype)) {

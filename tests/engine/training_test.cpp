@@ -2,7 +2,6 @@
 #include <cmath>
 #include <map>
 #include <set>
-#include <sstream>
 
 #include <catch2/catch.hpp>
 
@@ -16,21 +15,11 @@ namespace {
 using namespace engine;
 using Catch::Contains;
 
-std::vector<double> losses_in(const std::string& output) {
-  std::vector<double> losses;
-  std::istringstream lines(output);
-  for (std::string line; std::getline(lines, line);) {
-    double loss = 0;
-    if (std::sscanf(line.c_str(), "step %*d loss %lf", &loss) == 1) losses.push_back(loss);
-  }
-  return losses;
-}
-
 TEST_CASE("each example at least halves its loss, and compiles nothing the second time") {
   Lab lab;
   std::map<std::string, std::string> outputs;
   for (const std::string name : {"mlp", "convnet", "gru", "ctc", "autoencoder"}) {
-    const std::string program = KILN_BUILD_DIR "/examples/" + name;
+    const std::string program = example(name);
     const std::string output = outputs[name] = must(program);
     const std::vector<double> losses = losses_in(output);
     CAPTURE(name, output);
@@ -50,7 +39,8 @@ TEST_CASE("each example at least halves its loss, and compiles nothing the secon
   CHECK_THAT(outputs["convnet"], Contains("images 0.9") || Contains("images 1.0"));
 }
 
-TEST_CASE("renaming, a new batch size, new widths or a new learning rate compile nothing") {
+TEST_CASE("renaming, a new batch size, new widths or a new learning rate compile nothing",
+          "[devices]") {
   Random random(1);
   const auto train = [&](const std::string& name, std::int64_t batch, std::int64_t width,
                          double rate) {
@@ -80,7 +70,8 @@ TEST_CASE("renaming, a new batch size, new widths or a new learning rate compile
   CHECK(lab.stat("compiles") == compiles);
 }
 
-TEST_CASE("reductions of any layout match the interpreter, with any number of threads") {
+TEST_CASE("reductions of any layout match the interpreter, with any number of threads",
+          "[devices]") {
   const Value n = input("n", i32, 3), row = input("row", i32, 1), x = input("x", f32, 3);
   Values outputs;
   for (const std::vector<int>& axes :
@@ -108,7 +99,7 @@ TEST_CASE("reductions of any layout match the interpreter, with any number of th
   }
 }
 
-TEST_CASE("large products and copies are cut up among threads correctly") {
+TEST_CASE("large products and copies are cut up among threads correctly", "[devices]") {
   const Value a = input("a", f64, 3), b = input("b", f64, 3);
   const Value first = slice(a, {0});
   const Value picks = arange(3000) * 7 % dim(first, 0);
@@ -144,7 +135,7 @@ TEST_CASE("large products and copies are cut up among threads correctly") {
   }
 }
 
-TEST_CASE("random arrays have their distributions, and are independent") {
+TEST_CASE("random arrays have their distributions, and are independent", "[devices]") {
   constexpr int count = 200'000;
   const DType dtype = GENERATE(f32, f64);
   RandomStream random(7);
@@ -176,7 +167,8 @@ TEST_CASE("random arrays have their distributions, and are independent") {
   CHECK(std::ranges::max(drawn[0]) < 1);
 }
 
-TEST_CASE("random arrays follow from the seed, and move on with each call and each step") {
+TEST_CASE("random arrays follow from the seed, and move on with each call and each step",
+          "[devices]") {
   const auto sampler = [](std::uint64_t seed) {
     RandomStream random(seed);
     const auto step = [&](const Values&, const Values&) {

@@ -62,6 +62,10 @@ struct CustomOp {
       gradient{};
   /// Fills in the result the plain way. The checking mode compares the kernel with this.
   std::function<void(std::span<const Tensor> operands, const Tensor& result)> reference{};
+  /// For a GPU: CUDA that defines `extern "C" __global__ void NAME`, with the parameters of
+  /// `source`. It runs in blocks of 256 threads along x, with at least one thread for each element
+  /// of the result. Without it, compiling the op for a GPU is an error.
+  std::string cuda_source{};
 };
 
 /// Applies `op`, for a result of this dtype and these extents.

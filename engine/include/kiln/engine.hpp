@@ -8,6 +8,7 @@
 #pragma once
 
 #include <kiln/control.hpp>
+#include <kiln/device.hpp>
 #include <kiln/function.hpp>
 #include <kiln/gradient.hpp>
 #include <kiln/linear.hpp>

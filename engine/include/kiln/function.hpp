@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <kiln/client.hpp>
+#include <kiln/device.hpp>
 #include <kiln/export.h>
 #include <kiln/tensor.hpp>
 #include <kiln/value.hpp>
@@ -35,10 +36,15 @@ struct CompileOptions {
   /// Whether to simplify and fuse the graph. If not, it runs op by op, as it was written.
   bool rewrite = true;
   /// Whether to compare each kernel's results with the reference interpreter's, and fail the call
-  /// if they differ. It is hundreds of times slower.
+  /// if they differ. It is hundreds of times slower. A GpuFault then names the node at fault.
   bool check = false;
-  /// Whether to count and time each node, for Function::profile.
+  /// Whether to count and time each node, for Function::profile. On a GPU it waits for each, so a
+  /// GpuFault names the node here too.
   bool profile = false;
+  /// Where the function runs, and where its results are.
+  Device device{};
+  /// What builds a GPU's kernels: "nvrtc", or the name or path of an nvcc.
+  std::string cuda_compiler = "nvrtc";
 };
 
 struct CallOptions {
@@ -69,18 +75,29 @@ class Function;
                                            const std::vector<Value>& outputs,
                                            const CompileOptions& options = {});
 
+/// What compile() would ask for on a GPU of architecture `arch`, such as "sm_90". It needs no GPU,
+/// so any machine can fill a cache with Client::compile_all. `options.device` is ignored.
+[[nodiscard]] KILN_EXPORT std::vector<Request> cuda_requests(const std::vector<Value>& inputs,
+                                                             const std::vector<Value>& outputs,
+                                                             const std::string& arch,
+                                                             const CompileOptions& options = {});
+
 /// A compiled computation. Copies share it, and it no longer needs the daemon.
 ///
 /// Any number of threads may call it at once, but a call that updates a parameter waits for the
-/// others that use it. `fork` waits for running calls, and the function works in both processes.
+/// others that use it. `fork` waits for running calls, and a function on the CPU works in both
+/// processes.
 class KILN_EXPORT Function {
  public:
   /// Takes a tensor for each input, of exactly its dtype and rank, with any extents and strides.
   /// Returns a dense, row-major tensor for each output, which shares memory with no other. Once a
   /// result is dropped, later calls reuse its memory.
   ///
-  /// If it throws Error, no parameter has changed. The message names the node that failed, the line
-  /// that made it, and its operands' types and shapes.
+  /// Arguments may be on any device, and are copied if they are not on the function's. Parameters
+  /// move there, and stay. On a GPU the call may return while its kernels are still queued.
+  ///
+  /// If it throws Error, other than a GpuFault, no parameter has changed. The message names the
+  /// node that failed, the line that made it, and its operands' types and shapes.
   std::vector<Tensor> operator()(std::span<const Tensor> arguments,
                                  const CallOptions& options = {}) const;
 

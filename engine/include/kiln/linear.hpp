@@ -10,7 +10,7 @@
 namespace kiln {
 
 /// NumPy's matmul: the last two axes are matrices, the others are a batch and broadcast, and a
-/// vector counts as a row on the left and as a column on the right. Reals go to OpenBLAS.
+/// vector counts as a row on the left and as a column on the right. Reals go to the BLAS.
 KILN_EXPORT Value matmul(const Operand& a, const Value& b);
 /// alpha * matmul(a, b) + beta * c. Writing that out compiles to the same thing.
 KILN_EXPORT Value gemm(const Operand& alpha, const Value& a, const Value& b, const Value& beta,

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include <kiln/device.hpp>
 #include <kiln/export.h>
 
 namespace kiln {
@@ -41,7 +42,7 @@ using Strides = std::vector<std::int64_t>;
 /// A handle to a strided array. Copies share the elements. Misuse throws Error.
 class KILN_EXPORT Tensor {
  public:
-  /// Zeros, dense and row-major.
+  /// Zeros, dense and row-major, on the CPU.
   Tensor(DType dtype, Shape shape);
 
   template <Element T>
@@ -57,6 +58,11 @@ class KILN_EXPORT Tensor {
   [[nodiscard]] static Tensor wrap(DType dtype, void* data, Shape shape, Strides strides = {},
                                    std::shared_ptr<const void> owner = {});
 
+  /// The same, for memory of any device. Work that is queued on a GPU may read it after the last
+  /// copy has gone, so order whatever then writes or frees it after Gpu::stream.
+  [[nodiscard]] static Tensor wrap(const Device& device, DType dtype, void* address, Shape shape,
+                                   Strides strides = {}, std::shared_ptr<const void> owner = {});
+
   /// The same, typed. A function only reads its arguments, so `T` may be const.
   template <Element T>
   [[nodiscard]] static Tensor wrap(T* data, Shape shape, Strides strides = {}) {
@@ -71,7 +77,14 @@ class KILN_EXPORT Tensor {
   /// The number of elements.
   [[nodiscard]] std::int64_t size() const;
 
-  /// The element whose indices are all zero.
+  [[nodiscard]] const Device& device() const;
+  /// This tensor if it is on `device`, and otherwise a dense, row-major copy there.
+  [[nodiscard]] Tensor to(const Device& device) const;
+  /// The element whose indices are all zero, in the memory of device(). On a GPU, the work that
+  /// writes it may still be queued on Gpu::stream.
+  [[nodiscard]] void* address() const;
+
+  /// The same, for the host to read and write. The tensor must be on the CPU.
   [[nodiscard]] void* data() const;
   /// The same, typed. `T` must match dtype().
   template <Element T>
@@ -79,10 +92,12 @@ class KILN_EXPORT Tensor {
     return static_cast<T*>(data_as(dtype_of<T>));
   }
 
-  /// The element of a tensor that has just one. `T` must match dtype().
+  /// The element of a tensor that has just one, on any device. `T` must match dtype().
   template <Element T>
   [[nodiscard]] T item() const {
-    return *static_cast<const T*>(item_as(dtype_of<T>));
+    T element{};
+    read_item(dtype_of<T>, &element);
+    return element;
   }
 
  private:
@@ -90,7 +105,7 @@ class KILN_EXPORT Tensor {
   struct State;
   explicit Tensor(std::shared_ptr<const State> state);
   [[nodiscard]] void* data_as(DType wanted) const;
-  [[nodiscard]] const void* item_as(DType wanted) const;
+  void read_item(DType wanted, void* element) const;
 
   std::shared_ptr<const State> state_;
 };

@@ -66,9 +66,10 @@ struct Operand : Value {
 /// and shape never change. Copies share the elements.
 class KILN_EXPORT Parameter : public Value {
  public:
-  /// A copy of the elements as they are now.
+  /// A copy of the elements as they are now, on the CPU.
   [[nodiscard]] Tensor get() const;
-  /// Copies `tensor` in. Throws Error unless it has the parameter's dtype and shape.
+  /// Copies `tensor` in, from any device. Throws Error unless it has the parameter's dtype and
+  /// shape.
   void set(const Tensor& tensor) const;
 
  private:

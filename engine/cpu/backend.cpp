@@ -1,13 +1,13 @@
-#include "engine/cpu/device.hpp"
+#include "engine/cpu/backend.hpp"
 
 #include <numeric>
 #include <optional>
 
-#include "engine/cpu/buffer_pool.hpp"
 #include "engine/cpu/compiled_steps.hpp"
 #include "engine/cpu/products.hpp"
 #include "engine/cpu/thread_pool.hpp"
 #include "engine/cpu/transfer.hpp"
+#include "engine/runtime/blas_layout.hpp"
 #include "engine/tensor/storage.hpp"
 
 namespace kiln::engine::cpu {
@@ -19,14 +19,14 @@ using Index = std::int64_t;
 // Each gets the checked shape of its result.
 
 Tensor compute(const Iota&, const Workplace& place, TensorSpan, const Shape& shape) {
-  Tensor result = place.device.allocate(i64, shape);
+  Tensor result = place.backend.allocate(i64, shape);
   std::iota(result.data<Index>(), result.data<Index>() + result.size(), Index{0});
   return result;
 }
 
 Tensor compute(const Place& primitive, const Workplace& place, TensorSpan operands,
                const Shape& shape) {
-  Tensor result = place.device.writable(operands[0], shape);
+  Tensor result = place.backend.writable(operands[0], shape);
   transfer(Storage::view(result, look_through(primitive.lenses, result, operands.subspan(2))),
            operands[1], primitive.adds, place.threads);
   return result;
@@ -39,7 +39,7 @@ std::vector<Index> last(const std::vector<Index>& numbers, std::ptrdiff_t count)
 Tensor compute(const Gather&, const Workplace& place, TensorSpan operands, const Shape& shape) {
   const Tensor& array = operands[0];
   const std::vector<Index> offsets = selected_offsets(place.node, operands, array);
-  Tensor result = place.device.allocate(array.dtype(), shape);
+  Tensor result = place.backend.allocate(array.dtype(), shape);
   const std::ptrdiff_t rest = array.rank() - (std::ssize(operands) - 1);
   const Transfer copy(array.dtype(), false, last(shape, rest), last(result.strides(), rest),
                       last(array.strides(), rest));
@@ -63,7 +63,7 @@ Tensor compute(const Scatter& scatter, const Workplace& place, TensorSpan operan
   const std::vector<Index> sources =
       offsets_of(broadcast_shape(place.node, operands, 2), value_strides);
 
-  Tensor result = place.device.writable(operands[0], shape);
+  Tensor result = place.backend.writable(operands[0], shape);
   const std::ptrdiff_t rest = result.rank() - (std::ssize(operands) - 2);
   const Transfer write(result.dtype(), scatter.adds, last(shape, rest), last(strides, rest),
                        last(value_strides, rest));
@@ -73,22 +73,22 @@ Tensor compute(const Scatter& scatter, const Workplace& place, TensorSpan operan
 
 Tensor compute(const MatMul&, const Workplace& place, TensorSpan operands, const Shape& shape) {
   const auto readable = [&](const Tensor& matrices) {
-    return suits_blas(matrices) ? matrices : place.device.dense(matrices);
+    return BlasLayout(matrices).leading ? matrices : place.backend.dense(matrices);
   };
   const Tensor a = readable(operands[0]), b = readable(operands[1]);
   std::optional<double> alpha;
   if (operands.size() > 2) alpha = std::get<double>(number_in(operands[2]));
   Tensor result =
-      alpha ? place.device.writable(operands[3], shape) : place.device.allocate(a.dtype(), shape);
+      alpha ? place.backend.writable(operands[3], shape) : place.backend.allocate(a.dtype(), shape);
   multiply_dense(a, b, alpha, result, place.threads);
   return result;
 }
 
 Tensor compute(const SpMM& spmm, const Workplace& place, TensorSpan operands, const Shape& shape) {
   const Sparsity sparsity = sparsity_of(place.node, operands);
-  Tensor result = place.device.allocate(operands[3].dtype(), shape);
-  multiply_sparse(spmm.form, sparsity, place.device.dense(operands[2]),
-                  place.device.dense(operands[3]), result, place.threads);
+  Tensor result = place.backend.allocate(operands[3].dtype(), shape);
+  multiply_sparse(spmm.form, sparsity, place.backend.dense(operands[2]),
+                  place.backend.dense(operands[3]), result, place.threads);
   return result;
 }
 
@@ -102,16 +102,20 @@ class BuiltInStep final : public Step {
     results.push_back(compute(primitive_, place_, operands, result_shape(place_.node, operands)));
   }
 
+  void check_indices(TensorSpan operands) const override {
+    selected_offsets(place_.node, operands, operands[0]);
+  }
+
  private:
   const Kind& primitive_;
   Workplace place_;
 };
 
-class CpuDevice final : public Device {
+class CpuBackend final : public Backend {
  public:
   using Prepared = std::unique_ptr<Step>;
 
-  explicit CpuDevice(int threads) : threads_(threads) {}
+  explicit CpuBackend(int threads) : Backend(Device::cpu()), threads_(threads) {}
 
   Prepared prepare(const Map& it, const Node& node, KernelBatch& kernels) override {
     return map_step(it, {node, *this, threads_}, kernels);
@@ -129,13 +133,9 @@ class CpuDevice final : public Device {
   Prepared prepare(const MatMul& it, const Node& n, KernelBatch&) override { return own(it, n); }
   Prepared prepare(const SpMM& it, const Node& n, KernelBatch&) override { return own(it, n); }
 
-  Tensor allocate(DType dtype, Shape shape) override {
-    return buffers_->allocate(dtype, std::move(shape));
-  }
   void copy(const Tensor& target, const Tensor& source) override {
     transfer(target, source, false, threads_);
   }
-  void finish_call() override { buffers_->age(); }
 
  private:
   template <class Kind>
@@ -144,13 +144,12 @@ class CpuDevice final : public Device {
   }
 
   int threads_;
-  std::shared_ptr<BufferPool> buffers_ = std::make_shared<BufferPool>();
 };
 
 }  // namespace
 
-std::unique_ptr<Device> make_device(int threads) {
-  return std::make_unique<CpuDevice>(thread_count(threads));
+std::unique_ptr<Backend> make_backend(int threads) {
+  return std::make_unique<CpuBackend>(thread_count(threads));
 }
 
 }  // namespace kiln::engine::cpu

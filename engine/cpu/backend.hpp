@@ -2,11 +2,11 @@
 
 #include <memory>
 
-#include "engine/runtime/device.hpp"
+#include "engine/runtime/backend.hpp"
 
 namespace kiln::engine::cpu {
 
 /// The processors that this program runs on. `threads` is CompileOptions::threads.
-std::unique_ptr<Device> make_device(int threads);
+std::unique_ptr<Backend> make_backend(int threads);
 
 }  // namespace kiln::engine::cpu

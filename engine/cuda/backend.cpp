@@ -1,0 +1,321 @@
+#include "engine/cuda/backend.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+#include <set>
+#include <utility>
+
+#include <kiln/control.hpp>
+
+#include "engine/cpu/transfer.hpp"
+#include "engine/tensor/storage.hpp"
+
+namespace kiln::engine::cuda {
+namespace {
+
+using Index = std::int64_t;
+
+/// Graphs of up to this rank share their kernels.
+constexpr int usual_depth = 8;
+
+/// What a graph and its scans need, whichever way a call goes.
+struct Needs {
+  explicit Needs(const Graph& graph) { add(graph); }
+
+  void add(const Graph& graph) {
+    for (const Value& output : graph.outputs()) copied.insert(copied_as(output.dtype()));
+    for (const Node* node : graph.nodes()) {
+      for (const Value& result : node->results()) depth = std::max(depth, result.rank());
+      if (const auto* scan = node->as<Scan>()) add(*scan->body);
+      if (node->as<Reshape>() || node->as<Place>() || node->as<Scatter>() || node->as<MatMul>() ||
+          node->as<SpMM>() || node->as<Custom>()) {
+        copied.insert(copied_as(node->type().dtype));
+      }
+      if (!node->as<SpMM>() && !node->as<Custom>()) continue;
+      for (const Value& operand : node->operands()) copied.insert(copied_as(operand.dtype()));
+    }
+  }
+
+  int depth = usual_depth;
+  std::set<DType> copied;
+};
+
+bool is_host(const Tensor& tensor) { return !tensor.device().gpu(); }
+
+void check_on_host(const Node& node, TensorSpan operands) {
+  if (node.as<SpMM>() != nullptr) {
+    sparsity_of(node, operands);
+  } else {
+    selected_offsets(node, operands, operands[0]);
+  }
+}
+
+/// Whether check_on_host() reads an operand's elements, and not only its shape.
+bool is_index(const Node& node, std::size_t operand) {
+  return node.as<SpMM>() != nullptr ? operand < 2 || operand == 4 : operand >= first_index(node);
+}
+
+/// Of some loops over an array, those that must take turns for the others to reach no element
+/// twice. They have their extent in the result, and the others have 1. Long loops are kept parallel
+/// first.
+Shape serial_loops(const Shape& extents, const Strides& strides) {
+  std::vector<std::size_t> by_extent(extents.size());
+  std::iota(by_extent.begin(), by_extent.end(), 0);
+  std::ranges::sort(by_extent, std::greater(),
+                    [&](std::size_t it) { return std::pair(extents[it], it); });
+
+  Shape serial = extents;
+  std::multimap<Index, Index> parallel;  // From stride to extent.
+  for (const std::size_t loop : by_extent) {
+    const auto added = parallel.emplace(std::abs(strides[loop]), extents[loop]);
+    Index reach = 0;
+    bool is_apart = true;
+    for (const auto& [stride, extent] : parallel) {
+      is_apart &= stride > reach;
+      reach += stride * (extent - 1);
+    }
+    if (is_apart) {
+      serial[loop] = 1;
+    } else {
+      parallel.erase(added);
+    }
+  }
+  return serial;
+}
+
+/// Calls `write` with parts of `target` and of `source`, broadcast. Windows may overlap, but within
+/// a part no two elements of the target coincide.
+void for_each_layer(const Tensor& target, const Tensor& source, const auto& write) {
+  if (target.size() == 0) return;
+  const auto [extents, strides] = collapse(target.shape(), std::array{target, source});
+  const Shape serial = serial_loops(extents, strides[0]);
+  Shape layer = extents;
+  std::ranges::transform(layer, serial, layer.begin(), std::divides());
+  const std::vector<Index> to = offsets_of(serial, strides[0]),
+                           from = offsets_of(serial, strides[1]);
+  for (std::size_t each = 0; each < to.size(); ++each) {
+    write(Storage::view(target, {layer, strides[0], to[each]}),
+          Storage::view(source, {layer, strides[1], from[each]}));
+  }
+}
+
+}  // namespace
+
+GpuBackend::GpuBackend(const Graph& graph, const CompileOptions& options, std::string arch,
+                       KernelBatch& kernels)
+    : Backend(options.device),
+      arch_(std::move(arch)),
+      compiler_(options.cuda_compiler.empty() ? "nvrtc" : options.cuda_compiler),
+      checks_at_once_(options.check) {
+  const Needs needs(graph);
+  depth_ = needs.depth;
+  for (const DType dtype : needs.copied) {
+    copies_.emplace(dtype, map_kernel({{dtype}, {}, {0}}, {false}, kernels));
+  }
+}
+
+const Kernel& GpuBackend::add(Request request, const std::string& symbol, int width,
+                              KernelBatch& kernels) {
+  request.language = Language::cuda;
+  request.compiler = compiler_;
+  request.arch = arch_;
+  if (device().gpu()) request = gpu().target(std::move(request));
+  const KernelBatch::Ticket ticket = kernels.add(std::move(request));
+  return kernels_.try_emplace({ticket, symbol}, Kernel{depth_, width}).first->second;
+}
+
+const Kernel& GpuBackend::kernel(const Source& source, KernelBatch& kernels) {
+  // With no contraction into multiply-adds, arithmetic gives the CPU's bits.
+  std::vector<std::string> flags{"--std=c++17", "--fmad=false"};
+  if (compiler_ == "nvrtc") flags.emplace_back("--minimal");
+  return add(
+      {.signature = source.signature, .source = prelude(depth_) + source.text, .flags = flags},
+      source.symbol, source.width, kernels);
+}
+
+MapKernel GpuBackend::map_kernel(const Program& program, std::vector<bool> is_uniform,
+                                 KernelBatch& kernels) {
+  const Kernel& compiled = kernel(map_source(program, is_uniform), kernels);
+  return {compiled, std::move(is_uniform)};
+}
+
+void GpuBackend::load(KernelBatch& kernels) {
+  for (auto& [name, each] : kernels_) {
+    const auto& [ticket, symbol] = name;
+    each.loaded = gpu().load(kernels.result(ticket), symbol);
+  }
+}
+
+Tensor GpuBackend::resident(const Tensor& tensor) {
+  if (tensor.device() == device()) return tensor;
+  if (!is_host(tensor)) return resident(tensor.to(Device::cpu()));
+  const Reach reach = reach_of(tensor);
+  if (reach.count > tensor.size()) {
+    const Tensor packed(tensor.dtype(), tensor.shape());
+    cpu::transfer(packed, tensor, false, 1);
+    return resident(packed);
+  }
+  // What is transposed or stretched travels as it lies.
+  const Index size = size_of(tensor.dtype());
+  const Tensor all = allocate(tensor.dtype(), {reach.count});
+  gpu().upload(all.address(), static_cast<std::byte*>(tensor.data()) + reach.first * size,
+               reach.count * size);
+  return Storage::view(all, {tensor.shape(), tensor.strides(), -reach.first});
+}
+
+void GpuBackend::copy(const Tensor& target, const Tensor& source) {
+  if (is_host(source) && target.size() == 1) {
+    gpu().upload(target.address(), source.data(), size_of(source.dtype()));
+  } else {
+    run(copies_.at(copied_as(target.dtype())), {&source, 1}, {&target, 1});
+  }
+}
+
+Tensors GpuBackend::arrays_among(TensorSpan operands, const std::vector<bool>& is_uniform) {
+  Tensors arrays;
+  for (std::size_t each = 0; each < operands.size(); ++each) {
+    if (!is_uniform[each]) arrays.push_back(resident(operands[each]));
+  }
+  return arrays;
+}
+
+void GpuBackend::run(const MapKernel& map, TensorSpan operands, TensorSpan results) {
+  if (results.front().size() == 0) return;
+  Tensors arrays = arrays_among(operands, map.is_uniform);
+  arrays.insert(arrays.end(), results.begin(), results.end());
+  const Walk walk{collapse(results.front().shape(), arrays), map.kernel.width};
+
+  Launch it(map.kernel);
+  it.add(walk);
+  it.add_operands(operands, map.is_uniform, arrays);
+  for (const Tensor& result : results) it.add(result);
+  it.run(walk.count());
+}
+
+bool GpuBackend::is_on_host(Value value) const {
+  while (made_by<View>(value) != nullptr || made_by<Reshape>(value) != nullptr) {
+    value = Value(operands_of(value).front());
+  }
+  const bool is_constant = made_by<Constant>(value) != nullptr && type_of(value).is_uniform();
+  return is_constant || made_by<Dim>(value) != nullptr || host_maps_.contains(&Node::of(value));
+}
+
+GpuBackend::Prepared GpuBackend::prepare(const Map& map, const Node& node, KernelBatch& kernels) {
+  const bool is_scalar = node.type().is_uniform();
+  if (is_scalar && std::ranges::all_of(node.operands(), [&](auto& it) { return is_on_host(it); })) {
+    host_maps_.insert(&node);
+    return step_of(std::bind_front(interpret_scalars, std::cref(node)));
+  }
+  return step_of(
+      [this, &node, is_scalar, compiled = map_kernel(map.program, uniform_operands(node), kernels)](
+          TensorSpan operands, Tensors& results) {
+        if (is_scalar && std::ranges::all_of(operands, is_host)) {
+          return interpret_scalars(node, operands, results);
+        }
+        add_map_results(node, operands, broadcast_shape(node, operands), results);
+        run(compiled, operands, results);
+      });
+}
+
+GpuBackend::Prepared GpuBackend::prepare(const Place& place, const Node& node,
+                                         KernelBatch& kernels) {
+  std::optional<MapKernel> sum;
+  if (place.adds) {
+    sum.emplace(
+        map_kernel(binary_program(scalar_op("add"), node.type().dtype), {false, false}, kernels));
+  }
+  return simple_step([this, &place, &node, sum](TensorSpan operands) {
+    Tensor result = writable(operands[0], result_shape(node, operands));
+    const Layout layout = look_through(place.lenses, result, operands.subspan(2));
+    for_each_layer(Storage::view(result, layout), resident(operands[1]),
+                   [&](const Tensor& target, const Tensor& values) {
+                     sum ? run(*sum, std::array{target, values}, {&target, 1})
+                         : copy(target, values);
+                   });
+    return result;
+  });
+}
+
+GpuBackend::Prepared GpuBackend::prepare(const Custom& custom, const Node& node,
+                                         KernelBatch& kernels) {
+  const CustomOp& op = *custom.op;
+  if (op.cuda_source.empty()) {
+    throw Error("compile: the custom op '" + printable(op.name) +
+                "' has no cuda_source, and so cannot run on a GPU");
+  }
+  const Kernel& compiled =
+      add({.signature = op.name, .source = op.cuda_source}, op.name, 1, kernels);
+  return simple_step([this, &node, &compiled](TensorSpan operands) {
+    const Shape shape = result_shape(node, operands);
+    Tensors arrays;
+    for (const Tensor& array : operands.subspan(shape.size()))
+      arrays.push_back(resident(dense(array)));
+    arrays.push_back(writable(Tensor(node.type().dtype, {}), shape));
+
+    // One table holds the address of each array, then that of each shape, and then the shapes.
+    const auto count = std::ssize(arrays);
+    std::vector<Index> words(2 * count);
+    for (const Tensor& array : arrays)
+      words.insert(words.end(), array.shape().begin(), array.shape().end());
+    const Tensor table = allocate(i64, {std::ssize(words)});
+    const auto address = [&](Index word) {
+      return reinterpret_cast<Index>(table.address()) + 8 * word;
+    };
+    for (Index each = 0, next = 2 * count; each < count; next += arrays[each++].rank()) {
+      words[each] = reinterpret_cast<Index>(arrays[each].address());
+      words[count + each] = address(next);
+    }
+    gpu().upload(table.address(), words.data(), 8 * words.size());
+    launch(compiled, arrays.back().size(), address(0), address(count));
+    return arrays.back();
+  });
+}
+
+Tensor GpuBackend::index_flag(const Node& node, TensorSpan operands, bool is_hopeless) {
+  Tensors kept;
+  bool is_all_on_host = true;
+  for (const Tensor& operand : operands) {
+    // A handle to any other operand would keep it from being overwritten or freed.
+    static Index nothing = 0;
+    const bool is_kept = is_index(node, kept.size());
+    kept.push_back(is_kept ? operand
+                           : Tensor::wrap(operand.dtype(), &nothing, operand.shape(),
+                                          Strides(operand.rank(), 0)));
+    is_all_on_host &= is_host(kept.back());
+  }
+  if (is_hopeless || is_all_on_host || checks_at_once_) check_on_host(node, operands);
+  if (!is_all_on_host) checks_.push_back({&node, std::move(kept)});
+  if (!flag_) flag_ = resident(Tensor(u32, {}));
+  return *flag_;
+}
+
+std::unique_lock<std::mutex> GpuBackend::start_call() {
+  std::unique_lock lock(calls_);
+  // The last call ended before it had looked at the flag.
+  if (!std::exchange(checks_, {}).empty()) flag_.reset();
+  return lock;
+}
+
+void GpuBackend::finish_checks() {
+  if (checks_.empty()) return;
+  const bool is_raised = flag_->item<std::uint32_t>() != 0;
+  const std::vector<Check> checks = std::exchange(checks_, {});
+  if (!is_raised) return;
+  flag_.reset();
+  for (const auto& [node, operands] : checks) {
+    try {
+      check_on_host(*node, operands);
+    } catch (const Error& error) {
+      rethrow_for(*node, operands, error);
+    }
+  }
+  throw Error("call: an index was outside its axis, and its memory has been changed since");
+}
+
+void GpuBackend::finish_call() {
+  checks_.clear();  // Those of updates in place, which have passed once already.
+  Backend::finish_call();
+}
+
+}  // namespace kiln::engine::cuda

@@ -1,0 +1,94 @@
+// The backend for a GPU, real or emulated.
+//
+// A call queues kernels on the GPU's stream and moves on. It waits only for an element that steers
+// the machine, and once, near its end, if the GPU has checked any indices.
+#pragma once
+
+#include <map>
+#include <unordered_set>
+
+#include <kiln/function.hpp>
+
+#include "engine/cuda/launch.hpp"
+#include "engine/runtime/backend.hpp"
+
+namespace kiln::engine::cuda {
+
+/// A kernel from map_source() or reduce_source().
+struct MapKernel {
+  const Kernel& kernel;
+  std::vector<bool> is_uniform;
+};
+
+class GpuBackend final : public Backend {
+ public:
+  using Prepared = std::unique_ptr<Step>;
+
+  /// For `options.device`. If that is no GPU, it can only ask for kernels, which are for `arch`.
+  GpuBackend(const Graph& graph, const CompileOptions& options, std::string arch, KernelBatch&);
+
+  Prepared prepare(const Map&, const Node&, KernelBatch&) override;
+  Prepared prepare(const Place&, const Node&, KernelBatch&) override;
+  Prepared prepare(const Custom&, const Node&, KernelBatch&) override;
+  // In reduce.cpp.
+  Prepared prepare(const Reduce&, const Node&, KernelBatch&) override;
+  // In indexing.cpp.
+  Prepared prepare(const Iota&, const Node&, KernelBatch&) override;
+  Prepared prepare(const Gather&, const Node&, KernelBatch&) override;
+  Prepared prepare(const Scatter&, const Node&, KernelBatch&) override;
+  Prepared prepare(const SpMM&, const Node&, KernelBatch&) override;
+  // In products.cpp.
+  Prepared prepare(const MatMul&, const Node&, KernelBatch&) override;
+  void load(KernelBatch& kernels) override;
+
+  std::unique_lock<std::mutex> start_call() override;
+  void finish_checks() override;
+  void finish_call() override;
+  void copy(const Tensor& target, const Tensor& source) override;
+  Tensor resident(const Tensor& tensor) override;
+
+  // For its steps.
+
+  [[nodiscard]] const Gpu& gpu() const { return *device().gpu(); }
+
+  /// Asks for a kernel, which lives as long as the backend.
+  const Kernel& kernel(const Source& source, KernelBatch& kernels);
+  MapKernel map_kernel(const Program& program, std::vector<bool> is_uniform, KernelBatch& kernels);
+  /// The operands that are not uniform, on the GPU.
+  Tensors arrays_among(TensorSpan operands, const std::vector<bool>& is_uniform);
+  /// The results may have any strides, but no two of their elements may coincide.
+  void run(const MapKernel& map, TensorSpan operands, TensorSpan results);
+
+  /// Has the indices of a Gather or a Scatter checked, or the structure of an SpMM. Returns a flag
+  /// that the step's kernel must raise if they are bad, while it goes on safely. Where it could not
+  /// (`is_hopeless`), or where it costs no wait, the host checks now, and throws Error.
+  Tensor index_flag(const Node& node, TensorSpan operands, bool is_hopeless);
+
+ private:
+  /// What the host needs to check a node's indices again, and to word the error.
+  struct Check {
+    const Node* node;
+    Tensors operands;
+  };
+
+  const Kernel& add(Request request, const std::string& symbol, int width, KernelBatch& kernels);
+  [[nodiscard]] bool is_on_host(Value value) const;
+
+  std::string arch_;
+  std::string compiler_;
+  bool checks_at_once_;
+  int depth_;
+  /// By ticket and symbol.
+  std::map<std::pair<KernelBatch::Ticket, std::string>, Kernel> kernels_;
+  /// By copied_as().
+  std::map<DType, MapKernel> copies_;
+  /// The Maps that are sure to run on the host.
+  std::unordered_set<const Node*> host_maps_;
+
+  /// Calls take turns, as their kernels do on the stream. What follows belongs to the current one.
+  std::mutex calls_;
+  std::optional<Tensor> flag_;
+  std::vector<Check> checks_;
+};
+
+}  // namespace kiln::engine::cuda

@@ -1,0 +1,123 @@
+// The seam between the machine, which decides what runs when, and the device that runs it.
+//
+// The machine itself deals with the primitives that touch no elements: Dim, View, Reshape, If and
+// Scan. It asks the backend for memory and for copies, and for a Step for each of the others.
+//
+// Arrays live on the backend's device. A single element may be there or on the host, where it
+// steers the machine without a wait for the device. Steps take operands from either.
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "engine/graph/shapes.hpp"
+#include "engine/runtime/buffer_pool.hpp"
+#include "engine/runtime/kernel_batch.hpp"
+
+namespace kiln::engine {
+
+/// One node, made ready to run on one device. The node and the backend outlive it.
+class Step {
+ public:
+  virtual ~Step() = default;
+
+  /// Picks up its kernels. Called once, when the batch has been fetched.
+  virtual void load(KernelBatch&) {}
+
+  /// Puts a tensor for each of the node's results in `results`, which is empty. Thread-safe.
+  ///
+  /// It may overwrite an operand that is disposable, but not before every check has passed. A Map
+  /// must, and so must a Place or Scatter its array, and a MatMul its addend.
+  virtual void run(TensorSpan operands, Tensors& results) const = 0;
+
+  /// Makes only the checks that run() makes of a Scatter's indices.
+  virtual void check_indices(TensorSpan) const {}
+};
+
+/// Generates and launches code for each primitive that computes, and owns one function's memory.
+class Backend {
+ public:
+  explicit Backend(const Device& device)
+      : device_(device), buffers_(std::make_shared<BufferPool>(device)) {}
+  virtual ~Backend() = default;
+
+  // Each adds the kernels that the node needs to the batch.
+  virtual std::unique_ptr<Step> prepare(const Iota&, const Node&, KernelBatch&) = 0;
+  virtual std::unique_ptr<Step> prepare(const Map&, const Node&, KernelBatch&) = 0;
+  virtual std::unique_ptr<Step> prepare(const Reduce&, const Node&, KernelBatch&) = 0;
+  virtual std::unique_ptr<Step> prepare(const Place&, const Node&, KernelBatch&) = 0;
+  virtual std::unique_ptr<Step> prepare(const Gather&, const Node&, KernelBatch&) = 0;
+  virtual std::unique_ptr<Step> prepare(const Scatter&, const Node&, KernelBatch&) = 0;
+  virtual std::unique_ptr<Step> prepare(const MatMul&, const Node&, KernelBatch&) = 0;
+  virtual std::unique_ptr<Step> prepare(const SpMM&, const Node&, KernelBatch&) = 0;
+  virtual std::unique_ptr<Step> prepare(const Custom&, const Node&, KernelBatch&) = 0;
+  /// As Step::load.
+  virtual void load(KernelBatch&) {}
+
+  // The rest is for calls, which may overlap unless start_call() gives them a lock to hold.
+
+  [[nodiscard]] virtual std::unique_lock<std::mutex> start_call() { return {}; }
+  /// Throws the first Error of the checks that steps have left to the device. A call comes here
+  /// before it changes a parameter or returns.
+  virtual void finish_checks() {}
+  /// Called when a call has started its last step.
+  virtual void finish_call() { buffers_->age(); }
+
+  /// Writes `source`, broadcast, over the elements of `target`, which is on the device.
+  virtual void copy(const Tensor& target, const Tensor& source) = 0;
+  /// `tensor` if it is on the device, and otherwise a copy there.
+  virtual Tensor resident(const Tensor& tensor) { return tensor.to(device_); }
+
+  [[nodiscard]] const Device& device() const { return device_; }
+  /// Whether the machine may hold `tensor` where it is.
+  [[nodiscard]] bool admits(const Tensor& tensor) const {
+    return tensor.device() == device_ || (tensor.size() == 1 && !tensor.device().gpu());
+  }
+  /// `tensor`, or a copy that it admits.
+  Tensor admit(const Tensor& tensor) { return admits(tensor) ? tensor : resident(tensor); }
+
+  /// On the device, dense, row-major, disposable and uninitialised.
+  Tensor allocate(DType dtype, Shape shape) { return buffers_->allocate(dtype, std::move(shape)); }
+  /// `tensor`, broadcast to `shape`, in the device's memory that the caller may overwrite: its own,
+  /// if it is disposable and has that shape.
+  Tensor writable(const Tensor& tensor, const Shape& shape);
+  /// `tensor` if it is dense, and otherwise a copy that is.
+  Tensor dense(const Tensor& tensor);
+  /// Memory for each result of a Map, which is that of an operand where one is disposable.
+  void add_map_results(const Node& node, TensorSpan operands, const Shape& shape, Tensors& results);
+
+ private:
+  [[nodiscard]] bool can_overwrite(const Tensor& tensor, const Shape& shape) const;
+
+  Device device_;
+  std::shared_ptr<BufferPool> buffers_;
+};
+
+/// For each operand of a node, whether it is a single element by type.
+std::vector<bool> uniform_operands(const Node& node);
+
+/// Runs a Map of single elements, such as an extent or a condition, on the host. The table's
+/// reference evaluations take less time than the call around them, and spare the function a
+/// compile.
+void interpret_scalars(const Node& node, TensorSpan operands, Tensors& results);
+
+/// A step with no kernel of its own to load, from a function like Step::run.
+template <class Run>
+std::unique_ptr<Step> step_of(Run run) {
+  struct FunctionStep final : Step {
+    explicit FunctionStep(Run given) : function(std::move(given)) {}
+    void run(TensorSpan operands, Tensors& results) const override { function(operands, results); }
+    Run function;
+  };
+  return std::make_unique<FunctionStep>(std::move(run));
+}
+
+/// The same, from a function that returns the one result.
+template <class Compute>
+std::unique_ptr<Step> simple_step(Compute compute) {
+  return step_of([compute = std::move(compute)](TensorSpan operands, Tensors& results) {
+    results.push_back(compute(operands));
+  });
+}
+
+}  // namespace kiln::engine
