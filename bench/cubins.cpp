@@ -1,0 +1,71 @@
+// From a graph to a cubin that no cache holds, beside `nvcc -cubin` on the same text. Needs no GPU.
+//
+// Kiln's time has all of a miss in it: generating the text, the daemon, starting NVRTC in a process
+// of its own, tracing it, and storing the result. Each sample's text ends in a comment of its own.
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+
+#include <kiln/engine.hpp>
+
+#include "timing.hpp"
+
+namespace {
+
+using namespace kiln;
+
+constexpr int samples = 15;
+constexpr double target = 4;
+constexpr const char* arch = "sm_90";
+
+void compare(const char* name, const std::vector<Value>& inputs, const Value& output) {
+  const Client client;
+  const std::string file =
+      std::filesystem::temp_directory_path() / ("kiln-bench-" + std::to_string(getpid()) + ".cu");
+  Request request;
+  const auto through_kiln = [&] {
+    // The first only copies results.
+    request = cuda_requests(inputs, {output}, arch).at(1);
+    const auto now = std::chrono::system_clock::now().time_since_epoch();
+    request.source += "// " + std::to_string(now.count()) + "\n";
+    const Result result = client.compile(request);
+    if (result.bytes().empty() || result.origin() != Origin::compiled) {
+      throw Error("the kernel was not compiled and stored: " + result.reason());
+    }
+  };
+  const std::string command = std::string("nvcc -cubin -std=c++17 --fmad=false -arch=") + arch +
+                              " '" + file + "' -o '" + file + ".cubin'";
+  const auto through_nvcc = [&] {
+    std::ofstream(file) << request.source;
+    if (std::system(command.c_str()) != 0) throw Error("nvcc failed");
+  };
+  const auto times = bench::race(samples, 1, {through_kiln, through_nvcc});
+  std::printf("%-20s %8.0f %8.0f %6.2f  %s\n", name, times[0] * 1e3, times[1] * 1e3,
+              times[1] / times[0], bench::verdict(target, times[1] / times[0]));
+  std::filesystem::remove(file);
+  std::filesystem::remove(file + ".cubin");
+}
+
+}  // namespace
+
+int main() try {
+  if (std::system("command -v nvcc >/dev/null") != 0) {
+    std::puts("Cold cubins are not timed, since nvcc is not installed.");
+    return 0;
+  }
+  const Value a = input("a", f32, 2), b = input("b", f32, 2), c = input("c", f32, 2);
+  std::printf("Cold cubins for %s, medians of %d; the target is a ratio of at least %.0f\n", arch,
+              samples, target);
+  std::printf("%-20s %8s %8s %6s\n", "kernel", "Kiln ms", "nvcc ms", "ratio");
+  compare("a-0.1*b", {a, b}, a - 0.1 * b);
+  compare("a-b+sqrt(c)", {a, b, c}, a - b + sqrt(c));
+  compare("round(sigmoid(a+b))", {a, b}, round(sigmoid(a + b)));
+  compare("sum(a)", {a}, sum(a));
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "bench-cubins: %s\n", error.what());
+  return 1;
+}
