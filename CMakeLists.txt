@@ -3,6 +3,7 @@ project(kiln VERSION 0.1.0 DESCRIPTION "A compile cache for kernels" LANGUAGES C
 
 option(KILN_WERROR "Treat compiler warnings as errors" OFF)
 option(KILN_DEVELOP "Build the tests, benchmarks and examples" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_PYTHON "Build the Python package, which needs nanobind" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -28,6 +29,9 @@ add_library(kiln::engine ALIAS kiln-engine)
 set_target_properties(kiln-engine PROPERTIES
   EXPORT_NAME engine VERSION ${PROJECT_VERSION} SOVERSION 0)
 add_subdirectory(packaging)
+if(KILN_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(KILN_DEVELOP)
   enable_testing()

@@ -22,13 +22,18 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# build TARGET...
-build() {
+install_build_packages() {
   install_packages g++ cmake ninja-build catch2 flatbuffers-compiler libflatbuffers-dev \
     libboost1.81-dev libcli11-dev liblmdb-dev libspdlog-dev libsqlite3-dev libssl-dev \
     libnats-dev libopenblas-dev libsystemd-dev libtomlplusplus-dev libzstd-dev nlohmann-json3-dev \
     libboost-context1.81-dev
-  local options=()
+}
+
+# build TARGET...
+build_options=()
+build() {
+  install_build_packages
+  local options=("${build_options[@]}")
   [[ -f build/CMakeCache.txt ]] || options+=(-G Ninja)
   [[ -z ${CI:-} ]] || options+=(-DKILN_WERROR=ON)
   cmake -S . -B build --log-level=WARNING "${options[@]}" >/dev/null
@@ -50,6 +55,13 @@ python_environment() {
   install_packages python3-dev python3-venv
   [[ -x build/$1/bin/pip ]] || /usr/bin/python3 -m venv "build/$1"
   "build/$1/bin/pip" install --quiet "${@:2}"
+}
+
+# Has `build` make the Python package too, for an environment that can test it.
+python_test_tools=('nanobind==3.1.*' 'pytest==9.*' 'pytensor==2.38.*')
+provide_python() {
+  python_environment python-tools --no-compile "${python_test_tools[@]}"
+  build_options+=(-DKILN_PYTHON=ON "-DPython_EXECUTABLE=$PWD/build/python-tools/bin/python")
 }
 
 # counter KILN NAME: one of the daemon's counters.

@@ -55,3 +55,6 @@ add_subdirectory(engine)
 
 kiln_program(soak-client tests soak/client.cpp USES kiln kiln_base)
 add_dependencies(soak-client kiln-launcher)
+if(KILN_PYTHON)
+  add_subdirectory(python)
+endif()

@@ -1,0 +1,40 @@
+# The Python package. Its install component is the wheel's whole content, and what the tests import.
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+# kiln_extension(NAME SOURCES... USES LIBRARY): the module kiln.NAME.
+function(kiln_extension name)
+  cmake_parse_arguments(PARSE_ARGV 1 extension "" USES "")
+  nanobind_add_module(${name} NB_DOMAIN kiln NB_SUPPRESS_WARNINGS ${extension_UNPARSED_ARGUMENTS})
+  kiln_configure(${name})
+  kiln_expose_headers(${name})
+  target_link_libraries(${name} PRIVATE ${extension_USES})
+  set_target_properties(${name} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} INSTALL_RPATH $ORIGIN/lib)
+endfunction()
+
+# There are two, so that a program that only compiles source does not load OpenBLAS.
+kiln_extension(_client native/client.cpp native/dlpack.cpp native/gpu.cpp USES kiln)
+target_compile_definitions(_client PRIVATE KILN_VERSION="${PROJECT_VERSION}")
+kiln_extension(_engine native/engine.cpp native/operations.cpp native/tensors.cpp USES kiln-engine)
+
+add_custom_target(kiln-python ALL)
+add_dependencies(kiln-python _client _engine kiln-launcher)
+
+# The package's folder is an install prefix, so libkiln finds the daemon that came with it.
+set(component COMPONENT python EXCLUDE_FROM_ALL)
+install(DIRECTORY kiln DESTINATION . ${component} PATTERN __pycache__ EXCLUDE)
+install(FILES _kiln_commands.py DESTINATION . ${component})
+install(TARGETS _client _engine DESTINATION kiln ${component})
+install(TARGETS kiln-launcher kilnd DESTINATION kiln/bin ${component})
+install(TARGETS kiln-command kiln-farm kiln-run DESTINATION kiln/libexec/kiln ${component})
+install(PROGRAMS $<TARGET_FILE:emulated-gpu> DESTINATION kiln/libexec/kiln ${component})
+foreach(library kiln kiln-engine)
+  install(TARGETS ${library} LIBRARY DESTINATION kiln/lib NAMELINK_SKIP ${component})
+  # A wheel holds no symlinks, so the library takes the place of the one that has its soname.
+  set(folder "\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/kiln/lib")
+  install(CODE "file(RENAME \"${folder}/$<TARGET_FILE_NAME:${library}>\"
+                            \"${folder}/$<TARGET_SONAME_FILE_NAME:${library}>\")" ${component})
+endforeach()

@@ -1,0 +1,34 @@
+"""Compile a kernel, or fetch it if anyone has compiled it before, and load it.
+
+    module = kiln.compile(source, flags=["-O3"]).load()
+    axpy = module.function("void axpy(long n, float a, const float* x, float* y)")
+    axpy(len(x), 2.0, x, y)
+
+There is nothing to start: the package carries a daemon, which runs on demand. `kiln.engine` is the
+array engine, `kiln.cuda` launches CUDA kernels, and `enable_pytensor` puts PyTensor on Kiln.
+"""
+
+from kiln import _client
+from kiln._compiling import Client, Pending, Result, compile, compile_all, compile_async, stats
+from kiln._errors import CompileError, Error, GpuFault
+from kiln._module import CFunction, Module
+from kiln._pytensor import enable_pytensor
+from kiln._request import Request
+
+__all__ = [
+    "CFunction",
+    "Client",
+    "CompileError",
+    "Error",
+    "GpuFault",
+    "Module",
+    "Pending",
+    "Request",
+    "Result",
+    "compile",
+    "compile_all",
+    "compile_async",
+    "enable_pytensor",
+    "stats",
+]
+__version__ = _client.version()

@@ -1,0 +1,207 @@
+"""The way to the daemon, and what comes back."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, Literal, Unpack, cast, overload
+
+from kiln import _client
+from kiln._command import run_kiln
+from kiln._errors import CompileError, Error
+from kiln._module import Module
+from kiln._process import ProcessBound, interruptibly
+from kiln._request import Options, Request, Source, native_request
+
+Origin = Literal["compiled", "hit", "joined", "uncached"]
+
+
+class Result(ProcessBound):
+    """What a build made. `bytes(result)` is the output itself."""
+
+    def __init__(self, native: _client.Result) -> None:
+        self._native = native
+
+    @property
+    def origin(self) -> Origin:
+        """How it came about. "joined" means that another request was building it already."""
+        return cast(Origin, self._native.origin().name)
+
+    @property
+    def reason(self) -> str | None:
+        """Why the origin is "uncached", if it is."""
+        return self._native.reason() or None
+
+    @property
+    def log(self) -> str:
+        """All that the compiler printed, such as warnings. A hit has it too."""
+        return self._native.log()
+
+    def load(self) -> Module:
+        """Loads a module. Two loads of the same output may share their static data."""
+        return Module(self._native.load())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Replaces the file at `path` with the output."""
+        self._native.save(os.fsdecode(path))
+
+    def lowered_name(self, name: str) -> str:
+        """The symbol that NVRTC gave to one of the request's `names`."""
+        return self._native.lowered_name(name)
+
+    def __bytes__(self) -> bytes:
+        return self._native.output()
+
+    def __repr__(self) -> str:
+        origin = f"{self.origin} ({self.reason})" if self.reason else self.origin
+        return f"<kiln.Result: {origin}, {self._native.size()} bytes>"
+
+
+class Pending(ProcessBound):
+    """A request that runs in the background. Dropping it cancels the request."""
+
+    def __init__(self, start: Callable[[], _client.Pending]) -> None:
+        self._start = start
+        self._process = os.getpid()
+        self._native: _client.Pending | None = start()
+
+    def done(self) -> bool:
+        """Whether `result` would return or raise at once."""
+        if self._native is not None and self._process != os.getpid():
+            # Its thread stayed in the parent. The new request joins that build, or hits.
+            self._process, self._native = os.getpid(), self._start()
+        native = self._native
+        return native is None or native.ready()
+
+    def result(self, timeout: float | None = None) -> Result:
+        """Waits for the result. After `timeout` seconds it raises TimeoutError, and may be retried.
+
+        Raises:
+            CompileError: The build failed.
+            Error: The request was cancelled.
+        """
+        start = time.monotonic()
+        while not self.done():
+            waited = time.monotonic() - start
+            if timeout is not None and waited >= timeout:
+                raise TimeoutError(f"the build is still running after {timeout} s")
+            time.sleep(min(waited / 16, 0.01))  # Polling lets Ctrl-C and `cancel` through.
+        native = self._native
+        if native is None:
+            raise Error("the request was cancelled")
+        return _succeeded(_outcome(native.get()))
+
+    def cancel(self) -> None:
+        """Gives up the request, and stops its compiler."""
+        self._native = None
+
+    def __repr__(self) -> str:
+        state = "cancelled" if self._native is None else "done" if self.done() else "running"
+        return f"<kiln.Pending: {state}>"
+
+
+class Client:
+    """The way to the daemon. It starts the private one if need be, or else compiles locally.
+
+    It reads the settings file, then the environment, then `settings`, as in
+    `Client(dir="/scratch/kiln", tag="nightly")`. Threads may share it, it works on both sides of a
+    fork, and it can be pickled. Other threads run while it compiles.
+    """
+
+    def __init__(self, **settings: str | int | os.PathLike[str] | Sequence[str]) -> None:
+        self._settings = {name: _setting(name, value) for name, value in settings.items()}
+        self._native = _client.Client(self._settings)
+
+    def compile(self, source: Source, **options: Unpack[Options]) -> Result:
+        """Builds source text or a file, or fetches the result. `Request` explains the arguments.
+
+        Raises:
+            CompileError: The build failed, or its compiler or file is missing.
+            Error: The request contradicts itself.
+        """
+        return self._compile(native_request(Request(source, **options)))
+
+    def compile_async(self, source: Source, **options: Unpack[Options]) -> Pending:
+        """Like `compile`, but it returns at once."""
+        request = native_request(Request(source, **options))
+        return Pending(partial(self._native.compile_async, request))
+
+    @overload
+    def compile_all(self, requests: Iterable[Request]) -> list[Result]: ...
+    @overload
+    def compile_all(
+        self, requests: Iterable[Request], *, return_errors: bool
+    ) -> list[Result | CompileError]: ...
+    def compile_all(
+        self, requests: Iterable[Request], *, return_errors: bool = False
+    ) -> Sequence[Result | CompileError]:
+        """A result for each request. Hits share one round trip, and misses build in parallel.
+
+        When all have ended it raises the first failure, unless `return_errors` asks for each
+        failure in its result's place.
+        """
+        batch = [native_request(request) for request in requests]
+        outcomes = map(_outcome, interruptibly(lambda: self._native.compile_all(batch)))
+        return list(outcomes if return_errors else map(_succeeded, outcomes))
+
+    def stats(self) -> dict[str, Any]:
+        """The daemon's counters, such as "compiles" and "hits", as `kiln stats --json` has them."""
+        flags = (f"--{name.replace('_', '-')}={value}" for name, value in self._settings.items())
+        return dict(json.loads(run_kiln("stats", "--json", *flags)))
+
+    def _compile(self, request: _client.Request) -> Result:
+        pending = Pending(partial(self._native.compile_async, request))
+        try:
+            return pending.result()
+        finally:
+            pending.cancel()  # After Ctrl-C, the traceback would keep it running.
+
+    def __reduce__(self) -> tuple[Callable[[], "Client"], tuple[()]]:
+        return partial(Client, **self._settings), ()
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in self._settings.items())
+        return f"kiln.Client({settings})"
+
+
+def compile(source: Source, **options: Unpack[Options]) -> Result:
+    """Builds source text or a file, or fetches the result: `Client().compile`."""
+    return Client().compile(source, **options)
+
+
+def compile_async(source: Source, **options: Unpack[Options]) -> Pending:
+    """Starts a build in the background: `Client().compile_async`."""
+    return Client().compile_async(source, **options)
+
+
+def compile_all(requests: Iterable[Request]) -> list[Result]:
+    """Builds or fetches a batch: `Client().compile_all`."""
+    return Client().compile_all(requests)
+
+
+def stats() -> dict[str, Any]:
+    """The daemon's counters: `Client().stats`."""
+    return Client().stats()
+
+
+def _setting(name: str, value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if isinstance(value, str | os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, int):
+        return str(value)
+    if isinstance(value, list | tuple):
+        return ",".join(_setting(name, item) for item in value)
+    raise TypeError(f"the setting {name} must be text, a path, an integer or a list, not {value!r}")
+
+
+def _outcome(native: _client.Result) -> Result | CompileError:
+    return Result(native) if native.ok() else CompileError(native.error(), native.log())
+
+
+def _succeeded(outcome: Result | CompileError) -> Result:
+    if isinstance(outcome, CompileError):
+        raise outcome
+    return outcome

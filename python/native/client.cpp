@@ -1,0 +1,110 @@
+// kiln._client: libkiln.
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/vector.h>
+
+#include <kiln/client.hpp>
+#include <kiln/cuda.hpp>
+
+#include "python/native/dlpack.hpp"
+#include "python/native/gpu.hpp"
+
+namespace kiln::python {
+namespace {
+
+/// It serves kiln._engine too.
+void translate_error(const std::exception_ptr& thrown, void* errors) {
+  const auto raise = [&](const char* name, const Error& error) {
+    const nb::object python_class = nb::handle(static_cast<PyObject*>(errors)).attr(name);
+    PyErr_SetObject(python_class.ptr(), nb::cast(std::string(error.what())).ptr());
+  };
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const GpuFault& fault) {
+    raise("GpuFault", fault);
+  } catch (const Error& error) {
+    raise("Error", error);
+  }
+}
+
+void bind_request(nb::module_& module) {
+  nb::enum_<Language>(module, "Language")
+      .value("automatic", Language::automatic)
+      .value("c", Language::c)
+      .value("cpp", Language::cpp)
+      .value("cuda", Language::cuda);
+  nb::enum_<Format>(module, "Format")
+      .value("automatic", Format::automatic)
+      .value("module", Format::module)
+      .value("cubin", Format::cubin)
+      .value("ptx", Format::ptx)
+      .value("fatbin", Format::fatbin);
+  nb::class_<Request>(module, "Request")
+      .def(nb::init<>())
+      .def_rw("signature", &Request::signature)
+      .def_rw("source", &Request::source)
+      .def_rw("file", &Request::file)
+      .def_rw("flags", &Request::flags)
+      .def_rw("language", &Request::language)
+      .def_rw("compiler", &Request::compiler)
+      .def_rw("arch", &Request::arch)
+      .def_rw("format", &Request::format)
+      .def_rw("names", &Request::names);
+}
+
+void bind_result(nb::module_& module) {
+  nb::class_<Module>(module, "Module").def("symbol", [](const Module& it, const std::string& name) {
+    return as_integer(it.symbol(name));
+  });
+  nb::enum_<Origin>(module, "Origin")
+      .value("compiled", Origin::compiled)
+      .value("hit", Origin::hit)
+      .value("joined", Origin::joined)
+      .value("uncached", Origin::uncached);
+  nb::class_<Result>(module, "Result")
+      .def("ok", &Result::ok)
+      .def("error", &Result::error)
+      .def("log", &Result::log)
+      .def("origin", &Result::origin)
+      .def("reason", &Result::reason)
+      .def("size", [](const Result& it) { return it.bytes().size(); })
+      .def("output",
+           [](const Result& it) { return nb::bytes(it.bytes().data(), it.bytes().size()); })
+      .def("save", &Result::save, WithoutGil())
+      .def("load", &Result::load, WithoutGil())
+      .def("lowered_name", &Result::lowered_name);
+}
+
+void bind_client(nb::module_& module) {
+  nb::class_<Pending>(module, "Pending")
+      .def("ready", &Pending::ready)
+      .def("get", &Pending::get);  // The GIL keeps it to one thread, so call it only when ready.
+  nb::class_<Client>(module, "Client")
+      .def("__init__",
+           [](Client* client, const std::map<std::string, std::string>& named) {
+             std::vector<Setting> settings;
+             for (const auto& [name, value] : named) settings.push_back({name, value});
+             new (client) Client(settings);
+           })
+      .def(
+          "compile_all",
+          [](const Client& it, const std::vector<Request>& all) { return it.compile_all(all); },
+          WithoutGil())
+      .def("compile_async", &Client::compile_async, WithoutGil());
+}
+
+}  // namespace
+
+NB_MODULE(_client, module) {
+  nb::set_leak_warnings(false);  // A daemon thread's objects outlive the interpreter.
+  nb::register_exception_translator(translate_error,
+                                    nb::module_::import_("kiln._errors").release().ptr());
+  module.def("version", [] { return KILN_VERSION; });
+  bind_request(module);
+  bind_result(module);
+  bind_client(module);
+  bind_gpu(module);
+  bind_dlpack(module);
+}
+
+}  // namespace kiln::python

@@ -1,0 +1,136 @@
+"""Forks, spawned workers, Ctrl-C and the interpreter's exit."""
+
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import Gate, eventually
+
+WORKERS = """
+import multiprocessing, sys
+import numpy as np
+import kiln, kiln.engine as ke
+
+def number(client, value):
+    source = f'extern "C" int f() {{ return {value}; }}'
+    return client.compile(source).load().function("int f()")()
+
+def model():
+    x = ke.input("x", float, 2)
+    return ke.compile([x], ke.sqrt(x @ x))
+
+def work(client):
+    function = inherited or model()
+    return number(client, 1) + number(client, 2), float(function(np.ones((400, 400))).sum())
+
+inherited = None
+if __name__ == "__main__":
+    client = kiln.Client()
+    number(client, 1)
+    inherited = model()
+    inherited(np.ones((400, 400)))  # So that there are connections and worker threads to lose.
+    with multiprocessing.get_context(sys.argv[1]).Pool(4) as pool:
+        print(pool.map(work, [client] * 4, chunksize=1))
+        try:
+            pool.apply(number, (client, "oops"))
+        except kiln.CompileError as error:
+            print("oops" in error.log)
+"""
+
+
+@pytest.mark.parametrize(("method", "served"), [("fork", 7), ("spawn", 11), ("forkserver", 11)])
+def test_workers_share_their_compiles(tally, python, method, served):
+    assert python(WORKERS, method) == f"{[(3, 20.0 * 400 * 400)] * 4}\nTrue\n"
+    counters = tally()
+    assert (counters.pop("compiles"), sum(counters.values())) == (4, served)
+
+
+def test_a_background_request_ends_on_both_sides_of_a_fork(python):
+    gate = Gate()
+    script = """
+import os, pathlib, sys, kiln
+pending = kiln.compile_async('extern "C" int f() { return 5; }', compiler=sys.argv[1])
+child = os.fork()
+pathlib.Path("gate/open").touch()
+value = pending.result().load().function("int f()")()
+if child == 0:
+    os._exit(value)
+print(value, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+    assert python(script, gate.compiler) == "5 5\n"
+
+
+def test_a_fork_waits_for_a_call_that_needs_python(python):
+    script = """
+import os, threading
+import kiln.engine as ke
+
+inside, forking = threading.Event(), threading.Event()
+os.register_at_fork(before=forking.set)
+
+def reference(x):
+    inside.set()
+    forking.wait()
+    return 0.0
+
+source = 'extern "C" int zero(void* const*, const long* const*) { return 0; }'
+x = ke.input("x", float)
+op = ke.CustomOp("zero", source, reference=reference)
+function = ke.compile([x], op(x, shape=(), dtype=float), check=True)
+threading.Thread(target=function, args=[1]).start()
+inside.wait()
+child = os.fork()
+if child == 0:
+    os._exit(int(function(1)) + 3)
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+    assert python(script) == "3\n"
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "kiln.compile('int x;')",
+        "kiln.compile_all([kiln.Request('int x;')])",
+        "ke.compile([], -ke.parameter([1.0, 2.0]))",
+    ],
+)
+def test_ctrl_c_ends_the_wait_and_the_exit_stops_the_compiler(monkeypatch, statement):
+    gate = Gate()
+    monkeypatch.setenv("PATH", gate.path)
+    script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    script += f"import kiln, kiln.engine as ke; {statement}"
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE) as process:
+        compiler = gate.wait_for_compiler()
+        process.send_signal(signal.SIGINT)
+        assert process.stderr.read().endswith(b"KeyboardInterrupt\n")
+    assert process.returncode == -signal.SIGINT
+    eventually(lambda: not Path(f"/proc/{compiler}/cwd").exists())
+
+
+def test_python_exits_cleanly_under_a_daemon_thread_s_calls(python):
+    script = """
+import sys, threading, time
+import numpy as np
+import kiln.engine as ke
+
+x = ke.input("x", float, 1)
+function = ke.compile([x], ke.sqrt(x))
+called = threading.Event()
+
+def call_for_ever(argument=np.ones(100000)):
+    while True:
+        function(argument)
+        called.set()
+
+class Slow:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.2)  # The thread comes back for the GIL while Python is exiting.
+
+sys.slow = Slow()
+threading.Thread(target=call_for_ever, daemon=True).start()
+print(called.wait())
+"""
+    assert python(script) == "True\n"
