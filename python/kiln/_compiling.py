@@ -12,7 +12,7 @@ from kiln._command import run_kiln
 from kiln._errors import CompileError, Error
 from kiln._module import Module
 from kiln._process import ProcessBound, interruptibly
-from kiln._request import Options, Request, Source, native_request
+from kiln._request import Options, Request, Source, c_text, native_request
 
 Origin = Literal["compiled", "hit", "joined", "uncached"]
 
@@ -44,7 +44,7 @@ class Result(ProcessBound):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Replaces the file at `path` with the output."""
-        self._native.save(os.fsdecode(path))
+        self._native.save(c_text("the path", path))
 
     def lowered_name(self, name: str) -> str:
         """The symbol that NVRTC gave to one of the request's `names`."""
@@ -175,9 +175,17 @@ def compile_async(source: Source, **options: Unpack[Options]) -> Pending:
     return Client().compile_async(source, **options)
 
 
-def compile_all(requests: Iterable[Request]) -> list[Result]:
+@overload
+def compile_all(requests: Iterable[Request]) -> list[Result]: ...
+@overload
+def compile_all(
+    requests: Iterable[Request], *, return_errors: bool
+) -> list[Result | CompileError]: ...
+def compile_all(
+    requests: Iterable[Request], *, return_errors: bool = False
+) -> Sequence[Result | CompileError]:
     """Builds or fetches a batch: `Client().compile_all`."""
-    return Client().compile_all(requests)
+    return Client().compile_all(requests, return_errors=return_errors)
 
 
 def stats() -> dict[str, Any]:

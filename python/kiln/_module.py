@@ -6,6 +6,7 @@ from typing import Any
 from kiln import _client
 from kiln._process import ProcessBound
 from kiln._prototype import Prototype
+from kiln._request import c_text
 
 _HOST_MEMORY = {1, 3, 13}  # In DLPack: ordinary memory, and CUDA's pinned and managed.
 
@@ -26,7 +27,7 @@ class Module(ProcessBound):
 
     def address(self, name: str) -> int:
         """The address of any exported symbol, for ctypes or cffi. Keep the module meanwhile."""
-        return self._native.symbol(name)
+        return self._native.symbol(c_text("a symbol", name))
 
     def __repr__(self) -> str:
         return f"<kiln.Module at {id(self):#x}>"
@@ -37,9 +38,11 @@ class CFunction(ProcessBound):
 
     A pointer takes an array of its own type from any library that has DLPack or the buffer
     protocol, with no copy. The array must be contiguous, and writable unless the pointer is const.
-    It also takes None, a pointer from ctypes, and for `const char*` a str.
+    It also takes None, a ctypes pointer of that type or to void,
+    and for `const char*` a str.
 
     A `char*` is returned as bytes, another pointer as a `ctypes.c_void_p`, and a null one as None.
+    The `c_void_p` keeps the module loaded too.
     """
 
     def __init__(self, module: Module, prototype: Prototype) -> None:
@@ -62,7 +65,11 @@ class CFunction(ProcessBound):
             return loan
 
         result = self._call(*self._prototype.convert(arguments, borrow))
-        return ctypes.c_void_p(result) if self._returns_address and result else result
+        if not (self._returns_address and result):
+            return result
+        pointer: Any = ctypes.c_void_p(result)
+        pointer._module = self._module  # It may point to the module's own data or code.
+        return pointer
 
     def __repr__(self) -> str:
         return f"<kiln.CFunction {self._prototype}>"

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from kiln import _client
 
 _CTYPES: dict[str, type[Any]] = {
@@ -33,12 +35,13 @@ _KEYWORDS = {"void", "signed", "unsigned", "char", "short", "int", "long", *_NAM
 _KEYWORDS |= {"complex", "_Complex", "__int128"}
 _QUALIFIERS = {"const", "volatile", "restrict", "__restrict", "__restrict__", "__global__"}
 
+_BY_REFERENCE = type(ctypes.byref(ctypes.c_int()))
 _CTYPES_POINTERS = (
     ctypes.c_void_p,
     ctypes.c_char_p,
     ctypes._Pointer,
     ctypes._CFuncPtr,  # type: ignore[attr-defined]
-    type(ctypes.byref(ctypes.c_int())),
+    _BY_REFERENCE,
 )
 
 Borrow: TypeAlias = Callable[[Any, bool], _client.Loan]
@@ -65,14 +68,18 @@ class Declaration:
 
     def convert(self, argument: Any, borrow: Borrow) -> Any:
         """The argument, as an object of `ctype`."""
+        if isinstance(argument, np.ma.MaskedArray) and np.ma.is_masked(argument):
+            raise TypeError("has masked elements. Fill them first")
         if not self.is_pointer:
             return self._number(argument)
         if argument is None or isinstance(argument, _CTYPES_POINTERS):
+            if target := _target(argument):
+                self._check_elements("a pointer", "to", target)
             return ctypes.cast(argument or 0, ctypes.c_void_p)
         return ctypes.c_void_p(self._address(argument, borrow))
 
     def _number(self, argument: Any) -> Any:
-        if getattr(argument, "shape", None) == ():
+        if getattr(argument, "shape", None) == () and hasattr(argument, "item"):
             argument = argument.item()
         ctype = _CTYPES[str(self.dtype)]
         if self.dtype in ("float32", "float64"):
@@ -88,23 +95,24 @@ class Declaration:
 
     def _address(self, argument: Any, borrow: Borrow) -> int:
         if isinstance(argument, str) and self.type_name == "char":
-            argument = argument.encode()
+            argument = argument.encode(errors="surrogateescape")
         try:
             argument = memoryview(argument)  # Unlike older DLPack, it tells what is read-only.
         except (TypeError, ValueError, BufferError):
             if not hasattr(argument, "__dlpack__"):
                 raise TypeError(f"must be an array, not {type(argument).__name__}") from None
         loan = borrow(argument, not self.is_const)
-        if self.dtype:
-            if loan.dtype() not in (
-                ("int8", "uint8") if self.type_name == "char" else [self.dtype]
-            ):
-                raise TypeError(f"must be an array of {self.dtype}, not of {loan.dtype()}")
-            if loan.address() % ctypes.alignment(_CTYPES[self.dtype]) != 0:
-                raise ValueError("is not aligned")
+        self._check_elements("an array", "of", loan.dtype())
+        if self.dtype and loan.address() % ctypes.alignment(_CTYPES[self.dtype]) != 0:
+            raise ValueError("is not aligned")
         if not loan.is_dense():
             raise ValueError("must be contiguous and row-major")
         return loan.address()
+
+    def _check_elements(self, what: str, of: str, dtype: str) -> None:
+        accepted = ("int8", "uint8") if self.type_name == "char" else (self.dtype,)
+        if self.dtype and dtype not in accepted:
+            raise TypeError(f"must be {what} {of} {self.dtype}, not {of} {dtype}")
 
 
 @dataclass(frozen=True)
@@ -137,11 +145,25 @@ class Prototype:
                 converted.append(parameter.convert(argument, borrow))
             except (TypeError, ValueError, OverflowError) as error:
                 which = f"argument {len(converted) + 1} ({parameter.text})"
-                raise type(error)(f"{self.function.name}: {which} {error}") from None
+                kind = ValueError if isinstance(error, UnicodeError) else type(error)
+                raise kind(f"{self.function.name}: {which} {error}") from None
         return converted
 
     def __str__(self) -> str:
         return f"{self.function.text}({', '.join(each.text for each in self.parameters)})"
+
+
+def _target(pointer: Any) -> str | None:
+    """The dtype of the numbers that a ctypes pointer leads to, if it is typed so."""
+    if isinstance(pointer, ctypes._Pointer):
+        target: Any = pointer._type_
+    elif isinstance(pointer, _BY_REFERENCE):
+        target = type(pointer._obj)
+    else:
+        return None
+    while issubclass(target, ctypes.Array):
+        target = target._type_
+    return next((dtype for dtype, ctype in _CTYPES.items() if issubclass(target, ctype)), None)
 
 
 def _declaration(text: str) -> Declaration:

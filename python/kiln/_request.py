@@ -99,6 +99,14 @@ def public_request(native: _client.Request) -> Request:
     )
 
 
+def c_text(what: str, given: object) -> str:
+    """For a name that goes to the C library, which would end it at a NUL."""
+    text = _text(what, given)
+    if "\0" in text:
+        raise ValueError(f"{what} cannot have a NUL byte: {text!r}")
+    return text
+
+
 def _text(what: str, given: object) -> str:
     if isinstance(given, str | os.PathLike):
         return os.fsdecode(given)

@@ -4,6 +4,7 @@ import array
 import ctypes
 import gc
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -150,3 +151,45 @@ def test_a_bad_argument_is_refused(module, arguments, error, message):
 def test_a_bad_prototype_is_refused(module, prototype, error, message):
     with pytest.raises(error, match=message):
         module.function(prototype)
+
+
+def test_a_returned_pointer_keeps_its_module():
+    source = "int* f(void) { static int kept = 7; return &kept; }"
+    function = kiln.compile(source, language="c").load().function("int* f()")
+    pointer, loaded = function(), weakref.ref(function._module)
+    del function
+    gc.collect()
+    assert loaded() is not None
+    assert ctypes.c_int.from_address(pointer.value).value == 7
+    del pointer
+    assert loaded() is None
+
+
+@pytest.mark.parametrize("point", [ctypes.pointer, ctypes.byref])
+def test_a_typed_pointer_must_have_the_parameters_type(module, point):
+    swap = module.function("float swap_float32(float*, float)")
+    assert swap(point(ctypes.c_float(2)), 0) == swap(point((ctypes.c_float * 1)(2)), 0) == 2
+    for wrong in (ctypes.c_double(2), (ctypes.c_double * 1)(2)):
+        with pytest.raises(TypeError, match="must be a pointer to float32, not to float64"):
+            swap(point(wrong), 0)
+
+
+def test_masked_elements_are_refused(module):
+    swap = module.function("float swap_float32(float*, float)")
+    for arguments in [(np.ma.array([1], "float32", mask=True), 0), (FLOATS, np.ma.masked)]:
+        with pytest.raises(TypeError, match="has masked elements"):
+            swap(*arguments)
+
+
+def test_text_that_is_not_utf_8(module):
+    skip = module.function("const char* skip(const char*, int)")
+    assert skip("a\udcff", 1) == b"\xff"
+    with pytest.raises(ValueError, match="skip: argument 1 .* can't encode"):
+        skip("\ud800", 0)
+
+
+def test_a_name_does_not_end_at_a_nul(module):
+    with pytest.raises(ValueError, match="NUL"):
+        module.address("answer\0s")
+    with pytest.raises(ValueError, match="NUL"):
+        kiln.compile(SOURCE, language="c").save("out\0put")

@@ -182,3 +182,10 @@ def test_nvrtc_instantiates_templates():
     ptx = kiln.compile(source, compiler="nvrtc", format="ptx", arch="sm_90", names=["k<float>"])
     assert ptx.lowered_name("k<float>") == "_Z1kIfEvPT_"
     assert b".entry _Z1kIfEvPT_" in bytes(ptx)
+
+
+def test_a_batch_without_a_client_can_return_its_errors():
+    requests = [kiln.Request(kernel(5)), kiln.Request("not code")]
+    good, bad = kiln.compile_all(requests, return_errors=True)
+    assert value_of(good) == 5
+    assert isinstance(bad, kiln.CompileError)

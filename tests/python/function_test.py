@@ -232,3 +232,24 @@ def test_threads_lose_no_update():
     step = ke.compile([], count, updates={count: count + 1})
     with ThreadPoolExecutor(4) as pool:
         assert sorted(pool.map(lambda _: int(step()), range(400))) == list(range(400))
+
+
+@pytest.mark.parametrize(
+    ("numbers", "dtype"),
+    [([2**63 + 1, 1], "uint64"), ([10**30, 0.5], "float64"), ([0, 1], "bool"), ([], "uint8")],
+)
+def test_numbers_that_fit_are_converted_exactly(numbers, dtype):
+    x = ke.input("x", dtype, 1)
+    assert_array_equal(ke.compile([x], x)(numbers), np.array(numbers, dtype), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "dtype"), [([2**63, -1], "uint64"), (10**30, "int64"), ([0, 2], "bool")]
+)
+def test_integers_that_do_not_fit_are_refused(numbers, dtype):
+    with pytest.raises(OverflowError, match=f"out of range for {dtype}"):
+        ke.constant(numbers, dtype)
+
+
+def test_axes_may_come_from_a_generator():
+    assert ke.input("x", float, (axis for axis in (None, 1))).axes == (None, 1)

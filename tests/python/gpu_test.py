@@ -160,3 +160,17 @@ def test_a_machine_with_no_gpu_can_fill_the_cache(tally):
     assert {(request.compiler, request.arch) for request in requests} == {("nvrtc", "sm_90")}
     assert all(bytes(result).startswith(b"\x7fELF") for result in kiln.compile_all(requests))
     assert tally() == {"compiles": len(requests)}
+
+
+def test_arrays_are_compared_by_their_elements(gpu):
+    assert gpu.upload(1.5) == 1.5
+    assert_array_equal(gpu.upload(GRID) == gpu.upload(GRID % 4), GRID < 4)
+    assert_array_equal(gpu.upload(GRID) != 5, GRID != 5)
+
+
+def test_any_array_can_be_uploaded_or_become_a_constant(gpu):
+    for array in (OnlyDLPack(GRID), GRID.astype(">f4"), OnlyDLPack(gpu.upload(GRID))):
+        assert_array_equal(np.asarray(gpu.upload(array)), GRID, strict=True)
+        assert_array_equal(ke.parameter(array).get(), GRID, strict=True)
+    with pytest.raises(TypeError, match="no masked arrays"):
+        gpu.upload(np.ma.array([1, 2], mask=[0, 1]))

@@ -85,3 +85,34 @@ def test_a_number_takes_the_type_of_what_it_is_written_into():
 def test_a_bad_key_names_its_cause(key, error, message):
     with pytest.raises(error, match=message):
         evaluate(lambda a: a[key], np.zeros((2, 2)))
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        np.s_[: np.uint64(2**64 - 1)],
+        np.s_[-(10**30) : 2**63],
+        np.s_[:: 2**63],
+        np.s_[:: -(2**64)],
+        np.s_[True:],
+        [[]],
+        ((),),
+        range(0),
+    ],
+)
+def test_far_ends_and_empty_lists(key):
+    assert_array_equal(evaluate(lambda a: a[key], WHOLE), WHOLE[key], strict=True)
+
+
+def test_a_huge_unsigned_index_does_not_count_from_the_end():
+    with pytest.raises(IndexError, match="outside any axis"):
+        ke.constant(WHOLE)[np.uint64(2**64 - 1)]
+
+
+@pytest.mark.parametrize("key", [1, np.s_[:, [0, 2]], np.s_[0, 1, 2, 3]])
+def test_written_values_may_have_more_axes_in_front(key):
+    values, expected = -WHOLE[key], WHOLE.copy()
+    expected[key] = values
+    assert_array_equal(evaluate(lambda a: a.at[key].set(values[None, None]), WHOLE), expected)
+    with pytest.raises(kiln.Error):
+        evaluate(lambda a: a.at[key].set(np.stack([values, values])), WHOLE)

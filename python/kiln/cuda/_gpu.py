@@ -85,8 +85,9 @@ class Gpu:
         return GpuArray(self, memory.address(), extents, element, memory)
 
     def upload(self, array: ArrayLike) -> GpuArray:
-        """A copy here of an array of the host's."""
-        host = np.asarray(array, order="C")
+        """A copy here of an array of any library."""
+        host = np.asarray(on_host(array), order="C")
+        host = host.astype(host.dtype.newbyteorder("="), copy=False)
         copy = self.empty(host.shape, host.dtype)
         self._native.upload(copy.address, host.ctypes.data, host.nbytes)
         return copy
@@ -114,7 +115,7 @@ class Gpu:
 class GpuArray(ProcessBound):
     """A dense, row-major array in a GPU's memory.
 
-    `numpy.asarray`, `item` and `float` wait for it and copy it to the host. Another library's
+    `numpy.asarray`, `item`, `float` and `==` wait for it and copy it to the host. Another library's
     `from_dlpack` waits for it and shares it.
     """
 
@@ -164,6 +165,12 @@ class GpuArray(ProcessBound):
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._gpu._dlpack_device
+
+    def __eq__(self, other: object) -> Any:
+        return np.asarray(self) == other
+
+    def __ne__(self, other: object) -> Any:
+        return np.asarray(self) != other
 
     def __bool__(self) -> bool:
         return bool(np.asarray(self))
@@ -249,6 +256,31 @@ def gpu_of(array: Any) -> Gpu | None:
     kind, ordinal = array.__dlpack_device__()
     name = {_DLPACK_CUDA: "cuda", _DLPACK_EMULATED: "emulated"}.get(kind)
     return Gpu(f"{name}:{ordinal}") if name else None
+
+
+def on_host(array: Any) -> NDArray[Any]:
+    """An array of any library as NumPy's. Only one on a GPU is copied."""
+    if isinstance(array, np.ndarray):
+        if np.ma.is_masked(array):
+            raise TypeError("Kiln has no masked arrays. Fill this one first")
+        return np.asarray(array)
+    if isinstance(array, GpuArray) or not hasattr(array, "__dlpack__"):
+        return np.asarray(array)
+    gpu = gpu_of(array)
+    if gpu is None:
+        return np.from_dlpack(array)
+    with Loans() as loans:
+        loan = loans.borrow(gpu, array)
+        dtype, shape = np.dtype(loan.dtype()), loan.shape()
+        if 0 in shape:
+            return np.empty(shape, dtype)
+        # All from its lowest address to its highest, since strides may be negative or leave gaps.
+        strides = [stride * dtype.itemsize for stride in loan.strides()]
+        reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+        before = -sum(reach for reach in reaches if reach < 0)
+        span = np.empty(sum(map(abs, reaches)) + dtype.itemsize, np.uint8)
+        gpu._native.download(span.ctypes.data, loan.address() - before, span.nbytes)
+    return np.ndarray(shape, dtype, span, before, strides)
 
 
 def _integers(given: int | Sequence[int]) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from kiln import _engine
-from kiln.cuda._gpu import Gpu, GpuArray, Loans, gpu_of
+from kiln.cuda._gpu import Gpu, GpuArray, Loans, gpu_of, on_host
 
 _NATIVE_DTYPES = {np.dtype(dtype.name): dtype for dtype in _engine.DType}
 NUMPY_DTYPES = {native: dtype for dtype, native in _NATIVE_DTYPES.items()}
@@ -39,8 +39,8 @@ def gpu_array(gpu: Gpu, result: _engine.Tensor) -> GpuArray:
 def readable(array: Any, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
     """`array`, with its elements where they are unless they are misaligned or byte-swapped.
 
-    Numbers and lists have no memory to share, and take `dtype` if it is of their kind or a higher
-    one. An array keeps its own.
+    Numbers and lists have no memory to share, and take `dtype`, unless a real would become an
+    integer or an integer is out of range. An array keeps its own.
     """
     if type(array) is not np.ndarray:
         array = _as_numpy(array, dtype)
@@ -61,24 +61,25 @@ def converted(array: Any, dtype: DTypeLike | None) -> NDArray[Any]:
 def _as_numpy(given: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
     if isinstance(given, np.generic | int | float | list | tuple | range):
         return np.asarray(given) if dtype is None else _numbers(given, dtype)
-    if isinstance(given, GpuArray):
-        return np.asarray(given)
-    if isinstance(given, np.ndarray):
-        if np.ma.is_masked(given):
-            raise TypeError("the engine has no masked arrays. Fill this one first")
-        return np.asarray(given)
-    array = np.from_dlpack(given) if hasattr(given, "__dlpack__") else np.asarray(given)
-    if array.dtype.kind in "OSU":
+    array = on_host(given)
+    if array.dtype.kind in "OSU" and not isinstance(given, np.ndarray):
         raise TypeError(f"expected an array or a number, not {type(given).__name__}")
     return array
 
 
 def _numbers(given: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     natural = np.asarray(given)
-    kinds = {"b": "b", "i": "biu", "u": "biu"}.get(dtype.kind, "biuf")
-    if natural.size > 0 and natural.dtype.kind not in kinds:
-        raise TypeError(f"numbers of type {natural.dtype} do not fit into {dtype}")
-    numbers = natural.astype(dtype)
-    if dtype.kind in "iu" and not np.array_equal(numbers, natural):
-        raise OverflowError(f"{natural[numbers != natural].flat[0]} is out of range for {dtype}")
-    return numbers
+    is_whole = dtype.kind in "biu"
+    if natural.size > 0 and natural.dtype.kind not in ("biu" if is_whole else "biuf"):
+        # NumPy makes reals or objects of integers that no one type of its own can hold.
+        exact = np.asarray(given, object)
+        kinds = (int, np.integer) if is_whole else (int, np.integer, float, np.floating)
+        if natural.dtype.kind not in "fO" or not all(isinstance(x, kinds) for x in exact.flat):
+            raise TypeError(f"numbers of type {natural.dtype} do not fit into {dtype}")
+        natural = exact
+    if is_whole and natural.size > 0:
+        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        for extreme in (int(natural.max()), int(natural.min())):
+            if not least <= extreme <= most:
+                raise OverflowError(f"{extreme} is out of range for {dtype}")
+    return natural.astype(dtype)

@@ -35,7 +35,8 @@ def scan(
 
     `body(state, slice)` is called once, now, and returns the next state and the step's output. It
     may use any value from outside. The state, the sequence and the output are each a value, None,
-    or tuples, lists and dicts of them. A state keeps its dtype and shape.
+    or tuples, lists and dicts of them. A state keeps its dtype and shape, and a plain number
+    counts as float64 or int64, so start a float32 state with `np.float32(0)`.
 
     Args:
         state: The first step's.

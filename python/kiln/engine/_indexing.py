@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias
+
+import numpy as np
 
 from kiln import _engine
 from kiln.engine import _value
@@ -12,6 +14,7 @@ from kiln.engine import _value
 Subscript: TypeAlias = _engine.Value | _engine.Range
 
 _WHOLE = _engine.Range(None, None, 1)
+_FARTHEST = 2**63 - 1
 
 
 class Parts:
@@ -81,12 +84,15 @@ class Part:
         scatter: Callable[..., _engine.Value],
         values: _engine.Value,
     ) -> _value.Value:
+        # As in NumPy, the values may have more axes in front, of extent 1.
+        rank = self.get().ndim
+        if values.rank() > rank:
+            values = _shuffled(values, list(range(values.rank() - rank, values.rank())))
         if not self._indices:
             whole = write_slice(self._whole, self._subscripts, values)
             return _value.Value(_shuffled(whole, self._old_axes))
 
-        rank = len(self._result_order)
-        if 0 < values.rank() <= rank:
+        if values.rank() > 0:
             lined_up = [_engine.new_axis] * (rank - values.rank()) + list(range(values.rank()))
             values = _shuffled(values, [lined_up[at] for at in _inverse(self._result_order, rank)])
         part = _shuffled(_engine.slice(self._whole, self._subscripts), self._indexed_first)
@@ -104,18 +110,27 @@ def _entry(given: Any) -> Any:
     if isinstance(given, slice):
         if isinstance(given.step, _value.Value):
             raise IndexError("a slice's step must be a plain integer")
-        step = 1 if given.step is None else operator.index(given.step)
-        start, stop = (
-            None if end is None else _value.native(end) for end in (given.start, given.stop)
-        )
+        step = 1 if given.step is None else _clamped(given.step)
+        start, stop = (None if end is None else _end(end) for end in (given.start, given.stop))
         is_whole = start is None and stop is None and step == 1
         return _WHOLE if is_whole else _engine.Range(start, stop, step)
+    if isinstance(given, int | np.integer) and int(given) != _clamped(given):
+        raise IndexError(f"the index {given} is outside any axis")
     index = _value.native(given)
-    if isinstance(given, list) and not given:
+    if isinstance(given, list | tuple | range) and np.size(given) == 0:
         return _engine.astype(index, _engine.DType.int64)
     if index.dtype() is _engine.DType.bool:
         raise IndexError("the engine has no boolean indexing. Choose elements with where")
     return index
+
+
+def _end(given: Any) -> _engine.Value:
+    return _value.native(_clamped(given) if isinstance(given, int | np.integer) else given)
+
+
+def _clamped(number: SupportsIndex) -> int:
+    """No axis is longer, so in a slice it means the same."""
+    return max(-_FARTHEST, min(operator.index(number), _FARTHEST))
 
 
 def _one_for_each_axis(entries: list[Any], rank: int) -> list[Subscript | None]:

@@ -270,9 +270,10 @@ def input(name: str, dtype: DTypeLike, axes: int | Sequence[int | None] = 0) -> 
         raise TypeError(f"an input's name comes first, and is a str, not {name!r}")
     kinds = {None: _engine.Axis.any, 1: _engine.Axis.broadcast}
     if not isinstance(axes, Iterable):
-        if axes < 0:
+        if operator.index(axes) < 0:
             raise ValueError(f"the input {name!r} cannot have {axes} axes")
         axes = [None] * axes
+    axes = tuple(axes)
     if not all(axis in kinds for axis in axes):
         raise ValueError(
             f"the axes of {name!r} must each be None or 1, not {axes}: extents come with each call"
@@ -289,6 +290,8 @@ def parameter(
     initial: ArrayLike, name: str = "parameter", *, dtype: DTypeLike | None = None
 ) -> Parameter:
     """A parameter that starts as a copy of `initial`. Its axes of extent 1 broadcast."""
+    if not isinstance(name, str):
+        raise TypeError(f"a parameter's name comes second, and is a str, not {name!r}")
     elements = converted(initial, dtype)
     return Parameter(_engine.parameter(elements, name), name, elements.shape)
 
