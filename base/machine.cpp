@@ -43,10 +43,13 @@ void raise_soft_limits() {
   }
 }
 
-bool descriptors_are_scarce(int newest) {
+uint64_t descriptor_limit() {
   rlimit limit{};
-  return newest >= 32 && getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
-         static_cast<rlim_t>(newest) > limit.rlim_cur / 2;
+  return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : UINT64_MAX;
+}
+
+bool descriptors_are_scarce(int newest) {
+  return newest >= 32 && static_cast<uint64_t>(newest) > descriptor_limit() / 2;
 }
 
 }  // namespace kiln

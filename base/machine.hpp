@@ -10,6 +10,7 @@ uint64_t available_processors();
 uint64_t available_memory();
 /// To the hard limits: those on descriptors, file size, memory and processor time.
 void raise_soft_limits();
+uint64_t descriptor_limit();
 /// Whether half of the descriptors are gone, given the number of one that was just opened.
 bool descriptors_are_scarce(int newest);
 

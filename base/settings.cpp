@@ -76,8 +76,7 @@ void apply_environment(Settings& settings) {
     const Text variable = *at;
     const size_t equals = variable.find('=');
     if (!variable.starts_with("KILN_") || equals >= variable.size() - 1) continue;
-    std::string name(variable.substr(5, equals - 5));
-    for (char& letter : name) letter = std::tolower(static_cast<unsigned char>(letter));
+    const std::string name = lowercase(variable.substr(5, equals - 5));
     // Other programs may use the prefix, so only a near miss is taken for a mistake.
     auto meant = closest_setting(name);
     if (!meant || name == "config") continue;

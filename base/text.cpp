@@ -20,9 +20,6 @@ size_t character_length(std::string_view text) {
              : 1;
 }
 
-}  // namespace
-namespace {
-
 size_t edit_distance(std::string_view from, std::string_view to) {
   std::vector<size_t> row(to.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -81,6 +78,12 @@ std::string_view trim(std::string_view text) {
   size_t first = text.find_first_not_of(blanks);
   if (first == std::string_view::npos) return {};
   return text.substr(first, text.find_last_not_of(blanks) - first + 1);
+}
+
+std::string lowercase(std::string_view text) {
+  std::string result(text);
+  for (char& letter : result) letter += letter >= 'A' && letter <= 'Z' ? 'a' - 'A' : 0;
+  return result;
 }
 
 std::string printable(std::string_view text) {

@@ -39,6 +39,8 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
 std::string join(std::span<const std::string> parts, std::string_view separator);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 std::string_view trim(std::string_view text);
+/// Of ASCII letters.
+std::string lowercase(std::string_view text);
 
 /// `text` with control characters, other than newline and tab, spelt out, so that a terminal or a
 /// log shows it and does not obey it.

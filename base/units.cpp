@@ -37,8 +37,7 @@ double parse_quantity(std::string_view text, std::span<const Unit> units, double
   text = trim(text);
   double number = 0;
   auto [rest, error] = std::from_chars(text.begin(), text.end(), number, std::chars_format::fixed);
-  std::string typed(trim({rest, text.end()}));
-  for (char& letter : typed) letter = std::tolower(static_cast<unsigned char>(letter));
+  const std::string typed = lowercase(trim({rest, text.end()}));
   for (const Unit& unit : units) {
     if (error != std::errc() || !among(typed, split(unit.spellings, " "))) continue;
     double value = std::round(number * unit.scale);

@@ -1,15 +1,14 @@
 // Verified blobs in memory, so that a hit reads no file.
 #pragma once
 
-#include <list>
 #include <memory>
 #include <optional>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "cache/blobs.hpp"
 #include "cache/entry.hpp"
+#include "cache/recent.hpp"
 
 namespace kiln::cache {
 
@@ -29,30 +28,21 @@ class HotSet {
  public:
   static constexpr size_t max_blobs = 1024;
 
-  explicit HotSet(uint64_t max_bytes) : max_bytes_(max_bytes) {}
+  explicit HotSet(uint64_t max_bytes) : held_(max_bytes, max_blobs) {}
 
   /// Those of the entry's parts that are here.
   Parcel find(const Entry& entry);
   void keep(const Entry& entry, const Parcel& parcel);
 
-  [[nodiscard]] uint64_t bytes() const { return bytes_; }
+  [[nodiscard]] uint64_t bytes() const { return held_.bytes(); }
 
  private:
   struct Held {
-    Digest digest;
     std::shared_ptr<const std::string> record{};
     std::shared_ptr<const Fd> file{};
-    uint64_t bytes = 0;
   };
 
-  Held* use(const Digest& digest);
-  void keep(Held held);
-  void drop(std::list<Held>::iterator held);
-
-  uint64_t max_bytes_;
-  uint64_t bytes_ = 0;
-  std::list<Held> recent_first_;
-  std::unordered_map<Digest, std::list<Held>::iterator> by_digest_;
+  Recent<Held> held_;
 };
 
 }  // namespace kiln::cache

@@ -17,8 +17,8 @@ find_package(nlohmann_json 3 REQUIRED)
 kiln_program(kiln-command libexec/kiln
   command/administer.cpp command/asking.cpp command/compile.cpp command/config.cpp
   command/doctor.cpp command/entries.cpp command/main.cpp command/output.cpp command/report.cpp
-  command/shims.cpp command/tags.cpp command/top.cpp command/upkeep.cpp command/warm.cpp
-  command/why.cpp
+  command/shims.cpp command/statistics.cpp command/tags.cpp command/top.cpp command/upkeep.cpp
+  command/warm.cpp command/why.cpp
   USES kiln_client nlohmann_json::nlohmann_json)
 
 kiln_program(kiln-launcher bin launcher/deliver.cpp launcher/launch.cpp launcher/main.cpp

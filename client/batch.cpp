@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include <csignal>
 #include <deque>
 #include <list>
 #include <unordered_map>
@@ -22,7 +23,9 @@ using toolchain::Finished;
 
 /// A batch asks in pieces, so that the daemon looks some up while the rest are planned.
 constexpr size_t wants_per_message = 32;
+constexpr size_t bytes_per_message = size_t{1} << 20;
 constexpr int max_reconnections = 4;
+constexpr const char* no_daemon = "no daemon";
 
 struct Task {
   size_t index;
@@ -31,6 +34,7 @@ struct Task {
   uint32_t ticket = 0;
   bool has_shared = false;                      ///< This ticket has answered a lease with an order.
   std::shared_ptr<const Command> as_wrapper{};  ///< In place of the caller's command.
+  bool was_killed = false;
 };
 
 struct Run {
@@ -46,6 +50,13 @@ schema::Tracer tracer_for(TracerChoice choice) {
   return choice == TracerChoice::seccomp ? schema::Tracer::seccomp : schema::Tracer::ptrace;
 }
 
+/// From outside, as when the machine is short of memory. A second try may well pass.
+bool was_killed(const schema::OutcomeT& outcome) {
+  if (outcome.reuse != schema::Reuse::interrupted) return false;
+  const auto& report = schema::view<schema::Report>(outcome.report, "report");
+  return report.status() == 128 + SIGKILL || contains(schema::text(report.err()), "Killed");
+}
+
 class Batch {
  public:
   Batch(Pool& pool, std::span<const Command> commands,
@@ -56,14 +67,15 @@ class Batch {
 
   void run() {
     connect();
-    while (!unasked_.empty() || !asked_.empty() || !runs_.empty() || publishing_ != 0) {
+    while (!unasked_.empty() || !too_large_.empty() || is_waiting()) {
       if (connection_) {
         ask();
         bring_judge_up_to_date();
       } else {
-        start_local_runs();
+        start_local_runs(unasked_);
       }
-      if (!asked_.empty() || !runs_.empty() || publishing_ != 0) wait();
+      start_local_runs(too_large_);
+      if (is_waiting()) wait();
     }
     if (connection_ && !connection_->link().has_unsent()) pool_.give_back(std::move(connection_));
   }
@@ -71,6 +83,10 @@ class Batch {
  private:
   [[nodiscard]] const Command& command_of(const Task& task) const {
     return task.as_wrapper ? *task.as_wrapper : commands_[task.index];
+  }
+
+  [[nodiscard]] bool is_waiting() const {
+    return !asked_.empty() || !runs_.empty() || publishing_ != 0;
   }
 
   void connect() {
@@ -125,10 +141,15 @@ class Batch {
     while (connection_ && !unasked_.empty() && has_room()) {
       flatbuffers::FlatBufferBuilder builder;
       std::vector<flatbuffers::Offset<schema::Want>> wants;
-      for (; !unasked_.empty() && wants.size() < wants_per_message && has_room();
+      for (; !unasked_.empty() && wants.size() < wants_per_message &&
+             builder.GetSize() < bytes_per_message && has_room();
            unasked_.pop_front()) {
         Task& task = unasked_.front();
         if (!plan(task, connection_->memo())) continue;
+        if (task.plan.excess != nullptr) {
+          too_large_.push_back(std::move(task));
+          continue;
+        }
         task.ticket = ++last_ticket_;
         task.has_shared = false;
         const auto request = schema::Request::Pack(builder, &task.plan.request);
@@ -264,15 +285,19 @@ class Batch {
     if (items(answers.offers()).size() != 0) send({schema::encode_message(decision)});
   }
 
-  void start_local_runs() {
+  void start_local_runs(std::deque<Task>& tasks) {
     toolchain::Memo none;
-    for (; !unasked_.empty() && runs_.size() < available_processors(); unasked_.pop_front()) {
-      Task& task = unasked_.front();
+    for (; !tasks.empty() && runs_.size() < available_processors(); tasks.pop_front()) {
+      Task& task = tasks.front();
       task.portable = false;
+      const char* excess = task.plan.excess;
       if (command_of(task).stands_in) {
-        deliver_(task.index, {.reason = "no daemon", .needs_bare = true});
+        deliver_(task.index,
+                 {.reason = excess != nullptr ? excess : no_daemon, .needs_bare = true});
         continue;
       }
+      if (excess != nullptr)
+        converse([&] { connection_->report_bypass(command_of(task), excess); });
       if (plan(task, none)) start(std::move(task));
     }
   }
@@ -281,10 +306,11 @@ class Batch {
     const Settings& settings = pool_.settings();
     schema::ErrandT errand;
     errand.job = std::make_unique<schema::JobT>(toolchain::make_job(command_of(task), task.plan));
-    errand.job->tracer = connection_ ? tracer_for(settings.tracer) : schema::Tracer::none;
+    const bool is_leased = connection_ && task.plan.excess == nullptr;
+    errand.job->tracer = is_leased ? tracer_for(settings.tracer) : schema::Tracer::none;
     errand.job->time_limit =
         (connection_ ? connection_->time_limit() : settings.time_limit).count();
-    if (connection_ && terms_ && settings.sandbox && !task.has_shared) {
+    if (is_leased && terms_ && settings.sandbox && !task.has_shared) {
       errand.terms = std::make_unique<schema::TermsT>(*terms_);
     }
     Run& run = runs_.emplace_back(std::move(task), std::move(errand),
@@ -308,10 +334,13 @@ class Batch {
     schema::OutcomeT& outcome = finished.outcome;
     const bool local = !run.runner.is_traced();
     if (local && outcome.reuse == schema::Reuse::uncacheable) {
-      outcome.reason = "no daemon";
-      outcome.detail = why_local_;
+      const char* excess = run.task.plan.excess;
+      outcome.reason = excess != nullptr ? excess : no_daemon;
+      outcome.detail = excess != nullptr ? "" : why_local_;
     }
     if (!local) converse([&] { publish(run.task, finished); });
+    if (was_killed(outcome) && !std::exchange(run.task.was_killed, true))
+      return unasked_.push_back(std::move(run.task));
     const bool uncached = local || outcome.reuse == schema::Reuse::uncacheable;
     complete(
         run.task, outcome.report, finished.outputs,
@@ -385,6 +414,7 @@ class Batch {
 
   // Each command is in one of these, or is complete.
   std::deque<Task> unasked_;
+  std::deque<Task> too_large_;
   std::unordered_map<uint32_t, Task> asked_;
   std::list<Run> runs_;
 

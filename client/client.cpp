@@ -29,7 +29,7 @@ class Order {
       } catch (const Error&) {
         throw;
       } catch (const std::runtime_error& error) {
-        early_[i] = client::make_failure(requests[i], error.what());
+        early_[i] = ResultMaker::make_failure(requests[i], error.what());
       }
     }
   }
@@ -39,8 +39,8 @@ class Order {
     auto deliver = [&](size_t command, client::Completion completion) {
       client::add_to_tally(completion.origin, completion.saved);
       const size_t position = positions_[command];
-      slots[position] = client::make_result(requests_[position], commands_[command],
-                                            std::move(completion), pool_.settings());
+      slots[position] = ResultMaker::make(requests_[position], commands_[command],
+                                          std::move(completion), pool_.settings());
     };
     client::as_public([&] { client::run_batch(pool_, commands_, deliver, cancel); });
     std::vector<Result> results;

@@ -156,6 +156,20 @@ void Connection::await_restart(Settings settings) const {
   }
 }
 
+void Connection::report_bypass(const toolchain::Command& command, const std::string& reason) {
+  constexpr size_t enough = 500;
+  schema::BypassedT message;
+  message.reason = reason;
+  message.compiler = command.compiler.path;
+  for (const std::string& word : command.words) {
+    if (message.arguments.size() >= enough) break;
+    message.arguments +=
+        concat(message.arguments.empty() ? "" : " ", shell_word(word.substr(0, enough)));
+  }
+  link_.queue({schema::encode_message(message)});
+  link_.flush();
+}
+
 schema::StatisticsT Connection::statistics() {
   const auto frame = exchange(schema::encode_message(schema::GetStatisticsT{}));
   const auto* statistics = frame ? read_message(*frame).body_as_Statistics() : nullptr;

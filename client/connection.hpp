@@ -8,7 +8,7 @@
 #include "client/judge.hpp"
 #include "client/link.hpp"
 #include "schema/codec.hpp"
-#include "toolchain/trace/memo.hpp"
+#include "toolchain/plan.hpp"
 
 namespace kiln::client {
 
@@ -68,6 +68,8 @@ class Connection {
   /// Kept from one batch to the next.
   std::optional<Judge>& judge() { return judge_; }
 
+  /// Has the daemon count a command that runs without it.
+  void report_bypass(const toolchain::Command& command, const std::string& reason);
   schema::StatisticsT statistics();
   /// Sends a TagRequest or an Import, and passes on each answer before Done. Throws its error.
   Counters run_chore(Frame request, const std::function<void(const schema::Message&)>& hear);

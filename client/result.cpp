@@ -6,13 +6,13 @@
 
 namespace kiln {
 
-Result client::make_result(const Request& request, const toolchain::Command& command,
-                           Completion completion, const Settings& settings) {
+Result ResultMaker::make(const Request& request, const toolchain::Command& command,
+                         client::Completion completion, const Settings& settings) {
   auto state = std::make_shared<Result::State>();
   state->origin = completion.origin;
   if (completion.origin == Origin::uncached) state->reason = completion.reason;
   if (completion.status != 0 || completion.outputs.empty()) {
-    state->error = describe_failure(request, command, completion, settings);
+    state->error = client::describe_failure(request, command, completion, settings);
   } else {
     if (command.compiler.family == toolchain::Family::nvrtc) {
       const auto lines = split(completion.out, "\n");
@@ -21,7 +21,7 @@ Result client::make_result(const Request& request, const toolchain::Command& com
       }
       completion.out.clear();
     }
-    OutputFile& output = completion.outputs.front();
+    client::OutputFile& output = completion.outputs.front();
     state->is_module = output.path.ends_with(".so");
     state->executable = output.executable;
     state->module_dir = settings.module_dir;
@@ -34,9 +34,9 @@ Result client::make_result(const Request& request, const toolchain::Command& com
   return Result(std::move(state));
 }
 
-Result client::make_failure(const Request& request, std::string_view cause) {
+Result ResultMaker::make_failure(const Request& request, std::string_view cause) {
   auto state = std::make_shared<Result::State>();
-  state->error = describe_failure(request, cause);
+  state->error = client::describe_failure(request, cause);
   state->reason = "no compiler ran";
   return Result(std::move(state));
 }

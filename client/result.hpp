@@ -36,12 +36,14 @@ struct Result::State {
   mutable std::atomic<const Mapping*> mapping = nullptr;
 };
 
-namespace client {
+struct ResultMaker {
+  static Result make(const Request& request, const toolchain::Command& command,
+                     client::Completion completion, const Settings& settings);
+  /// For a request that came to no compiler.
+  static Result make_failure(const Request& request, std::string_view cause);
+};
 
-Result make_result(const Request& request, const toolchain::Command& command, Completion completion,
-                   const Settings& settings);
-/// For a request that came to no compiler.
-Result make_failure(const Request& request, std::string_view cause);
+namespace client {
 
 /// Calls `work`, and turns whatever it throws into an Error.
 template <class Work>

@@ -4,11 +4,8 @@
 #include <optional>
 #include <variant>
 
-#include "base/process.hpp"
 #include "client/link.hpp"
-#include "schema/errand_generated.h"
-#include "toolchain/order/order.hpp"
-#include "toolchain/run/outcome.hpp"
+#include "toolchain/run/errand.hpp"
 
 namespace kiln::client {
 

@@ -16,7 +16,7 @@ kiln_part(kiln_daemon
   USES kiln_cache kiln_toolchain)
 target_link_libraries(kiln_daemon PRIVATE spdlog::spdlog ${NATS_LIBRARY} ${SYSTEMD_LIBRARY})
 
-kiln_program(kilnd bin main.cpp server.cpp status/listener.cpp status/monitor.cpp
+kiln_program(kilnd bin main.cpp server/server.cpp status/listener.cpp status/monitor.cpp
   USES kiln_daemon Boost::headers)
 add_dependencies(kilnd kiln-run)
 

@@ -12,12 +12,11 @@ namespace {
 constexpr std::string_view no_sandbox = "finds the sandbox gone";
 
 /// Of the order alone, since the caller's own recipe is not in the key.
-Subject subject_of(const toolchain::Order& order, const std::string& attestation = "") {
+Subject subject_of(const toolchain::Order& order, const std::string& attestation) {
+  const schema::Job& job = *schema::view<schema::Order>(order.encoded, "order").job();
   schema::RecipeT recipe;
   recipe.attestation = attestation;
-  if (const auto* request = schema::view<schema::Order>(order.encoded, "order").job()->request()) {
-    recipe.request = std::make_unique<schema::RequestT>(schema::unpack(*request));
-  }
+  recipe.request = std::make_unique<schema::RequestT>(schema::unpack(*job.request()));
   return Subject::of(recipe);
 }
 
@@ -30,7 +29,8 @@ void Broker::share(Caller& caller, uint32_t number, Subject subject, toolchain::
     fail("ticket ", number, " has no lease to answer with an order");
   }
   if (!is_sealed(order.pack)) schema::reject("order: its pack is not a sealed memfd");
-  subject_of(order);
+  if (schema::view<schema::Order>(order.encoded, "order").job()->request() == nullptr)
+    schema::reject("order: it has no request");
   const schema::TermsT* terms = workshop_.terms();
   if (terms == nullptr) return turn_back(*ticket, no_sandbox);
   if (order.pack.size() > terms->max_bytes)

@@ -21,7 +21,7 @@
 #include "daemon/farm/worker.hpp"
 #include "daemon/log.hpp"
 #include "daemon/policy.hpp"
-#include "daemon/server.hpp"
+#include "daemon/server/server.hpp"
 #include "daemon/service_manager.hpp"
 
 namespace kiln::daemon {

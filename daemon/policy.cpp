@@ -7,6 +7,7 @@
 
 #include "base/channel.hpp"
 #include "base/error.hpp"
+#include "base/machine.hpp"
 
 namespace kiln::daemon {
 namespace {
@@ -30,7 +31,9 @@ cache::Caps caps_of(const Settings& settings, bool system) {
 }
 
 Policy::Policy(const Settings& settings, bool system)
-    : caps(caps_of(settings, system)), system_(system) {
+    : caps(caps_of(settings, system)),
+      max_all_connections(std::min<uint64_t>(16'384, descriptor_limit() / 2)),
+      system_(system) {
   if (!system) return;
   max_connections = settings.user_max_connections;
   max_tickets = settings.user_max_requests;

@@ -15,7 +15,7 @@ struct Peer {
   std::vector<gid_t> groups{};
 };
 
-/// A private daemon has one user, who has no limits but the store's.
+/// A private daemon has one user, who has no limits but the daemon's own.
 class Policy {
  public:
   /// Throws if the settings name a group that does not exist.
@@ -30,10 +30,11 @@ class Policy {
   [[nodiscard]] cache::Scope scope_of(const Peer& peer) const;
 
   cache::Caps caps;
+  uint64_t max_all_connections;
   // For each user.
   uint64_t max_connections = UINT64_MAX;
   uint64_t max_tickets = UINT64_MAX;
-  uint64_t max_held_bytes = UINT64_MAX;  ///< Of messages on their way in or out.
+  uint64_t max_held_bytes = uint64_t{1} << 30;  ///< Of messages on their way in or out.
 
  private:
   bool system_;

@@ -7,7 +7,7 @@ set(schemas
 list(TRANSFORM schemas REPLACE "(.*)\\.fbs" "${generated}/schema/\\1_generated.h"
   OUTPUT_VARIABLE headers)
 add_custom_command(OUTPUT ${headers}
-  COMMAND ${FLATC} --cpp --cpp-std c++17 --scoped-enums --gen-object-api
+  COMMAND ${FLATC} --cpp --cpp-std c++17 --scoped-enums --gen-object-api --reflect-types
           -o ${generated}/schema ${schemas}
   DEPENDS ${schemas}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})

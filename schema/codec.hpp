@@ -16,12 +16,25 @@ inline constexpr uint32_t protocol_version = 1;
 [[noreturn]] void reject(std::string_view what);
 std::string finished_bytes(const flatbuffers::FlatBufferBuilder& builder);
 
+/// Strings and tables, in one buffer.
+inline constexpr size_t max_parts = 1'000'000;
+
+/// Many offsets may lead to one string, so a small buffer could stand for terabytes. For a verified
+/// one: throws if it holds more than its own size, or too many parts.
+void check_weight(std::string_view bytes, const flatbuffers::TypeTable& type,
+                  std::string_view what);
+
+struct Trace;
+
 /// A view into `bytes`. Throws, saying that `what` is malformed, unless they are a whole Table.
 template <class Table>
 const Table& view(std::string_view bytes, std::string_view what) {
   const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
   flatbuffers::Verifier verifier(data, bytes.size());
   if (bytes.size() < 8 || !verifier.VerifyBuffer<Table>(nullptr)) reject(what);
+  // Every hit reads a trace, and nothing copies one out.
+  if constexpr (!std::is_same_v<Table, Trace>)
+    check_weight(bytes, *Table::MiniReflectTypeTable(), what);
   return *flatbuffers::GetRoot<Table>(data);
 }
 

@@ -1,7 +1,8 @@
 kiln_part(kiln_toolchain
-  arguments.cpp comparison.cpp compiler.cpp depfile.cpp diagnostics.cpp environment.cpp invocation.cpp places.cpp
-  plan.cpp response_files.cpp revival.cpp shims.cpp target.cpp time_macros.cpp
-  run/outcome.cpp run/stage.cpp run/territory.cpp
+  arguments.cpp comparison.cpp compiler.cpp depfile.cpp diagnostics.cpp environment.cpp
+  invocation.cpp places.cpp plan.cpp response_files.cpp revival.cpp shims.cpp target.cpp
+  time_macros.cpp
+  run/errand.cpp run/outcome.cpp run/stage.cpp run/territory.cpp
   trace/checker.cpp trace/inspector.cpp trace/likeness.cpp trace/loader_cache.cpp trace/memo.cpp
   trace/side_thread.cpp trace/survey.cpp
   USES kiln_schema kiln_base)

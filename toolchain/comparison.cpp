@@ -184,8 +184,8 @@ Outline::Items Outline::unmatched(const Items& items, const Items& others) {
   return left;
 }
 
-void Outline::compare(Items before, const Items& now, std::string_view added, std::string_view dropped,
-                      Words& changes) {
+void Outline::compare(Items before, const Items& now, std::string_view added,
+                      std::string_view dropped, Words& changes) {
   const bool is_one_for_one = before.size() == 1 && now.size() == 1;
   for (const Item& item : now) {
     const auto twin = std::ranges::find_if(before, [&](const Item& other) {

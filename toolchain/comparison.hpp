@@ -38,8 +38,8 @@ class Outline {
   using Items = std::vector<Item>;
 
   static Items unmatched(const Items& items, const Items& others);
-  static void compare(Items before, Items now, std::string_view added, std::string_view dropped,
-                      std::vector<std::string>& changes);
+  static void compare(Items before, const Items& now, std::string_view added,
+                      std::string_view dropped, std::vector<std::string>& changes);
   [[nodiscard]] std::vector<std::string> changes_of_setting(const Outline& earlier) const;
 
   [[nodiscard]] std::string rearrangement_of(const Outline& earlier) const;

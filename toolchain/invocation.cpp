@@ -114,7 +114,7 @@ class Reader {
   Reader(const Compiler& compiler, std::vector<std::string> words)
       : is_nvcc_(compiler.family == Family::nvcc),
         is_clang_(compiler.family == Family::clang),
-        words_(expand_response_files(std::move(words), compiler.family)),
+        words_(std::move(words)),
         arguments_(parse_arguments(words_, compiler.family)) {
     const std::vector<std::string> languages = languages_of(arguments_);
     for (size_t i = 0; i < arguments_.size(); ++i) {
@@ -260,7 +260,8 @@ bool names_step(std::string_view option, Family family) {
 bool asks_for_depfile(std::string_view option) { return matches(option, depfile_options); }
 
 Invocation understand(const Compiler& compiler, std::vector<std::string> words) {
-  return Reader(compiler, std::move(words)).finish();
+  auto [expanded, excess] = expand_response_files(std::move(words), compiler.family);
+  return excess != nullptr ? Invocation{excess} : Reader(compiler, std::move(expanded)).finish();
 }
 
 }  // namespace kiln::toolchain

@@ -1,10 +1,12 @@
 #include "toolchain/plan.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "toolchain/arguments.hpp"
+#include "toolchain/limits.hpp"
 #include "toolchain/places.hpp"
 #include "toolchain/response_files.hpp"
 #include "toolchain/run/stage.hpp"
@@ -62,16 +64,24 @@ bool allows_portable_paths(const Compiler& compiler, std::span<const Argument> a
   });
 }
 
-std::vector<Argument> parse(const Command& command) {
-  const Family family = command.compiler.family;
-  return parse_arguments(expand_response_files(command.words, family), family);
+Expansion expand_within_limits(const Command& command) {
+  Expansion expansion = expand_response_files(command.words, command.compiler.family);
+  if (command.signature.size() > limits::signature_bytes.most)
+    expansion.excess = limits::signature_bytes.reason;
+  if (command.source && command.source->text.size() > limits::source_bytes.most)
+    expansion.excess = limits::source_bytes.reason;
+  return expansion;
 }
 
 class Planner {
  public:
   Planner(const Command& command, bool portable, Inspector& inspector)
-      : command_(command), inspector_(inspector), arguments_(parse(command)) {
-    portable_ = portable && allows_portable_paths(command.compiler, arguments_);
+      : command_(command), inspector_(inspector) {
+    const auto [words, excess] = expand_within_limits(command);
+    arguments_ = parse_arguments(words, command.compiler.family);
+    plan_.excess = excess;
+    portable_ =
+        portable && excess == nullptr && allows_portable_paths(command.compiler, arguments_);
   }
 
   Plan finish() && {
@@ -122,7 +132,8 @@ class Planner {
       if (source->is_file) {
         add_place(Role::stem, std::string(without_extension(base_name(path))),
                   std::string(anonymous_stem));
-        add_place(Role::directory, tidy_path(directory_name(path)));
+        const std::string directory = tidy_path(directory_name(path));
+        directories_.try_emplace(directory, add_place(Role::directory, directory));
       }
       const std::string name = source->is_file ? concat(anonymous_stem, extension(path)) : path;
       return add_input(add_place(Role::text, path, name), Digest::of(source->text));
@@ -162,12 +173,9 @@ class Planner {
   std::string directory_pattern(std::string_view path) {
     while (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
     if (path == "/") return "/";
-    for (size_t place = 0; place < plan_.paths.size(); ++place) {
-      if (plan_.paths[place] == path && plan_.request.places[place]->role == Role::directory) {
-        return mark(place);
-      }
-    }
-    return add_place(Role::directory, std::string(path));
+    const auto [known, is_new] = directories_.try_emplace(std::string(path));
+    if (is_new) known->second = add_place(Role::directory, known->first);
+    return known->second;
   }
 
   std::string add_place(Role role, std::string path, std::string name = "") {
@@ -221,6 +229,7 @@ class Planner {
   Inspector& inspector_;
   std::vector<Argument> arguments_;
   std::vector<std::string> anchors_;
+  std::map<std::string, std::string> directories_;  ///< To their marks.
   bool portable_ = false;
   Plan plan_;
 };
@@ -248,7 +257,8 @@ schema::JobT make_job(const Command& command, const Plan& plan) {
       environment.value("COLUMNS").empty()) {
     set_variable(job.environment, "COLUMNS", concat(environment.input_columns()));
   }
-  job.anchors = find_anchors(command, parse(command));
+  job.anchors =
+      find_anchors(command, parse_arguments(expand_within_limits(command).words, job.family));
   return job;
 }
 

@@ -34,6 +34,9 @@ struct Command {
 struct Plan {
   schema::RequestT request;
   std::vector<std::string> paths;  ///< The caller's path for each of the request's places.
+  /// Set if the command is past one of the limits: that reason. It can then be run, but not asked
+  /// for.
+  const char* excess = nullptr;
 };
 
 /// With `portable`, and unless an option forbids it, the command's directories become places.

@@ -4,15 +4,12 @@
 
 #include <cctype>
 
-#include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/text.hpp"
+#include "toolchain/limits.hpp"
 
 namespace kiln::toolchain {
 namespace {
-
-constexpr int max_files = 2000;
-/// More might not fit on a command line.
-constexpr off_t max_bytes = 120 << 10;
 
 struct Reference {
   std::string path;
@@ -33,14 +30,6 @@ std::optional<Reference> reference_at(const std::vector<std::string>& words, siz
   return std::nullopt;
 }
 
-/// A pipe is left alone: reading it would take its words from the compiler.
-std::optional<std::string> read_regular_file(const std::string& path) {
-  struct stat status{};
-  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_size > max_bytes)
-    return std::nullopt;
-  return try_read_file(path);
-}
-
 /// Whether every compiler would split `text` as split_response_file does. They differ over empty
 /// words and byte-order marks, and nvcc has rules of its own for escapes and single quotes.
 bool is_unambiguous(std::string_view text, Family family) {
@@ -48,6 +37,46 @@ bool is_unambiguous(std::string_view text, Family family) {
   if (family == Family::nvcc && text.find_first_of("\\'") != text.npos) return false;
   return !contains(text, "\"\"") && !contains(text, "''") && !text.ends_with('\\');
 }
+
+class Expander {
+ public:
+  explicit Expander(Family family) : family_(family) {}
+
+  void add(const std::vector<std::string>& words, size_t depth = 0) {
+    for (size_t at = 0; at < words.size() && result.excess == nullptr;) {
+      const auto reference = reference_at(words, at, family_);
+      const auto text = reference ? read(reference->path) : std::nullopt;
+      if (text && is_unambiguous(*text, family_)) {
+        if (is_within(limits::response_depth, depth + 1))
+          add(split_response_file(*text), depth + 1);
+        at += reference->words;
+      } else if (is_within(limits::arguments, result.words.size() + 1) &&
+                 is_within(limits::argument_bytes, bytes_ += words[at].size() + 1)) {
+        result.words.push_back(words[at++]);
+      }
+    }
+  }
+
+  Expansion result;
+
+ private:
+  bool is_within(const Limit& limit, size_t amount) {
+    if (amount > limit.most && result.excess == nullptr) result.excess = limit.reason;
+    return amount <= limit.most;
+  }
+
+  /// A pipe is left alone: reading it would take its words from the compiler.
+  std::optional<std::string> read(const std::string& path) {
+    struct stat status{};
+    const bool is_fit = stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
+                        is_within(limits::response_bytes, bytes_read_ += status.st_size);
+    return is_fit ? try_read_file(path) : std::nullopt;
+  }
+
+  Family family_;
+  size_t bytes_ = 0;
+  size_t bytes_read_ = 0;
+};
 
 }  // namespace
 
@@ -75,21 +104,12 @@ std::vector<std::string> split_response_file(std::string_view text) {
   return words;
 }
 
-std::vector<std::string> expand_response_files(std::vector<std::string> words, Family family) {
-  int files = 0;
-  for (size_t at = 0; at < words.size();) {
-    auto reference = reference_at(words, at, family);
-    auto text = reference ? read_regular_file(reference->path) : std::nullopt;
-    if (!text || !is_unambiguous(*text, family)) {
-      ++at;
-      continue;
-    }
-    if (++files > max_files) fail("the response file ", reference->path, " includes itself");
-    const auto inner = split_response_file(*text);
-    auto place = words.erase(words.begin() + at, words.begin() + at + reference->words);
-    words.insert(place, inner.begin(), inner.end());
-  }
-  return words;
+Expansion expand_response_files(std::vector<std::string> words, Family family) {
+  Expander expander(family);
+  expander.result.words.reserve(words.size());
+  expander.add(words);
+  if (expander.result.excess != nullptr) expander.result.words = std::move(words);
+  return std::move(expander.result);
 }
 
 }  // namespace kiln::toolchain

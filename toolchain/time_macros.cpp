@@ -14,11 +14,18 @@ bool is_word_character(char letter) {
   return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
 }
 
-// Each of these gives the length of the token that `text` starts with.
+/// This pragma compares mtimes. It is spelt in two parts so that this file does not have it.
+bool has_dependency_pragma(Text text) {
+  return contains(text,
+                  "GCC "
+                  "dependency");
+}
+
+// Each of these gives the length of the token that `text` starts with; npos if it never ends.
 
 size_t up_to(Text text, Text end, size_t from) {
   const size_t at = text.find(end, from);
-  return at == Text::npos ? 1 : at + end.size();  // If it never ends, it was no such token.
+  return at == Text::npos ? at : at + end.size();
 }
 
 size_t quoted(Text text) {
@@ -49,12 +56,12 @@ bool mentions_time_macro(std::string_view text) {
          contains(text, "__TIMESTAMP__");
 }
 
+bool may_use_time_macro(std::string_view piece) {
+  return has_dependency_pragma(piece) || mentions_time_macro(piece);
+}
+
 bool uses_time_macro(std::string_view source) {
-  // This pragma compares mtimes. It is spelt in two parts so that this file does not have it.
-  if (contains(source,
-               "GCC "
-               "dependency"))
-    return true;
+  if (has_dependency_pragma(source)) return true;
   if (!mentions_time_macro(source)) return false;
   for (Text previous; !source.empty(); source.remove_prefix(previous.size())) {
     size_t length = 1;
@@ -70,6 +77,7 @@ bool uses_time_macro(std::string_view source) {
       length = word(source);
       if (mentions_time_macro(source.substr(0, length))) return true;
     }
+    if (length == Text::npos) return mentions_time_macro(source);  // It was no such token.
     previous = source.substr(0, length);
   }
   return false;

@@ -9,5 +9,7 @@ namespace kiln::toolchain {
 bool mentions_time_macro(std::string_view text);
 /// Outside the comments and literals of C or C++ source. GCC's `dependency` pragma counts too.
 bool uses_time_macro(std::string_view source);
+/// If that is so of a source, this is so of some 16 bytes of it.
+bool may_use_time_macro(std::string_view piece);
 
 }  // namespace kiln::toolchain

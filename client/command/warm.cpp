@@ -50,7 +50,7 @@ Ending rebuild(const Settings& settings, const schema::RecipeT& recipe,
     if (result.needs_bare || result.origin == Origin::uncached)
       fail("it is not cached: ", result.reason);
     return result.origin == Origin::compiled ? built : was_warm;
-  } catch (const std::runtime_error& error) {
+  } catch (const std::exception& error) {
     complain("skipped", error.what());
     return skipped;
   }

@@ -52,16 +52,7 @@ std::optional<std::string> read_standalone(const std::string& path) {
 
 void count_bypass(client::Pool& pool, const Command& command, const std::string& reason) try {
   client::add_to_tally(Origin::uncached, {});
-  schema::BypassedT message;
-  message.reason = reason;
-  message.compiler = command.compiler.path;
-  for (const std::string& word : command.words) {
-    if (message.arguments.size() < 500)
-      message.arguments += concat(message.arguments.empty() ? "" : " ", shell_word(word));
-  }
-  const auto connection = pool.borrow();
-  connection->link().queue({schema::encode_message(message)});
-  connection->link().flush();
+  pool.borrow()->report_bypass(command, reason);
 } catch (const std::runtime_error&) {
   return;  // There is no daemon to count it.
 }

@@ -84,7 +84,7 @@ std::jthread keep_beating(std::function<void()> beat) {
 Foreman::Foreman(const Settings& settings)
     : signer_(settings.farm + "/signing.pem"),
       sandbox_(settings, {settings.farm}),
-      max_kept_bytes_(settings.memory_cache) {}
+      kept_(settings.memory_cache) {}
 
 void Foreman::attend(Bus& bus, const std::string& queue, const Letter& letter, int cancel) {
   schema::FarmJobT job;
@@ -169,22 +169,14 @@ std::optional<toolchain::Order> Foreman::gather(Bus& bus, const schema::FarmJobT
 std::shared_ptr<const std::string> Foreman::input(Bus& bus, const schema::Part& part) {
   const auto digest = hash_cast<Digest>(part.hash());
   std::unique_lock lock(mutex_);
-  if (const auto found = kept_.find(digest); found != kept_.end()) {
-    recent_first_.splice(recent_first_.begin(), recent_first_, found->second);
-    return found->second->second->size() == part.size() ? found->second->second : nullptr;
-  }
+  if (auto kept = kept_.use(digest)) return kept->size() == part.size() ? kept : nullptr;
   lock.unlock();
   auto bytes = std::make_shared<std::string>();
   if (fetch_part(bus, inputs, part, [&](std::string_view piece) { *bytes += piece; }) !=
       Fetched::whole)
     return nullptr;
   lock.lock();
-  if (bytes->size() > max_kept_bytes_ || kept_.contains(digest)) return bytes;
-  kept_[digest] = recent_first_.emplace(recent_first_.begin(), digest, bytes);
-  for (kept_bytes_ += bytes->size(); kept_bytes_ > max_kept_bytes_; recent_first_.pop_back()) {
-    kept_bytes_ -= recent_first_.back().second->size();
-    kept_.erase(recent_first_.back().first);
-  }
+  kept_.keep(digest, bytes, bytes->size());
   return bytes;
 }
 

@@ -2,9 +2,7 @@
 #pragma once
 
 #include <atomic>
-#include <list>
 #include <mutex>
-#include <unordered_map>
 
 #include "daemon/farm/bus.hpp"
 #include "daemon/sandbox/sandbox.hpp"
@@ -24,8 +22,6 @@ class Foreman {
   void attend(Bus& bus, const std::string& queue, const Letter& letter, int cancel);
 
  private:
-  using Input = std::pair<Digest, std::shared_ptr<const std::string>>;
-
   schema::NewsT produce(Bus& bus, const std::string& topic, const schema::FarmJobT& job,
                         int cancel);
   std::optional<toolchain::Order> gather(Bus& bus, const schema::FarmJobT& job);
@@ -38,10 +34,7 @@ class Foreman {
 
   // The inputs that were used last, so that each is fetched once.
   std::mutex mutex_;
-  uint64_t max_kept_bytes_;
-  uint64_t kept_bytes_ = 0;
-  std::list<Input> recent_first_;
-  std::unordered_map<Digest, std::list<Input>::iterator> kept_;
+  cache::Recent<std::shared_ptr<const std::string>> kept_;
 };
 
 }  // namespace kiln::farm

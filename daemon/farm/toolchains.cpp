@@ -1,13 +1,10 @@
 #include "daemon/farm/toolchains.hpp"
 
-#include "base/channel.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
-#include "base/process.hpp"
-#include "base/socket.hpp"
 #include "daemon/log.hpp"
-#include "schema/errand_generated.h"
 #include "toolchain/plan.hpp"
+#include "toolchain/run/errand.hpp"
 #include "toolchain/trace/checker.hpp"
 
 namespace kiln::farm {
@@ -53,7 +50,7 @@ std::vector<Compiler> find_compilers(const Settings& settings) {
 }
 
 std::string search_path_for(const Compiler& compiler) {
-  return concat("/nonexistent:", directory_name(compiler.path), ":/usr/bin");
+  return concat(toolchain::nowhere, ':', directory_name(compiler.path), ":/usr/bin");
 }
 
 toolchain::Command probe_command(const Compiler& compiler) {
@@ -68,22 +65,6 @@ toolchain::Command probe_command(const Compiler& compiler) {
       .words = words,
       .source = {{source, compiler.is_cuda() ? "__global__ void probe() {}\n" : standard_headers}},
       .environment = std::make_shared<toolchain::Environment>()};
-}
-
-schema::OutcomeT run_errand(const schema::ErrandT& errand, const Fd& memo) {
-  const std::string program = find_own_program("libexec/kiln/kiln-run");
-  auto [near, far] = make_socket_pair();
-  const Child runner(
-      {.program = program, .arguments = {program}, .descriptors = {far.get(), -1, -1}});
-  far = Fd();
-  Channel channel(std::move(near));
-  Frame frame{schema::encode(errand)};
-  frame.descriptors.push_back(memo.duplicate());
-  channel.send(std::move(frame));
-  const auto answer = channel.receive();
-  auto reply = schema::decode<schema::Reply>(answer ? answer->payload : "", "outcome");
-  if (!reply.outcome) schema::reject("outcome");
-  return *std::move(reply.outcome);
 }
 
 }  // namespace
@@ -139,7 +120,11 @@ void Toolchains::probe(Known& known) {
   errand.job->environment = {"PATH=" + search_path_for(known.compiler)};
   errand.job->tracer = schema::Tracer::any;
   errand.job->time_limit = 60'000;
-  schema::OutcomeT outcome = run_errand(errand, memo_file_);
+  std::optional<Child> child;
+  Channel runner(toolchain::start_runner(child));
+  toolchain::send_errand(runner, errand, &memo_file_);
+  schema::OutcomeT outcome =
+      std::get<toolchain::Finished>(toolchain::receive_reply(runner)).outcome;
   const auto report = schema::decode<schema::Report>(outcome.report, "report");
   if (outcome.reuse != schema::Reuse::cacheable || report.status != 0 || report.outputs.empty()) {
     fail("it cannot build a trial module: ", outcome.reason, report.err);

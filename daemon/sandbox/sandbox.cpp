@@ -85,7 +85,7 @@ void Sandbox::test() const {
   for (const schema::Role role : {schema::Role::working, schema::Role::temporary}) {
     request.places.emplace_back(std::make_unique<schema::PlaceT>())->role = role;
   }
-  toolchain::Limits brief = limits_;
+  toolchain::SandboxLimits brief = limits_;
   brief.time = 5s;
   Build build;
   try {
@@ -116,7 +116,7 @@ Attempt Sandbox::run(const toolchain::Order& order, int cancel) const try {
   return {.reason = "fails in the sandbox, or meets its limits", .detail = error.what()};
 }
 
-Build Sandbox::converse(const toolchain::Order& order, const toolchain::Limits& limits,
+Build Sandbox::converse(const toolchain::Order& order, const toolchain::SandboxLimits& limits,
                         int cancel) const {
   auto [near, far] = make_socket_pair();
   Channel channel(std::move(near));

@@ -26,13 +26,13 @@ class Sandbox {
   [[nodiscard]] Attempt run(const toolchain::Order& order, int cancel) const;
 
  private:
-  [[nodiscard]] Build converse(const toolchain::Order& order, const toolchain::Limits& limits,
-                               int cancel) const;
+  [[nodiscard]] Build converse(const toolchain::Order& order,
+                               const toolchain::SandboxLimits& limits, int cancel) const;
   void learn_from(const schema::Trace& trace) const;
   void test() const;
 
   View view_;
-  toolchain::Limits limits_;
+  toolchain::SandboxLimits limits_;
   schema::TermsT terms_;
   /// Spares each run hashing the compiler. Only the daemon writes it, from the files themselves.
   Fd memo_file_ = toolchain::Memo::create();

@@ -65,7 +65,7 @@ View::View(const Words& more_roots, Words secrets)
   }
 }
 
-Launch View::command(const toolchain::Limits& limits) const {
+Launch View::command(const toolchain::SandboxLimits& limits) const {
   Words words = prefix_;
   auto add = [&](const Words& more) { words.insert(words.end(), more.begin(), more.end()); };
   add({"--unshare-all", "--unshare-user", "--disable-userns", "--uid", "65534", "--gid", "65534"});

@@ -20,7 +20,7 @@ class View {
 
   [[nodiscard]] const std::vector<std::string>& roots() const { return roots_; }
   /// Starts `kiln-run --sandboxed`, in namespaces of its own, on an empty root that it may fill.
-  [[nodiscard]] Launch command(const toolchain::Limits& limits) const;
+  [[nodiscard]] Launch command(const toolchain::SandboxLimits& limits) const;
 
  private:
   std::string runner_;

@@ -131,9 +131,8 @@ std::string plot(std::string_view title, std::span<const Sample> samples, const 
                       share == 0 ? "0" : scale.format(ceiling * share), "</text>");
   }
   const auto whole_seconds = (samples.back().time - samples.front().time) / 1000;
-  drawing += concat(
-      "<text x=", left, " y=147>", as_time(1000 * static_cast<double>(whole_seconds)),
-      " ago</text><text x=", right, " y=147 text-anchor=end>now</text>");
+  drawing += concat("<text x=", left, " y=147>", as_time(1000 * static_cast<double>(whole_seconds)),
+                    " ago</text><text x=", right, " y=147 text-anchor=end>now</text>");
   for (const Series& series : lines) {
     const std::string colour = concat("var(--s", &series - lines.data(), ')');
     key += concat("<span><i style=\"background:", colour, "\"></i>", series.label, "</span>");

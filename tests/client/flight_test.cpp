@@ -232,8 +232,22 @@ TEST_CASE("case 7: a signal or a full disk is not remembered as a compile error"
     CHECK_THAT(Client().compile({.source = kernel("1"), .compiler = "./unlucky"}).error(),
                Contains(cause));
   }
-  CHECK(lab.tally() == "compiles=3");
+  CHECK(lab.stat("compiles") == (cause.find("Killed") != std::string::npos ? 6 : 3));
   CHECK(lab.stat("entries") == 0);
+}
+
+TEST_CASE("a build whose compiler is killed is tried again", "[either]") {
+  const Lab lab;
+  const Gate gate;
+  write("k.cpp", kernel("7"));
+  Process build(module_command("./gated", "k.cpp", "k.so"));
+  const pid_t waiter = gate.wait_for_waiters(1).front();
+  kill(-getpgid(waiter), SIGKILL);
+  lab.wait_for("failures", 1);
+  gate.open();
+  CHECK(build.wait() == Ran{0, "", ""});
+  CHECK(value_of("k.so") == 7);
+  CHECK(lab.tally() == "compiles=2");
 }
 
 TEST_CASE("case 7: a failure under a resource limit is not served to others") {

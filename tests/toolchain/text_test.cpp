@@ -59,11 +59,10 @@ TEST_CASE("response files nest, quote and escape as GCC's do") {
   test::write("outer", "-DA=\"x y\"\r\n@inner '-DC=a\"b' -DD=a\\ b @missing");
   test::write("inner", "-DB");
   test::write("loop", "@loop");
-  CHECK(expand_response_files({"k.c", "@outer"}, Family::gcc) ==
+  CHECK(expand_response_files({"k.c", "@outer"}, Family::gcc).words ==
         Words{"k.c", "-DA=x y", "-DB", "-DC=a\"b", "-DD=a b", "@missing"});
-  CHECK(expand_response_files({"--options-file", "inner"}, Family::nvcc) == Words{"-DB"});
-  CHECK_THROWS_WITH(expand_response_files({"@loop"}, Family::gcc),
-                    Catch::Contains("includes itself"));
+  CHECK(expand_response_files({"--options-file", "inner"}, Family::nvcc).words == Words{"-DB"});
+  CHECK(expand_response_files({"@loop"}, Family::gcc).words == Words{"@loop"});
 }
 
 TEST_CASE("any seeded text comes back from its pattern") {

@@ -26,7 +26,7 @@ constexpr time_t fixed_mtime = 1'000'000'000;
 
 /// A namespace's first process cannot be signalled from within. With this it cannot be traced or
 /// looked into either, so no compiler can stop it from keeping the limits.
-void confine(const Limits& limits) {
+void confine(const SandboxLimits& limits) {
   if (getpid() != 1) fail("--sandboxed is for the first process of a sandbox");
   write_all(open_file("/proc/self/oom_score_adj", O_WRONLY).get(), "1000");
   prctl(PR_SET_DUMPABLE, 0);
@@ -99,8 +99,8 @@ void choose_seed(schema::JobT& job, std::string_view order, std::string_view pac
 
 }  // namespace
 
-Finished fill_order(std::string_view encoded, const Fd& pack, const Limits& limits, Memo& memo,
-                    int cancel) {
+Finished fill_order(std::string_view encoded, const Fd& pack, const SandboxLimits& limits,
+                    Memo& memo, int cancel) {
   confine(limits);
   const auto order = schema::decode<schema::Order>(encoded, "order");
   schema::JobT& job = *order.job;

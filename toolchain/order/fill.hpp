@@ -9,7 +9,7 @@
 namespace kiln::toolchain {
 
 /// The order may say anything: it makes files wherever it says, and runs whatever it names.
-Finished fill_order(std::string_view encoded, const Fd& pack, const Limits& limits, Memo& memo,
-                    int cancel);
+Finished fill_order(std::string_view encoded, const Fd& pack, const SandboxLimits& limits,
+                    Memo& memo, int cancel);
 
 }  // namespace kiln::toolchain

@@ -18,8 +18,6 @@ namespace {
 using schema::Role;
 using Words = std::vector<std::string>;
 
-constexpr const char* nowhere = "/nonexistent";
-
 void require_system_program(const std::string& path, const Words& roots) {
   if (!is_within_any(path, roots) || !is_within_any(real_path(path).value_or(""), roots)) {
     throw Unshareable("uses a compiler or tool outside the toolchain roots");

@@ -11,13 +11,15 @@
 
 namespace kiln::toolchain {
 
+inline constexpr const char* nowhere = "/nonexistent";
+
 struct Order {
   std::string encoded;
   Fd pack;
 };
 
 /// What a sandboxed run may use. They reach kiln-run as its arguments.
-struct Limits {
+struct SandboxLimits {
   Duration time;
   uint64_t memory;
   uint64_t processes;
@@ -26,7 +28,7 @@ struct Limits {
   [[nodiscard]] std::vector<std::string> words() const {
     return {concat(time.count()), concat(memory), concat(processes), concat(file_size)};
   }
-  static Limits parse(std::span<const std::string> words) {
+  static SandboxLimits parse(std::span<const std::string> words) {
     auto number = [&](size_t at) { return std::stoull(at < words.size() ? words[at] : ""); };
     return {Duration(number(0)), number(1), number(2), number(3)};
   }

@@ -46,7 +46,7 @@ Frame run_errand(const Frame& question, int cancel) {
   return answer;
 }
 
-Frame run_order(const Frame& question, const Limits& limits, int cancel) {
+Frame run_order(const Frame& question, const SandboxLimits& limits, int cancel) {
   Memo memo = Memo::in_sandbox(question.descriptors.at(1));
   Finished finished = fill_order(question.payload, question.descriptors[0], limits, memo, cancel);
   return {schema::encode(finished.outcome), std::move(finished.outputs)};
@@ -69,7 +69,7 @@ int main(int argc, char** argv) try {
   if (arguments.empty()) {
     serve(run_errand);
   } else if (arguments.front() == "--sandboxed") {
-    const Limits limits = Limits::parse(std::span(arguments).subspan(1));
+    const SandboxLimits limits = SandboxLimits::parse(std::span(arguments).subspan(1));
     serve([&](const auto& question, int cancel) { return run_order(question, limits, cancel); });
   } else if (arguments.front() == "--nvrtc") {
     // Tearing NVRTC down would take longer than many compiles.

@@ -77,10 +77,12 @@ void judge(const Stage& stage, const Execution& execution, schema::OutcomeT& out
   }
 }
 
-/// An old or unusual compiler may not know the options that make paths portable.
+/// An old or unusual compiler may not know the options that make paths portable, and the stage's
+/// paths may be too long.
 bool refuses_mapping(const Execution& execution) {
   return execution.status != 0 && (contains(execution.err, "-prefix-map") ||
-                                   contains(execution.err, "canonical-system-headers"));
+                                   contains(execution.err, "canonical-system-headers") ||
+                                   contains(execution.err, "Argument list too long"));
 }
 
 bool leaks(const Stage& stage, const Territory& territory, std::string_view bytes) {

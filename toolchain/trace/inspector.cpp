@@ -7,6 +7,7 @@
 
 #include <array>
 #include <chrono>
+#include <cstring>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
@@ -52,21 +53,27 @@ Status status_at(int directory, const char* path, int flags) {
            nanoseconds(raw.stx_mtime), nanoseconds(raw.stx_ctime)}};
 }
 
+/// It holds the whole of a file only if that is text which may read the clock.
 std::optional<Answer> hash_file(const Fd& file) {
   std::array<char, 64 << 10> buffer;
   Hasher hasher;
-  std::string text;
   bool binary = false;
-  for (bool first = true;; first = false) {
+  bool is_suspect = false;
+  for (size_t kept = 0;;) {  // The end of the last piece, in case a word spans two.
     const ssize_t count =
-        uninterrupted([&] { return read(file.get(), buffer.data(), buffer.size()); });
+        uninterrupted([&] { return read(file.get(), buffer.data() + kept, buffer.size() - kept); });
     if (count < 0) return std::nullopt;
-    if (count == 0) return Answer{hasher.finish(), uses_time_macro(text)};
-    const std::string_view piece(buffer.data(), count);
-    hasher.add(piece);
-    if (first) binary = is_binary(piece);
-    if (!binary) text += piece;
+    if (count == 0) break;
+    const std::string_view piece(buffer.data(), kept + count);
+    hasher.add(piece.substr(kept));
+    if (kept == 0) binary = is_binary(piece);
+    is_suspect = is_suspect || (!binary && may_use_time_macro(piece));
+    kept = std::min<size_t>(piece.size(), 16);
+    std::memmove(buffer.data(), piece.end() - kept, kept);
   }
+  if (!is_suspect) return Answer{hasher.finish(), false};
+  const auto text = try_read_file(concat("/proc/self/fd/", file.get()));
+  return text ? std::optional(Answer{Digest::of(*text), uses_time_macro(*text)}) : std::nullopt;
 }
 
 }  // namespace

@@ -116,10 +116,10 @@ class KILN_EXPORT Result {
   /// The symbol that NVRTC gave to one of Request::names.
   [[nodiscard]] const std::string& lowered_name(const std::string& name) const;
 
+ private:
+  friend struct ResultMaker;
   struct State;
   explicit Result(std::shared_ptr<const State> state);
-
- private:
   std::shared_ptr<const State> state_;
 };
 

@@ -1,4 +1,4 @@
-#include "daemon/server.hpp"
+#include "daemon/server/server.hpp"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -7,202 +7,25 @@
 #include <thread>
 #include <utility>
 
-#include <boost/asio/as_tuple.hpp>
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/detached.hpp>
 #include <boost/asio/io_context.hpp>
-#include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/thread_pool.hpp>
-#include <boost/asio/use_awaitable.hpp>
 
 #include "base/error.hpp"
 #include "base/socket.hpp"
-#include "daemon/conversation.hpp"
 #include "daemon/log.hpp"
+#include "daemon/server/connection.hpp"
+#include "daemon/server/threads.hpp"
 #include "daemon/service_manager.hpp"
 #include "daemon/status/monitor.hpp"
 
 namespace kiln::daemon {
 namespace {
 
-namespace asio = boost::asio;
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
-using Task = asio::awaitable<void>;
-
-constexpr auto quietly = asio::as_tuple(asio::use_awaitable);
-
-/// Waits for a descriptor that something else owns. The bytes are moved by Channel, since Asio
-/// cannot pass descriptors.
-class Watch {
- public:
-  Watch(asio::io_context& context, const Fd& watched) : descriptor_(context, watched.get()) {}
-  Watch(const Watch&) = delete;
-  Watch& operator=(const Watch&) = delete;
-  ~Watch() { descriptor_.release(); }
-
-  auto readable() { return descriptor_.async_wait(Descriptor::wait_read, quietly); }
-  auto writable() { return descriptor_.async_wait(Descriptor::wait_write, quietly); }
-  void interrupt() { descriptor_.cancel(); }
-
- private:
-  using Descriptor = asio::posix::stream_descriptor;
-  Descriptor descriptor_;
-};
-
-class Threads final : public Workers {
- public:
-  explicit Threads(asio::io_context& context) : context_(context) {}
-
-  void run(Lane lane, std::function<void()> work, std::function<void()> then) override {
-    if (lane != Lane::building) {
-      return asio::post(lane == Lane::reading ? readers_ : writer_,
-                        errand(std::move(work), std::move(then)));
-    }
-    const auto builder = builders_.emplace(builders_.end());
-    auto finish = [this, builder, then = std::move(then)] {
-      builders_.erase(builder);
-      then();
-    };
-    try {
-      *builder = std::jthread(errand(std::move(work), finish));
-    } catch (const std::system_error& error) {
-      log(Level::warning, "cannot start a thread: ", error.what());
-      asio::post(context_, finish);
-    }
-  }
-
- private:
-  std::function<void()> errand(std::function<void()> work, std::function<void()> then) {
-    return [home = asio::make_work_guard(context_), work = std::move(work),
-            then = std::move(then)]() mutable {
-      try {
-        work();
-      } catch (const std::exception& error) {
-        log(Level::warning, error.what());
-      }
-      asio::post(home.get_executor(), std::move(then));
-    };
-  }
-
-  asio::io_context& context_;
-  asio::thread_pool readers_{2};
-  asio::thread_pool writer_{1};
-  std::list<std::jthread> builders_;
-};
-
-/// What one user's connections come to.
-struct Tenant {
-  uint64_t connections = 0;
-  uint64_t held_bytes = 0;
-};
-
-class Connection {
- public:
-  Connection(asio::io_context& context, Services& services, Tenant& tenant, Peer peer, Fd socket)
-      : policy_(services.policy),
-        tenant_(tenant),
-        channel_(std::move(socket)),
-        watch_(context, channel_.socket()),
-        conversation_(services, std::move(peer), [this] { wake(); }) {
-    ++tenant_.connections;
-  }
-  Connection(const Connection&) = delete;
-  Connection& operator=(const Connection&) = delete;
-  ~Connection() {
-    --tenant_.connections;
-    tenant_.held_bytes -= held_bytes_;
-  }
-
-  /// Returns when the connection is over. While the client does not read, it is not read from.
-  Task converse() {
-    try {
-      if (tenant_.connections > policy_.max_connections) {
-        fail("too many connections: user_max_connections is ", policy_.max_connections);
-      }
-      while (!closing_ && !conversation_.asked_to_stop()) {
-        const bool all_sent = send_all();
-        weigh();
-        if (!all_sent) {
-          co_await watch_.writable();
-          continue;
-        }
-        waiting_ = true;
-        const auto [interrupted] = co_await watch_.readable();
-        waiting_ = false;
-        if (!interrupted && !hear()) break;
-      }
-    } catch (const std::exception& error) {
-      refuse(error.what());
-    }
-    conversation_.end();
-  }
-
-  void close() {
-    closing_ = true;
-    watch_.interrupt();
-  }
-
-  [[nodiscard]] bool asked_to_stop() const { return conversation_.asked_to_stop(); }
-  [[nodiscard]] Clock::time_point last_heard() const { return last_heard_; }
-  [[nodiscard]] bool has_tickets() { return conversation_.has_tickets(); }
-  Fd duplicate_socket() { return channel_.socket().duplicate(); }
-
- private:
-  bool hear() {
-    if (!channel_.fill()) return false;
-    last_heard_ = Clock::now();
-    while (auto frame = channel_.take()) conversation_.hear(*std::move(frame));
-    return true;
-  }
-
-  bool send_all() {
-    while (channel_.flush()) {
-      auto frame = conversation_.speak();
-      if (!frame) return true;
-      channel_.queue(*std::move(frame));
-    }
-    return false;
-  }
-
-  void weigh() {
-    tenant_.held_bytes -= std::exchange(held_bytes_, channel_.held_bytes());
-    tenant_.held_bytes += held_bytes_;
-    if (held_bytes_ != 0 && tenant_.held_bytes > policy_.max_held_bytes) {
-      fail("too much is on its way for one user: the limit is ",
-           format_size(policy_.max_held_bytes));
-    }
-  }
-
-  void wake() {
-    if (std::exchange(waiting_, false)) watch_.interrupt();
-  }
-
-  void refuse(const std::string& cause) try {
-    conversation_.end();
-    schema::RefusalT refusal;
-    refusal.message = cause;
-    send_all();
-    channel_.queue({schema::encode_message(refusal)});
-    channel_.flush();
-    log(Level::warning, "refused a client: ", cause);
-  } catch (const std::exception&) {
-    log(Level::debug, "lost a client: ", cause);
-  }
-
-  const Policy& policy_;
-  Tenant& tenant_;
-  uint64_t held_bytes_ = 0;
-  Channel channel_;
-  Watch watch_;
-  Conversation conversation_;
-  Clock::time_point last_heard_ = Clock::now();
-  bool waiting_ = false;
-  bool closing_ = false;
-};
 
 ino_t inode_at(const std::string& path) {
   struct stat status{};
@@ -264,7 +87,7 @@ class Server {
                     options_.system ? groups_of_peer(socket) : std::vector<gid_t>()};
     const auto connection = connections_.emplace(connections_.end(), context_, services_,
                                                  tenants_[peer.user], peer, std::move(socket));
-    co_await connection->converse();
+    co_await connection->converse(connections_.size());
     last_active_ = std::max(last_active_, connection->last_heard());
     if (connection->asked_to_stop()) {
       stop("a client asked");
