@@ -4,11 +4,10 @@ import ctypes
 import numbers
 import operator
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
-
-import numpy as np
 
 from kiln import _client
 
@@ -68,7 +67,7 @@ class Declaration:
 
     def convert(self, argument: Any, borrow: Borrow) -> Any:
         """The argument, as an object of `ctype`."""
-        if isinstance(argument, np.ma.MaskedArray) and np.ma.is_masked(argument):
+        if _is_masked(argument):
             raise TypeError("has masked elements. Fill them first")
         if not self.is_pointer:
             return self._number(argument)
@@ -153,12 +152,22 @@ class Prototype:
         return f"{self.function.text}({', '.join(each.text for each in self.parameters)})"
 
 
+def _is_masked(argument: object) -> bool:
+    """Without importing NumPy, which a program that only compiles source has no use for."""
+    masked = sys.modules.get("numpy.ma")
+    return (
+        masked is not None
+        and isinstance(argument, masked.MaskedArray)
+        and masked.is_masked(argument)
+    )
+
+
 def _target(pointer: Any) -> str | None:
     """The dtype of the numbers that a ctypes pointer leads to, if it is typed so."""
     if isinstance(pointer, ctypes._Pointer):
         target: Any = pointer._type_
     elif isinstance(pointer, _BY_REFERENCE):
-        target = type(pointer._obj)
+        target = type(pointer._obj)  # type: ignore[attr-defined]
     else:
         return None
     while issubclass(target, ctypes.Array):
