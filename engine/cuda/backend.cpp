@@ -245,7 +245,8 @@ GpuBackend::Prepared GpuBackend::prepare(const Custom& custom, const Node& node,
                 "' has no cuda_source, and so cannot run on a GPU");
   }
   const Kernel& compiled =
-      add({.signature = op.name, .source = op.cuda_source}, op.name, 1, kernels);
+      add({.signature = op.name, .source = op.cuda_source, .flags = op.cuda_flags}, op.name, 1,
+          kernels);
   return simple_step([this, &node, &compiled](TensorSpan operands) {
     const Shape shape = result_shape(node, operands);
     Tensors arrays;
@@ -285,8 +286,8 @@ Tensor GpuBackend::index_flag(const Node& node, TensorSpan operands, bool is_hop
     is_all_on_host &= is_host(kept.back());
   }
   if (is_hopeless || is_all_on_host || checks_at_once_) check_on_host(node, operands);
-  if (!is_all_on_host) checks_.push_back({&node, std::move(kept)});
   if (!flag_) flag_ = resident(Tensor(u32, {}));
+  if (!is_all_on_host) checks_.push_back({&node, std::move(kept)});
   return *flag_;
 }
 

@@ -39,7 +39,7 @@ Source locate_source(DType index) {
 // An index that is outside raises the flag, and selects the first position.
 extern "C" __global__ void __launch_bounds__(block_size)
 kiln_locate(WALK(1) walk, const Index* indices, i64 extent, i64 stride, i64 is_first_axis,
-                   i64* offsets, u32* flag) {
+            i64* offsets, u32* flag) {
   const u64 each = THREAD_NUMBER;
   if (each >= walk.count) return;
   i64 at[1] = {};
@@ -77,7 +77,7 @@ Source merge_source() {
 // ahead of it. `order` says where each key first was, and is null if it is still there.
 extern "C" __global__ void __launch_bounds__(block_size)
 kiln_merge(i64 count, i64 run, i64 merged, const i64* keys, const i64* order, i64* next_keys,
-                  i64* next_order) {
+           i64* next_order) {
   const i64 each = THREAD_NUMBER;
   if (each >= count) return;
   const i64 key = keys[each], own = each - each % run, start = each - each % merged;
@@ -105,7 +105,7 @@ Source scatter_source(DType dtype, bool adds) {
 // `selection` walks the values by index, and `part` walks the array and the values at one index.
 extern "C" __global__ void __launch_bounds__(block_size)
 kiln_scatter(WALK(1) selection, WALK(2) part, const i64* sorted_offsets, const i64* order,
-                    const T* values, T* array) {
+             const T* values, T* array) {
   const u64 each = THREAD_NUMBER, first = each / part.count;
   if (first >= selection.count) return;
   const i64 offset = sorted_offsets[first];
@@ -131,7 +131,7 @@ Source entries_source(DType column, DType row_start) {
 // An unsound matrix raises the flag, and its entries still lie inside it.
 extern "C" __global__ void __launch_bounds__(block_size)
 kiln_entries(i64 entries, i64 rows, u64 width, const Column* columns, const Start* starts,
-                    i64* entry_rows, i64* entry_columns, u32* flag) {
+             i64* entry_rows, i64* entry_columns, u32* flag) {
   const i64 each = THREAD_NUMBER;
   bool is_sound = true;
   if (each <= rows) {
@@ -157,7 +157,7 @@ Source sparse_product_source(DType dtype) {
 // sorted, and unless `order` is null, that says which entry each is.
 extern "C" __global__ void __launch_bounds__(block_size)
 kiln_sparse_product(u64 count, u64 width, i64 entries, const i64* to, const i64* order,
-                           const i64* from, const T* values, const T* dense, T* result) {
+                    const i64* from, const T* values, const T* dense, T* result) {
   const u64 each = THREAD_NUMBER;
   if (each >= count) return;
   const i64 row = each / width, column = each % width;
@@ -177,7 +177,7 @@ Source sampled_product_source(DType dtype) {
           alias("T", to_string(dtype)) + R"(
 extern "C" __global__ void __launch_bounds__(block_size)
 kiln_sampled_product(u64 entries, i64 width, const i64* rows, const i64* columns,
-                            const T* first, const T* second, T* result) {
+                     const T* first, const T* second, T* result) {
   const u64 each = THREAD_NUMBER;
   if (each >= entries) return;
   first += rows[each] * width;

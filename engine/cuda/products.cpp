@@ -11,6 +11,9 @@ namespace {
 
 using Index = std::int64_t;
 
+/// Some of cuBLAS's kernels spread a batch along a grid's z axis, which is no longer than this.
+constexpr Index largest_batch = 0xFFFF;
+
 /// (c, alpha, product) to c + alpha product.
 Program scaled_sum(DType dtype) {
   return {{dtype, dtype, dtype},
@@ -75,7 +78,7 @@ class ProductStep final : public Step {
     const Index count = batch.extents.back(), size = size_of(c.dtype());
     const BlasLayout left(a), right(b);
     for (std::size_t turn = 0; turn < offsets[0].size(); ++turn) {
-      for (Index first = 0; first < count; first += BlasLayout::largest) {
+      for (Index first = 0; first < count; first += largest_batch) {
         const auto at = [&](int which) {
           const BlasLayout layout(tensors[which]);
           const Index stride =
@@ -84,7 +87,7 @@ class ProductStep final : public Step {
           return Matrices{static_cast<std::byte*>(tensors[which].address()) + offset * size,
                           layout.is_transposed, *layout.leading, stride};
         };
-        const Blas::Sizes sizes{int(std::min(count - first, BlasLayout::largest)), int(left.rows),
+        const Blas::Sizes sizes{int(std::min(count - first, largest_batch)), int(left.rows),
                                 int(right.columns), int(left.columns)};
         if (c.dtype() == f32) {
           blas_->multiply(sizes, float(alpha), at(0), at(1), float(beta), at(2));

@@ -67,6 +67,7 @@ class CustomOp:
         arg3: Callable[[Value, Value, Sequence[Value]], Sequence[Value | None]] | None,
         arg4: Callable[[Sequence[Any], Any], None] | None,
         arg5: str,
+        arg6: Sequence[str],
         /,
     ) -> None: ...
 

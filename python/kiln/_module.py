@@ -38,8 +38,7 @@ class CFunction(ProcessBound):
 
     A pointer takes an array of its own type from any library that has DLPack or the buffer
     protocol, with no copy. The array must be contiguous, and writable unless the pointer is const.
-    It also takes None, a ctypes pointer of that type or to void,
-    and for `const char*` a str.
+    It also takes None, a ctypes pointer of that type or to void, and for `const char*` a str.
 
     A `char*` is returned as bytes, another pointer as a `ctypes.c_void_p`, and a null one as None.
     The `c_void_p` keeps the module loaded too.

@@ -57,8 +57,8 @@ class Request:
     signature: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "flags", _words("flags", self.flags))
-        object.__setattr__(self, "names", _words("names", self.names))
+        object.__setattr__(self, "flags", words("flags", self.flags))
+        object.__setattr__(self, "names", words("names", self.names))
 
 
 def native_request(request: Request) -> _client.Request:
@@ -107,16 +107,17 @@ def c_text(what: str, given: object) -> str:
     return text
 
 
+def words(what: str, given: Iterable[object]) -> tuple[str, ...]:
+    """A copy of some flags or names, in which paths have become text."""
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise TypeError(f"{what} must be a list with one word in each item, not {given!r}")
+    return tuple(_text(f"each of the {what}", word) for word in given)
+
+
 def _text(what: str, given: object) -> str:
     if isinstance(given, str | os.PathLike):
         return os.fsdecode(given)
     raise TypeError(f"{what} must be a str or a path, not {type(given).__name__}")
-
-
-def _words(what: str, given: Iterable[object]) -> tuple[str, ...]:
-    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
-        raise TypeError(f"{what} must be a list with one word in each item, not {given!r}")
-    return tuple(_text(f"each of the {what}", word) for word in given)
 
 
 def _choice(what: str, given: str | None, kind: type[E]) -> E:

@@ -89,9 +89,10 @@ void bind_custom_op(nb::module_& module) {
       .def("__init__",
            [](CustomOp* op, const std::string& name, const std::string& source,
               const std::vector<std::string>& flags, const std::optional<Gradient>& gradient,
-              const std::optional<Reference>& reference, const std::string& cuda_source) {
-             new (op)
-                 CustomOp{name, source, flags, gradient.value_or(nullptr), nullptr, cuda_source};
+              const std::optional<Reference>& reference, const std::string& cuda_source,
+              const std::vector<std::string>& cuda_flags) {
+             new (op) CustomOp{name,    source,      flags,     gradient.value_or(nullptr),
+                               nullptr, cuda_source, cuda_flags};
              if (!reference) return;
              op->reference = [fill = *reference](std::span<const Tensor> operands,
                                                  const Tensor& result) {

@@ -119,10 +119,10 @@ def test_results_stay_on_the_gpu_and_go_anywhere(gpu):
 @pytest.mark.parametrize("wrap", [lambda array: array, OnlyDLPack])
 def test_kernels_read_the_argument_and_write_the_result_themselves(gpu, wrap):
     cuda_source = """extern "C" __global__ void addresses(void* const* data, const long* const*) {
-      if (threadIdx.x < 2) ((void**)data[1])[threadIdx.x] = data[threadIdx.x];
+      if (threadIdx.x < COUNT) ((void**)data[1])[threadIdx.x] = data[threadIdx.x];
     }"""
-    op, x = ke.CustomOp("addresses", "", cuda_source=cuda_source), ke.input("x", "float32", 2)
-    argument = gpu.upload(GRID)
+    op = ke.CustomOp("addresses", "", cuda_source=cuda_source, cuda_flags=["-DCOUNT=2"])
+    x, argument = ke.input("x", "float32", 2), gpu.upload(GRID)
     result = ke.compile([x], op(x, shape=2, dtype="uint64"), device=gpu)(wrap(argument))
     assert np.asarray(result).tolist() == [argument.address, result.address]
 

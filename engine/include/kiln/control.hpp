@@ -53,7 +53,7 @@ struct CustomOp {
   /// are dense and row-major. It writes only the result, may run on several threads at once, and
   /// returns 0, or anything else to fail the call.
   std::string source;
-  /// For the compiler, after `-O2`.
+  /// For the compiler of `source`, after `-O2`.
   std::vector<std::string> flags{};
   /// From the gradient with respect to the result, to that for each operand, or nothing where it is
   /// zero. Without it, a gradient through the op is an error.
@@ -66,6 +66,8 @@ struct CustomOp {
   /// `source`. It runs in blocks of 256 threads along x, with at least one thread for each element
   /// of the result. Without it, compiling the op for a GPU is an error.
   std::string cuda_source{};
+  /// For the compiler of `cuda_source`.
+  std::vector<std::string> cuda_flags{};
 };
 
 /// Applies `op`, for a result of this dtype and these extents.

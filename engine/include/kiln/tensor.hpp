@@ -24,7 +24,8 @@ using enum DType;
 
 /// A C++ type that some DType stands for.
 template <class T>
-concept Element = std::is_arithmetic_v<T> && sizeof(T) <= 8;
+concept Element =
+    (std::integral<T> || (std::floating_point<T> && sizeof(T) >= 4)) && sizeof(T) <= 8;
 
 template <Element T>
 inline constexpr DType dtype_of = [] {

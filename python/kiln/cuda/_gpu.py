@@ -113,7 +113,7 @@ class Gpu:
 
 
 class GpuArray(ProcessBound):
-    """A dense, row-major array in a GPU's memory.
+    """A dense, row-major array in a GPU's memory. Make one with `Gpu.upload` or `Gpu.empty`.
 
     `numpy.asarray`, `item`, `float` and `==` wait for it and copy it to the host. Another library's
     `from_dlpack` waits for it and shares it.

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from kiln import _engine
 from kiln._process import ProcessBound
-from kiln._request import Request, native_request
+from kiln._request import words
 from kiln.engine._arrays import native_dtype
 from kiln.engine._value import Shape, Value, ValueLike, native, native_extents, natives
 
@@ -26,7 +26,7 @@ class CustomOp(ProcessBound):
             Both arrays have an entry for each operand and then one for the result, which starts as
             zeros. All are dense and row-major. It writes only the result, may run on several
             threads at once, and returns 0, or anything else to fail the call.
-        flags: For the compiler, after `-O2`.
+        flags: For the compiler of `source`, after `-O2`.
         gradient: `gradient(g, result, *operands)`, where `g` is the gradient with respect to the
             result, lists that for each operand, or None where it is zero. Without it, a gradient
             through the op is an error.
@@ -35,6 +35,7 @@ class CustomOp(ProcessBound):
         cuda_source: For a GPU, CUDA with `extern "C" __global__ void NAME` and the parameters of
             `source`. It runs in blocks of 256 threads along x, with at least one thread for each
             element of the result.
+        cuda_flags: For the compiler of `cuda_source`.
     """
 
     def __init__(
@@ -46,15 +47,17 @@ class CustomOp(ProcessBound):
         gradient: Gradient | None = None,
         reference: Reference | None = None,
         cuda_source: str | None = None,
+        cuda_flags: Sequence[str] = (),
     ) -> None:
         self.name = name
         self._native = _engine.CustomOp(
             name,
             source,
-            native_request(Request(source, flags=flags)).flags,
+            words("flags", flags),
             partial(_differentiate, name, gradient) if gradient else None,
             partial(_fill, name, reference) if reference else None,
             cuda_source or "",
+            words("cuda_flags", cuda_flags),
         )
 
     def __call__(self, *operands: ValueLike, shape: Shape, dtype: DTypeLike) -> Value:
