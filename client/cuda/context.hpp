@@ -23,6 +23,7 @@ struct Gpu::State {
     check(entry(arguments...), Entry::symbol);
   }
   void check(cuda::Status status, const char* operation);
+  [[nodiscard]] std::string explain(cuda::Status status) const;
 
   /// For destructors. A failure is kept, and the next Scope throws it.
   template <class Entry, class... Arguments>
@@ -59,7 +60,6 @@ struct Gpu::State {
  private:
   State(void* library, bool emulated, int number);
   void keep_failure(cuda::Status status, const char* operation) noexcept;
-  [[nodiscard]] std::string explain(cuda::Status status) const;
 
   std::mutex mutex_;
   /// The kernels that have been launched since the stream was last seen to be sound.

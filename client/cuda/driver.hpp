@@ -16,6 +16,8 @@ enum class Status : unsigned {
   invalid_device = 101,
   invalid_image = 200,
   invalid_context = 201,
+  no_code_for_gpu = 209,
+  newer_ptx = 222,
   not_found = 500,
   illegal_address = 700,
   misaligned_address = 716,

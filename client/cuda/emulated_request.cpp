@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <set>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
@@ -14,9 +15,10 @@ constexpr std::string_view shim =
 #include "emulator_shim.inc"
     ;
 
+bool is_letter(unsigned char it) { return std::isalnum(it) != 0 || it == '_'; }
+
 /// The words and marks of C++ text, without its comments and directives.
 std::vector<std::string_view> tokens_of(std::string_view text) {
-  const auto is_letter = [](unsigned char it) { return std::isalnum(it) != 0 || it == '_'; };
   const auto through = [&](std::string_view end) {
     const std::size_t at = text.find(end, 1);
     return at == std::string_view::npos ? text.size() : at + end.size();
@@ -37,10 +39,11 @@ std::vector<std::string_view> tokens_of(std::string_view text) {
   return tokens;
 }
 
-/// A row of the image's table for each kernel that is not a template.
-std::string kernel_rows(std::string_view source) {
-  std::string rows;
+/// What looks like a kernel that is not a template. The preprocessor may yet drop it.
+std::set<std::string_view> kernel_names(std::string_view source) {
+  std::set<std::string_view> names;
   bool is_template = false, is_kernel = false;
+  int depth = 0;
   std::string_view previous;
   for (const std::string_view token : tokens_of(source)) {
     if (token == "__shared__" && previous == "extern") {
@@ -48,14 +51,29 @@ std::string kernel_rows(std::string_view source) {
     }
     if (token == ";" || token == "{") is_template = is_kernel = false;
     is_template |= token == "template";
-    is_kernel |= token == "__global__" && !is_template;
-    if (is_kernel && token == "(" && previous != "__launch_bounds__") {
-      rows += concat("KILN_KERNEL(", previous, "), ");
+    if (token == "__global__") {
+      is_kernel = !is_template;
+      depth = 0;
+    }
+    // Such as __launch_bounds__ come before the name, and have brackets of their own.
+    if (token == "(" && depth++ == 0 && is_kernel && !previous.starts_with("__")) {
+      if (is_letter(previous.front())) names.insert(previous);
       is_kernel = false;
     }
+    if (token == ")") --depth;
     previous = token;
   }
-  return rows;
+  return names;
+}
+
+/// What follows the source: the table of its kernels.
+std::string image_of(std::string_view source) {
+  std::string stand_ins, rows;
+  for (const std::string_view name : kernel_names(source)) {
+    stand_ins += concat("KILN_STAND_IN(", name, ") ");
+    rows += concat("KILN_KERNEL(", name, "), ");
+  }
+  return concat('\n', stand_ins, "\nKILN_IMAGE(", image_symbol, ", ", rows, ")\n");
 }
 
 }  // namespace
@@ -68,18 +86,24 @@ Request emulated_request(const Request& request) {
   const std::string source = request.file.empty() ? request.source : read_file(request.file);
 
   // The sanitizers' libraries are left out. Their instrumentation calls the shim instead, at each
-  // access to memory, and at this level of optimisation it sees those that the text makes.
-  std::vector<std::string> flags{"-Og",
-                                 "-fsanitize=thread,bounds",
-                                 "--param=tsan-instrument-func-entry-exit=0",
-                                 "-ffp-contract=off",
-                                 "-fno-exceptions",
-                                 "-fno-strict-aliasing",
-                                 "-fno-stack-protector",
-                                 "-fno-gnu-unique",
-                                 "-w",
-                                 "-pipe",
-                                 "-nostdlib"};
+  // access to memory, and at this level of optimisation it sees those that the text makes. Symbols
+  // bind within the module, or a kernel named `select` would be the C library's function.
+  std::vector<std::string> flags{
+      "-Og",
+      "-std=gnu++20",
+      "-fsanitize=thread,alignment,bounds,integer-divide-by-zero",
+      "-fsanitize=signed-integer-overflow",
+      "-fwrapv",  // Of overflows, that leaves only a division's to check.
+      "--param=tsan-instrument-func-entry-exit=0",
+      "-ffp-contract=off",
+      "-fno-exceptions",
+      "-fno-strict-aliasing",
+      "-fno-stack-protector",
+      "-fno-gnu-unique",
+      "-w",
+      "-pipe",
+      "-nostdlib",
+      "-Wl,-Bsymbolic"};
   if (!request.file.empty())
     flags.push_back(concat("-I", directory_name(absolute_path(request.file))));
   bool is_value = false;
@@ -89,8 +113,7 @@ Request emulated_request(const Request& request) {
     is_value = is_kept && flag.size() == 2;
   }
   return {.signature = request.signature,
-          .source = concat(shim, "#line 1 \"kernel.cu\"\n", source, "\nKILN_IMAGE(", image_symbol,
-                           ", ", kernel_rows(source), ")\n"),
+          .source = concat(shim, "#line 1 \"kernel.cu\"\n", source, image_of(source)),
           .flags = std::move(flags),
           .language = Language::cpp,
           .compiler = "g++"};

@@ -1,4 +1,7 @@
 // Memory, modules and launches.
+#include <algorithm>
+#include <limits>
+#include <mutex>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -27,14 +30,28 @@ bool is_device_code(std::span<const std::byte> bytes) {
 }  // namespace
 
 struct GpuKernel::State {
+  /// The default limit on dynamic shared memory is what the kernel's static arrays leave of 48 KiB.
+  /// It only ever rises, since another thread may be about to launch with more.
+  [[nodiscard]] Status allow_shared(unsigned bytes) const {
+    if (bytes == 0) return Status::success;
+    const std::scoped_lock lock(raising);
+    if (bytes <= allowed_shared_bytes) return Status::success;
+    const Status status = gpu.state_->driver.set_function_attribute(
+        function, cuda::FunctionAttribute::most_dynamic_shared_bytes,
+        static_cast<int>(std::min<unsigned>(bytes, std::numeric_limits<int>::max())));
+    if (status == Status::success) allowed_shared_bytes = bytes;
+    return status;
+  }
+
   Gpu gpu;
-  Gpu::State& context;
   std::string symbol;
   /// The emulator's code, which outlives `module`.
   std::optional<Module> host_code{};
   std::shared_ptr<void> module{};
   cuda::Handle function = nullptr;
   std::vector<std::size_t> parameter_sizes{};
+  mutable std::mutex raising{};
+  mutable unsigned allowed_shared_bytes = 0;
 };
 
 Gpu Gpu::open(int ordinal) { return Gpu(&State::of(false, ordinal)); }
@@ -68,13 +85,20 @@ GpuKernel Gpu::load(const Result& result, const std::string& symbol) const {
                        ". Pass the request through Gpu::target"));
   }
   const cuda::Driver& driver = state_->driver;
-  auto kernel = std::make_shared<GpuKernel::State>(GpuKernel::State{*this, *state_, symbol});
+  std::shared_ptr<GpuKernel::State> kernel(new GpuKernel::State{*this, symbol});
   const void* image = result.bytes().data();
   if (is_emulated()) image = kernel->host_code.emplace(result.load()).symbol(cuda::image_symbol);
 
   const Scope scope(*this);
   cuda::Handle module = nullptr;
-  state_->call(driver.load_module, &module, image);
+  const Status taken = driver.load_module(&module, image);
+  if (taken == Status::invalid_image || taken == Status::no_code_for_gpu ||
+      taken == Status::newer_ptx) {
+    throw Error(concat("cannot load ", printable(symbol), ": ", state_->explain(taken),
+                       ". This GPU needs code for ", state_->arch,
+                       ", from a toolkit that is no newer than its driver"));
+  }
+  state_->check(taken, driver.load_module.symbol);
   // The driver may put off reading the image until the first launch.
   kernel->module = {module, [state = state_, result](cuda::Handle loaded) {
                       state->release(state->driver.unload_module, loaded);
@@ -149,17 +173,15 @@ void GpuKernel::launch(const Grid& grid,
     pointers[each] = const_cast<std::byte*>(arguments[each].data());
   }
 
-  Gpu::State& context = state_->context;
+  Gpu::State& context = *state_->gpu.state_;
   const Gpu::Scope scope(state_->gpu);
   const auto& [blocks, threads, shared_bytes] = grid;
-  if (constexpr unsigned without_asking = 48 << 10; shared_bytes > without_asking) {
-    context.call(context.driver.set_function_attribute, state_->function,
-                 cuda::FunctionAttribute::most_dynamic_shared_bytes,
-                 static_cast<int>(shared_bytes));
+  Status status = state_->allow_shared(shared_bytes);
+  if (status == Status::success) {
+    status =
+        context.driver.launch(state_->function, blocks.x, blocks.y, blocks.z, threads.x, threads.y,
+                              threads.z, shared_bytes, context.stream, pointers.data(), nullptr);
   }
-  const Status status =
-      context.driver.launch(state_->function, blocks.x, blocks.y, blocks.z, threads.x, threads.y,
-                            threads.z, shared_bytes, context.stream, pointers.data(), nullptr);
   if (status == Status::invalid_value) {
     const auto text = [](const Grid::Size& it) { return concat(it.x, 'x', it.y, 'x', it.z); };
     throw misuse("the GPU does not take ", text(blocks), " blocks of ", text(threads),

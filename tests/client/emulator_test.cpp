@@ -116,7 +116,36 @@ TEST_CASE("an access outside memory, or out of line, is a fault") {
   CHECK_THAT(fault_of("int own[4] = {};\nx[t] = own[t];"), outside && Contains("at line 3"));
   CHECK_THAT(fault_of("struct alignas(16) Four { int at[4]; };"
                       "if (t == 0) { const Four four = *(Four*)(x + 2); x[0] = four.at[1]; }"),
+             Contains("a misaligned access") && Contains("multiple of 16 lies at byte 8"));
+  CHECK_THAT(fault_of("atomicAdd((unsigned long long*)(x + 1), 1);"),
              Contains("a misaligned access"));
+}
+
+TEST_CASE("an object needs only its own alignment, and may fill a thread's local memory") {
+  const Lab lab;
+  const Outcome outcome = outcome_of(R"(
+    struct Two { long first, second; };
+    volatile char local[500 << 10];
+    local[t] = 1;
+    if (t == 0) { const Two two = *(Two*)(x + 2); *(Two*)(x + 6) = two; x[0] = local[0]; })");
+  CHECK(outcome.fault == "none");
+  CHECK(std::vector(outcome.numbers.begin(), outcome.numbers.begin() + 11) ==
+        std::vector{1, 1, 2, 3, 4, 5, 2, 3, 4, 5, 10});
+}
+
+TEST_CASE("an undefined division is a fault, and not the end of the process") {
+  const Lab lab;
+  CHECK_THAT(fault_of("x[t] = 7 % (x[t] - 5);"),
+             Contains("an undefined division in k, thread 5") && Contains("at line 2"));
+  CHECK_THAT(fault_of("x[t] = (x[t] + 2147483647) / (x[t] - 2);"),
+             Contains("an undefined division in k, thread 1 "));
+}
+
+TEST_CASE("a kernel has CUDA's commonest functions with no header") {
+  const Lab lab;
+  const Outcome outcome = outcome_of(
+      "x[t] = fmaf(rsqrtf(x[t] + !t), 8, abs(-t)) + rsqrt(0.25) + __popc(t) + __logf(__expf(0));");
+  CHECK(outcome.numbers[16] == 2 + 16 + 2 + 1);
 }
 
 TEST_CASE("shuffles and votes give what CUDA defines") {

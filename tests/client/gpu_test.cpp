@@ -73,6 +73,46 @@ TEST_CASE("a GPU says what does not fit, and works afterwards", "[gpu]") {
   CHECK_NOTHROW(gpu.synchronize());
 }
 
+GpuKernel load_text(const Gpu& gpu, const std::string& source, const std::string& symbol) {
+  return gpu.load(Client().compile(gpu.target({.source = source, .flags = {"--std=c++20"}})),
+                  symbol);
+}
+
+TEST_CASE("a kernel goes by its exported symbol, whatever else has that name", "[gpu]") {
+  const std::string source = R"(
+    #ifdef ABSENT
+    extern "C" __global__ void absent(int* x) {}
+    #endif
+    __global__ void mangled(int* x) {}
+    __device__ constexpr int twice(auto n) { return 2 * n; }
+    extern "C" __global__ void __launch_bounds__(twice(32)) getppid(int* x) { *x = twice(21); })";
+  const Lab lab;
+  const Gpu gpu = test_gpu();
+  int number = 0;
+  const auto x = gpu.allocate(sizeof number);
+  load_text(gpu, source, "getppid")({}, x.get());
+  gpu.download(&number, x.get(), sizeof number);
+  CHECK(number == 42);
+  CHECK_THROWS_WITH(load_text(gpu, source, "absent"), StartsWith("there is no kernel"));
+  CHECK_THROWS_WITH(load_text(gpu, source, "mangled"), Contains("needs extern \"C\""));
+  CHECK_NOTHROW(load_text(gpu, source, "_Z7mangledPi"));
+}
+
+TEST_CASE("static and dynamic shared memory may together pass 48 KiB", "[gpu]") {
+  const std::string source = R"(extern "C" __global__ void k(int at) {
+    __shared__ volatile int fixed[4096];
+    fixed[at] = 1;
+  })";
+  const Lab lab;
+  const Gpu gpu = test_gpu();
+  const GpuKernel kernel = load_text(gpu, source, "k");
+  for (const unsigned bytes : {40 << 10, 4, 48 << 10, 0}) {
+    CHECK_NOTHROW(kernel({.shared_bytes = bytes}, 0));
+  }
+  CHECK_THROWS_WITH(kernel({.shared_bytes = ~0U}, 0), Contains("4294967295 bytes of dynamic"));
+  CHECK_NOTHROW(gpu.synchronize());
+}
+
 TEST_CASE("the emulator builds a file, and never passes for a GPU") {
   const Lab lab;
   const Gpu gpu = fresh_emulator();
@@ -172,6 +212,8 @@ SAME(Status::not_initialized, CUDA_ERROR_NOT_INITIALIZED);
 SAME(Status::stub_library, CUDA_ERROR_STUB_LIBRARY);
 SAME(Status::invalid_device, CUDA_ERROR_INVALID_DEVICE);
 SAME(Status::invalid_image, CUDA_ERROR_INVALID_IMAGE);
+SAME(Status::no_code_for_gpu, CUDA_ERROR_NO_BINARY_FOR_GPU);
+SAME(Status::newer_ptx, CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
 SAME(Status::invalid_context, CUDA_ERROR_INVALID_CONTEXT);
 SAME(Status::illegal_address, CUDA_ERROR_ILLEGAL_ADDRESS);
 SAME(Status::misaligned_address, CUDA_ERROR_MISALIGNED_ADDRESS);

@@ -107,7 +107,7 @@ TEST_CASE("kernels load vectors, and the emulator catches one that is out of lin
     text.replace(text.find(test), test.size(), "true");
   };
   CHECK_THAT(fault_when_edited(graph, Tensor(f32, {9}), always),
-             Contains("a misaligned access") && Contains("a read of 16 bytes"));
+             Contains("a misaligned access") && Contains("a multiple of 16"));
 }
 
 TEST_CASE("offsets and counts go beyond 32 bits", "[gpu]") {
@@ -198,6 +198,14 @@ TEST_CASE("scatters with many repeats keep the CPU's order", "[gpu]") {
   }
 }
 
+TEST_CASE("a batch of products may be longer than a grid's short axes", "[gpu]") {
+  const Value a = input("a", f32, 3);
+  const Value counts = reshape(astype(arange(70'000) % 100, f32), {-1, 1, 1});
+  const Graph graph({a}, {matmul(a, transpose(a))});
+  Lab lab;
+  check_exact(graph, on_gpu(graph), {evaluate(counts + array({0.0F, 1.0F}))});
+}
+
 TEST_CASE("random arrays have the CPU's bits", "[gpu]") {
   const auto sampler = [](const Device& device) {
     RandomStream random(5);
@@ -220,12 +228,15 @@ TEST_CASE("random arrays have the CPU's bits", "[gpu]") {
 }
 
 TEST_CASE("a custom op brings a kernel for the GPU", "[gpu]") {
-  CustomOp outer{.name = "outer", .source = "unused", .cuda_source = R"(
+  CustomOp outer{.name = "outer",
+                 .source = "unused",
+                 .cuda_source = R"(
     extern "C" __global__ void outer(void* const* data, const long* const* shapes) {
-      const long i = blockIdx.x * 256L + threadIdx.x, columns = shapes[1][0];
+      const long i = blockIdx.x * BLOCK + threadIdx.x, columns = shapes[1][0];
       if (i >= shapes[2][0] * shapes[2][1]) return;
       ((int*)data[2])[i] += ((int*)data[0])[i / columns] * ((short*)data[1])[i % columns];
-    })"};
+    })",
+                 .cuda_flags = {"-DBLOCK=256L"}};
   const Value a = input("a", i32, 1), b = input("b", i16, 1);
   const auto product = [&] {
     const Value backwards = slice(b, {Range{.step = -1}});
@@ -271,7 +282,7 @@ TEST_CASE("a GPU asks for the very cubins that a machine without one can cache f
   const Ran ran =
       run("$(ldd " + example("mlp") + " | grep -o '/.*/ld-[^ ]*') --library-path $PWD " +
           example("mlp") + " --device cuda");
-  CHECK_THAT(ran.err, Contains("cuModuleLoadData: the emulated GPU refuses"));
+  CHECK_THAT(ran.err, Contains("(CUDA error 200). This GPU needs code for sm_75"));
   CHECK(lab.stat("compiles") == count);
   CHECK(lab.stat("hits") == count);
 }

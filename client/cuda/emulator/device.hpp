@@ -79,6 +79,7 @@ struct Device {
 struct Launch {
   const Program& program;
   const Kernel& kernel;
+  const char* name;
   Triple grid_size;
   Triple block_size;
   void* const* arguments;

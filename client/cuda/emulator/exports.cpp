@@ -4,6 +4,7 @@
 // It is as strict as they are. A call needs a current context, a copy must lie inside an
 // allocation, and nothing works after `fork`. A launch succeeds whatever its kernel does: a fault
 // fails the calls that come after it.
+#include <dlfcn.h>
 #include <link.h>
 #include <unistd.h>
 
@@ -25,10 +26,15 @@ using enum cuda::Status;
 
 constexpr int device_count = 64;
 constexpr std::size_t memory_bytes = std::size_t{64} << 30;
+/// A block's static and dynamic shared memory together, as on sm_75.
+constexpr std::size_t default_shared_bytes = 48 << 10, most_shared_bytes = 64 << 10;
 
 struct LoadedKernel {
   const Program& program;
   const Kernel& kernel;
+  const char* name;
+  /// No kernel can declare dynamic shared memory here, but a launch may ask for some.
+  std::size_t shared_limit = default_shared_bytes;
 };
 
 struct LoadedProgram {
@@ -290,9 +296,11 @@ Status cuModuleUnload(Handle module) {
 Status cuModuleGetFunction(Handle* function, Handle module, const char* name) {
   return with_device([&](Device&) {
     auto& [program, kernels] = *static_cast<LoadedProgram*>(module);
-    for (const Kernel* kernel = program.kernels; kernel->name != nullptr; ++kernel) {
-      if (std::strcmp(kernel->name, name) != 0) continue;
-      *function = &kernels.emplace_back(LoadedKernel{program, *kernel});
+    for (const Kernel* kernel = program.kernels; kernel->address != nullptr; ++kernel) {
+      Dl_info found{};
+      dladdr(kernel->address, &found);
+      if (found.dli_sname == nullptr || std::strcmp(found.dli_sname, name) != 0) continue;
+      *function = &kernels.emplace_back(LoadedKernel{program, *kernel, found.dli_sname});
       return success;
     }
     return not_found;
@@ -306,23 +314,38 @@ Status cuFuncGetParamInfo(Handle function, std::size_t index, std::size_t*, std:
   return success;
 }
 
-Status cuFuncSetAttribute(Handle, cuda::FunctionAttribute, int) { return invalid_value; }
+Status cuFuncSetAttribute(Handle function, cuda::FunctionAttribute attribute, int value) {
+  return with_device([&](Device&) {
+    LoadedKernel& loaded = *static_cast<LoadedKernel*>(function);
+    const std::size_t limit = loaded.program.shared_bytes + value;
+    if (attribute != cuda::FunctionAttribute::most_dynamic_shared_bytes || value < 0 ||
+        limit > most_shared_bytes) {
+      return invalid_value;
+    }
+    loaded.shared_limit = limit;
+    return success;
+  });
+}
 
 Status cuLaunchKernel(Handle function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                       unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                       Handle stream, void** arguments, void**) {
   const auto fits = [](std::uint64_t size, unsigned most) { return size >= 1 && size <= most; };
   return on_stream(stream, [&](Device& device) {
+    const auto& [program, kernel, name, shared_limit] = *static_cast<LoadedKernel*>(function);
     if (!fits(grid_x, 0x7FFF'FFFF) || !fits(grid_y, 0xFFFF) || !fits(grid_z, 0xFFFF) ||
         !fits(block_z, 64) || !fits(std::uint64_t{block_x} * block_y, most_threads / block_z) ||
-        shared_bytes != 0) {
+        (shared_bytes > 0 && program.shared_bytes + shared_bytes > shared_limit)) {
       return invalid_value;
     }
     ++device.counts.launches;
-    const auto& [program, kernel] = *static_cast<LoadedKernel*>(function);
     try {
-      run(device,
-          {program, kernel, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, arguments});
+      run(device, {program,
+                   kernel,
+                   name,
+                   {grid_x, grid_y, grid_z},
+                   {block_x, block_y, block_z},
+                   arguments});
     } catch (const Fault& fault) {
       device.fault = fault;
     }

@@ -25,9 +25,13 @@ struct Site {
 /// What one thread of a kernel asks of the emulator. A call may throw, through the kernel.
 class Host {
  public:
-  /// Comes before each access to memory. `alignment` is what the hardware would insist on.
-  virtual void access(const void* address, unsigned long size, unsigned long alignment, Use) = 0;
+  /// Comes before each access to memory.
+  virtual void access(const void* address, unsigned long size, Use) = 0;
+
+  // Each comes before the mistake that it names.
   virtual void index_outside_array(int line) = 0;
+  virtual void misaligned(const void* address, unsigned long alignment) = 0;
+  virtual void undefined_division(int line) = 0;
 
   virtual void synchronize_block(Site) = 0;
   virtual void synchronize_warp(Site, unsigned mask) = 0;
@@ -46,8 +50,8 @@ class Host {
 };
 
 struct Kernel {
-  /// Null ends a table.
-  const char* name;
+  /// That of the function itself, whose exported symbol is its name. Null ends a table.
+  const void* address;
   /// Runs one thread. `arguments` is as for cuLaunchKernel.
   void (*run)(Host& host, void* const* arguments);
   /// The size of each parameter, and then a zero.

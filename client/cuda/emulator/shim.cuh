@@ -1,8 +1,8 @@
 // CUDA C++ in terms of the host's. This goes after interface.hpp and ahead of a kernel's own text.
 //
 // All of it is built with ThreadSanitizer's instrumentation, which calls a function at every access
-// to memory. Those functions are defined here, and tell the emulator. Shared memory is thread-local
-// storage, which gives it a segment of its own.
+// to memory, and with some of UndefinedBehaviorSanitizer's. Those functions are defined here, and
+// tell the emulator. Shared memory is thread-local storage, which gives it a segment of its own.
 
 #define __global__
 #define __device__
@@ -14,7 +14,7 @@
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
-#define KILN_UNWATCHED __attribute__((no_sanitize("thread", "bounds"), visibility("hidden")))
+#define KILN_UNWATCHED __attribute__((no_sanitize("thread", "undefined"), visibility("hidden")))
 
 namespace kiln::emulator {
 
@@ -46,9 +46,16 @@ struct Launcher<void(Parameters...)> {
   }
 };
 
-#define KILN_KERNEL(name)                                       \
-  {#name, kiln::emulator::Launcher<decltype(name)>::run<&name>, \
-   kiln::emulator::Launcher<decltype(name)>::sizes}
+// `::name` is the stand-in only if the text did not declare the kernel after all, as under a false
+// #if. It has no exported symbol, and so cannot be loaded.
+#define KILN_STAND_IN(name) \
+  namespace kiln_absent {   \
+  static void name() {}     \
+  }                         \
+  using namespace kiln_absent;
+#define KILN_KERNEL(name)                                                          \
+  {(const void*)&::name, kiln::emulator::Launcher<decltype(::name)>::run<&::name>, \
+   kiln::emulator::Launcher<decltype(::name)>::sizes}
 #define KILN_IMAGE(symbol, ...) extern "C" const kiln::emulator::Kernel symbol[] = {__VA_ARGS__{}};
 
 // Threads that work together
@@ -104,13 +111,15 @@ constexpr int warpSize = 32;
 
 // Atomics. One thread runs at a time.
 
-#define KILN_ATOMIC(name, next, ...)                                                     \
-  template <class T>                                                                     \
-  KILN_UNWATCHED T name(T* at, ##__VA_ARGS__, decltype(T()) value) {                     \
-    kiln::emulator::host->access(at, sizeof(T), sizeof(T), kiln::emulator::Use::atomic); \
-    const T old = *at;                                                                   \
-    *at = (next);                                                                        \
-    return old;                                                                          \
+#define KILN_ATOMIC(name, next, ...)                                          \
+  template <class T>                                                          \
+  KILN_UNWATCHED T name(T* at, ##__VA_ARGS__, decltype(T()) value) {          \
+    using kiln::emulator::host;                                               \
+    if ((unsigned long)at % sizeof(T)) host->misaligned(at, sizeof(T));    \
+    host->access(at, sizeof(T), kiln::emulator::Use::atomic);                 \
+    const T old = *at;                                                        \
+    *at = (next);                                                             \
+    return old;                                                               \
   }
 KILN_ATOMIC(atomicAdd, old + value)
 KILN_ATOMIC(atomicSub, old - value)
@@ -130,17 +139,21 @@ KILN_ATOMIC(atomicCAS, old == expected ? value : old, decltype(T()) expected)
   float name singles noexcept __asm__(#name "f");
 #define KILN_UNARY(name) KILN_MATH(name, (float), (double))
 #define KILN_BINARY(name) KILN_MATH(name, (float, float), (double, double))
-// clang-format off
 KILN_UNARY(acos) KILN_UNARY(acosh) KILN_UNARY(asin) KILN_UNARY(asinh) KILN_UNARY(atan)
 KILN_UNARY(atanh) KILN_UNARY(ceil) KILN_UNARY(cos) KILN_UNARY(cosh) KILN_UNARY(erf) KILN_UNARY(exp)
 KILN_UNARY(exp2) KILN_UNARY(expm1) KILN_UNARY(fabs) KILN_UNARY(floor) KILN_UNARY(log)
 KILN_UNARY(log10) KILN_UNARY(log1p) KILN_UNARY(log2) KILN_UNARY(rint) KILN_UNARY(round)
 KILN_UNARY(sin) KILN_UNARY(sinh) KILN_UNARY(sqrt) KILN_UNARY(tan) KILN_UNARY(tanh) KILN_UNARY(trunc)
 KILN_BINARY(atan2) KILN_BINARY(copysign) KILN_BINARY(fmax) KILN_BINARY(fmin) KILN_BINARY(fmod)
-KILN_BINARY(pow)
-    // clang-format on
+KILN_BINARY(pow) KILN_MATH(fma, (float, float, float), (double, double, double))
 
-    inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+#define __expf expf
+#define __logf logf
+#define __popc __builtin_popcount
+inline float rsqrtf(float a) { return 1 / sqrtf(a); }
+inline auto rsqrt(auto a) { return 1 / sqrt(a); }
+inline auto abs(auto a) { return a <= 0 ? 0 - a : a; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
   return (unsigned __int128)a * b >> 64;
 }
 
@@ -157,21 +170,31 @@ auto max(A a, B b) {
 
 // What the instrumentation calls
 
-#define KILN_HOOK(name, size, alignment, use, ...)                                    \
-  extern "C" KILN_UNWATCHED void __tsan_##name(void* address, ##__VA_ARGS__) {        \
-    kiln::emulator::host->access(address, size, alignment, kiln::emulator::Use::use); \
+#define KILN_HOOK(name, size, use, ...)                                        \
+  extern "C" KILN_UNWATCHED void __tsan_##name(void* address, ##__VA_ARGS__) { \
+    kiln::emulator::host->access(address, size, kiln::emulator::Use::use);     \
   }
-#define KILN_HOOKS(size) \
-  KILN_HOOK(read##size, size, size, read) KILN_HOOK(write##size, size, size, write)
-// clang-format off
+#define KILN_HOOKS(size) KILN_HOOK(read##size, size, read) KILN_HOOK(write##size, size, write)
 KILN_HOOKS(1) KILN_HOOKS(2) KILN_HOOKS(4) KILN_HOOKS(8) KILN_HOOKS(16)
-KILN_HOOK(read_range, size, 1, read, long size)
-KILN_HOOK(write_range, size, 1, write, long size)
-    // clang-format on
+KILN_HOOK(read_range, size, read, long size)
+KILN_HOOK(write_range, size, write, long size)
 
-    extern "C" KILN_UNWATCHED void __tsan_init() {}
+extern "C" KILN_UNWATCHED void __tsan_init() {}
 
-/// `description` starts with a file's name and a line.
-extern "C" KILN_UNWATCHED void __ubsan_handle_out_of_bounds(void* description, void*) {
-  kiln::emulator::host->index_outside_array(*(int*)((char**)description + 1));
+/// How UndefinedBehaviorSanitizer describes a check. Only one of alignment has the last member.
+struct KilnCheck {
+  const char* file;
+  int line, column;
+  const void* type;
+  unsigned char log_alignment;
+};
+
+extern "C" KILN_UNWATCHED void __ubsan_handle_out_of_bounds(void* check, void*) {
+  kiln::emulator::host->index_outside_array(((KilnCheck*)check)->line);
+}
+extern "C" KILN_UNWATCHED void __ubsan_handle_type_mismatch_v1(void* check, void* address) {
+  kiln::emulator::host->misaligned(address, 1UL << ((KilnCheck*)check)->log_alignment);
+}
+extern "C" KILN_UNWATCHED void __ubsan_handle_divrem_overflow(void* check, void*, void*) {
+  kiln::emulator::host->undefined_division(((KilnCheck*)check)->line);
 }

@@ -24,7 +24,8 @@ using std::to_string;
 /// wait all run on one.
 class Stacks {
  public:
-  static constexpr std::size_t size = 256 << 10;
+  /// Twice the local memory that a GPU gives a thread.
+  static constexpr std::size_t size = 1 << 20;
 
   static boost::context::stack_context allocate() {
     if (idle.empty()) {
@@ -115,7 +116,7 @@ class Runner final : public Host {
     } while (release_warps() || release_block());
   }
 
-  void access(const void* pointer, unsigned long size, unsigned long alignment, Use use) override {
+  void access(const void* pointer, unsigned long size, Use use) override {
     const auto address = reinterpret_cast<std::uintptr_t>(pointer);
     if (threads_[current_].stack.holds(address, size)) return;
     const bool is_shared = shared_.holds(address, size);
@@ -124,10 +125,6 @@ class Runner final : public Host {
       const auto holds = [&](const Range& segment) { return segment.holds(address, size); };
       if (std::ranges::any_of(launch_.program.segments, holds)) return;
       fail(Status::illegal_address, "an access out of bounds",
-           "a " + to_string(use) + " of " + to_string(size) + " bytes " + locate(address));
-    }
-    if (address % alignment != 0) {
-      fail(Status::misaligned_address, "a misaligned access",
            "a " + to_string(use) + " of " + to_string(size) + " bytes " + locate(address));
     }
     Shadow& shadow = is_shared ? shared_shadow_ : allocation->shadow;
@@ -142,6 +139,18 @@ class Runner final : public Host {
   void index_outside_array(int line) override {
     fail(Status::illegal_address, "an access out of bounds",
          "an index is outside its array at line " + to_string(line));
+  }
+
+  void misaligned(const void* address, unsigned long alignment) override {
+    fail(Status::misaligned_address, "a misaligned access",
+         "a type that needs a multiple of " + to_string(alignment) + " lies " +
+             locate(reinterpret_cast<std::uintptr_t>(address)));
+  }
+
+  /// A GPU would go on with some number, and this processor would end the process.
+  void undefined_division(int line) override {
+    fail(Status::launch_failed, "an undefined division",
+         "the divisor is 0, or the quotient overflows, at line " + to_string(line));
   }
 
   void synchronize_block(Site site) override { wait(State::barrier, site, ~0U); }
@@ -294,9 +303,8 @@ class Runner final : public Host {
   }
 
   [[noreturn]] void fail(Status status, const std::string& kind, const std::string& detail) const {
-    throw Fault{status, kind + " in " + launch_.kernel.name + ", thread " +
-                            to_string(position.thread) + " of block " + to_string(position.block) +
-                            ": " + detail};
+    throw Fault{status, kind + " in " + launch_.name + ", thread " + to_string(position.thread) +
+                            " of block " + to_string(position.block) + ": " + detail};
   }
 
   Device& device_;

@@ -37,7 +37,7 @@ struct Grid {
   Size blocks{};
   /// In each block.
   Size threads{};
-  /// For each block's `extern __shared__` array.
+  /// For each block's `extern __shared__` array. It may be as much as the GPU has, beyond 48 KiB.
   unsigned shared_bytes = 0;
 };
 
@@ -69,6 +69,8 @@ class KILN_EXPORT GpuKernel {
 /// Thread-safe. CUDA does not survive `fork`: in the child of a process that has opened a GPU,
 /// using one throws Error, and dropping its memory or kernels does nothing.
 class KILN_EXPORT Gpu {
+  struct State;
+
  public:
   /// An NVIDIA GPU. Throws Error, saying what is missing, if there is no driver or no such device.
   [[nodiscard]] static Gpu open(int ordinal = 0);
@@ -108,11 +110,10 @@ class KILN_EXPORT Gpu {
 
   /// The `CUstream`.
   [[nodiscard]] void* stream() const;
-  /// The address of one of the driver's functions, such as "cuEventCreate". Throws Error if it has
-  /// none of that name.
+  /// The address of one of the driver's functions. Throws Error if it has none of that name. Where
+  /// <cuda.h> renames a function, give that name: "cuMemAlloc" is an older one than
+  /// "cuMemAlloc_v2".
   [[nodiscard]] void* driver_function(const std::string& symbol) const;
-
-  struct State;
 
   /// While it lives, the GPU's context is this thread's current one.
   class KILN_EXPORT Scope {
@@ -127,6 +128,7 @@ class KILN_EXPORT Gpu {
   };
 
  private:
+  friend class GpuKernel;
   explicit Gpu(State* state) : state_(state) {}
   State* state_;
 };
