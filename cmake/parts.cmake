@@ -4,8 +4,8 @@
 function(kiln_configure target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_compile_options(${target} PRIVATE
-    -Wall -Wextra -Wpedantic -Wshadow -Wnon-virtual-dtor -ffunction-sections -fdata-sections
-    $<$<BOOL:${KILN_WERROR}>:-Werror>
+    -Wall -Wextra -Wpedantic -Wshadow $<$<COMPILE_LANGUAGE:CXX>:-Wnon-virtual-dtor>
+    -ffunction-sections -fdata-sections $<$<BOOL:${KILN_WERROR}>:-Werror>
     # GCC 12 reports impossible overlaps in std::string (GCC bug 105329).
     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
   target_link_options(${target} PRIVATE LINKER:--gc-sections LINKER:--as-needed)

@@ -30,14 +30,15 @@ install_build_packages() {
 }
 
 # build TARGET...
+build_directory=build
 build_options=()
 build() {
   install_build_packages
   local options=("${build_options[@]}")
-  [[ -f build/CMakeCache.txt ]] || options+=(-G Ninja)
+  [[ -f $build_directory/CMakeCache.txt ]] || options+=(-G Ninja)
   [[ -z ${CI:-} ]] || options+=(-DKILN_WERROR=ON)
-  cmake -S . -B build --log-level=WARNING "${options[@]}" >/dev/null
-  cmake --build build --parallel "$(nproc)" --target "$@"
+  cmake -S . -B "$build_directory" --log-level=WARNING "${options[@]}" >/dev/null
+  cmake --build "$build_directory" --parallel "$(nproc)" --target "$@"
 }
 
 # provide PROGRAM PACKAGE: puts a server's program on PATH. Debian's package is only unpacked, since
@@ -48,6 +49,13 @@ provide() {
   if command -v "$1" >/dev/null || ! command -v apt-get >/dev/null; then return; fi
   mkdir -p "$folder"
   (cd "$folder" && apt-get download -qq "$2" 2>/dev/null && dpkg -x ./*.deb .) || install_packages "$2"
+}
+
+provide_test_tools() {
+  install_packages bsdutils bubblewrap chromium clang curl gdb graphviz make man-db pkgconf \
+    python3-numpy socat sqlite3 strace systemd valgrind zsh
+  provide nats-server nats-server
+  provide promtool prometheus
 }
 
 # python_environment NAME REQUIREMENT...: makes build/NAME a virtual environment that has them.

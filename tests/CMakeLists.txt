@@ -1,7 +1,7 @@
 find_package(Catch2 2.13 REQUIRED)
 include(Catch)
 
-add_library(kiln_test_support STATIC 
+add_library(kiln_test_support STATIC
   support/lab.cpp support/machine.cpp support/main.cpp support/shell.cpp)
 kiln_configure(kiln_test_support)
 kiln_expose_headers(kiln_test_support)
@@ -26,7 +26,8 @@ endfunction()
 kiln_test(base base/settings_test.cpp USES kiln_base)
 kiln_test(toolchain toolchain/text_test.cpp USES kiln_toolchain)
 kiln_test(cache cache/crash_test.cpp cache/model_test.cpp cache/store_test.cpp USES kiln_cache)
-kiln_test(daemon daemon/protocol_test.cpp daemon/scheduling_test.cpp daemon/storage_test.cpp
+kiln_test(daemon
+  daemon/limits_test.cpp daemon/protocol_test.cpp daemon/scheduling_test.cpp daemon/storage_test.cpp
   USES kiln_daemon)
 kiln_test(system
   daemon/fairness_test.cpp daemon/service_test.cpp daemon/sharing_test.cpp daemon/speaker.cpp
@@ -43,7 +44,7 @@ add_dependencies(packaging_test kiln-engine)
 kiln_test(client
   client/api_test.cpp client/cuda_test.cpp client/errors_test.cpp client/flight_test.cpp
   client/loading_test.cpp client/paths_test.cpp client/staleness_test.cpp)
-foreach(name client command)
+foreach(name client command daemon)
   catch_discover_tests(${name}_test TEST_SPEC [either] TEST_PREFIX "launcher: "
     PROPERTIES ${test_properties} ENVIRONMENT THROUGH_LAUNCHER=1)
 endforeach()
@@ -52,9 +53,11 @@ kiln_test(launcher
   client/launcher/property_test.cpp)
 kiln_test(gpu client/emulator_test.cpp client/gpu_test.cpp)
 add_subdirectory(engine)
+add_subdirectory(fuzz)
 
 kiln_program(soak-client tests soak/client.cpp USES kiln kiln_base)
 add_dependencies(soak-client kiln-launcher)
 if(KILN_PYTHON)
   add_subdirectory(python)
 endif()
+add_subdirectory(releases)

@@ -15,7 +15,7 @@ namespace limits {
 
 /// It must fit in a message, with the rest of its job.
 inline constexpr Limit source_bytes{size_t{48} << 20, "has over 48 MiB of source text"};
-inline constexpr Limit signature_bytes{size_t{64} << 10, "has a signature of over 64 KiB"};
+inline constexpr Limit signature_bytes{size_t{1} << 20, "has a signature of over 1 MiB"};
 /// Staging lengthens a command, and the kernel usually takes 2 MiB.
 inline constexpr Limit argument_bytes{size_t{1} << 20, "has over 1 MiB of arguments"};
 inline constexpr Limit arguments{20'000, "has over 20,000 arguments"};

@@ -11,6 +11,12 @@
 
 namespace kiln::test {
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+inline constexpr bool is_sanitized = true;
+#else
+inline constexpr bool is_sanitized = false;
+#endif
+
 struct Ran {
   int status;  ///< As a shell gives it.
   std::string out;

@@ -1,0 +1,205 @@
+// Each limit of docs/limits.md, just within it and past it. Little memory is to be had.
+
+#include "toolchain/limits.hpp"
+
+#include <deque>
+
+#include <catch2/catch.hpp>
+
+#include "base/channel.hpp"
+#include "base/socket.hpp"
+#include "base/text.hpp"
+#include "schema/codec.hpp"
+#include "tests/support/lab.hpp"
+
+namespace kiln::test {
+namespace {
+
+namespace limits = toolchain::limits;
+using Catch::Contains;
+
+/// For what follows in a shell command. A sanitizer reserves terabytes.
+std::string memory_cap() { return is_sanitized ? "" : "ulimit -d 400000; "; }
+
+std::string repeated(const std::string& text, size_t count) {
+  std::string all;
+  while (count-- > 0) all += text;
+  return all;
+}
+
+void write_chain(size_t depth) {
+  for (size_t level = 1; level < depth; ++level) write(concat('r', level), concat("@r", level + 1));
+  write(concat('r', depth), "-DV=5");
+}
+
+TEST_CASE("past a limit on its command a build passes uncached, and is told why", "[either]") {
+  const Lab lab;
+  write("k.cpp", kernel("V"));
+  auto build = [&](const std::string& flags) {
+    must(memory_cap() + module_command("g++", "k.cpp", "k.so", flags));
+    CHECK(value_of("k.so") == 5);
+  };
+  auto check_past = [&](const toolchain::Limit& limit, const std::string& flags) {
+    build(flags);
+    CHECK(why() == concat("not cacheable: ", limit.reason));
+    CHECK(lab.stat("uncached") == 1);
+  };
+  SECTION("depth") {
+    write_chain(limits::response_depth.most);
+    build("@r1");
+    CHECK(lab.tally() == "compiles=1");
+    write_chain(limits::response_depth.most + 1);
+    check_past(limits::response_depth, "@r1");
+  }
+  SECTION("size of response files") {
+    write("half", "-DV=5" + std::string(limits::response_bytes.most / 2 - 5, ' '));
+    build("@half @half");
+    CHECK(lab.tally() == "compiles=1");
+    check_past(limits::response_bytes, "@half @half @half");
+  }
+  SECTION("arguments") {
+    write("words", repeated("-w ", limits::arguments.most - 100));
+    build("-DV=5 @words");
+    CHECK(lab.tally() == "compiles=1");
+    check_past(limits::arguments, "-DV=5 @words" + repeated(" -w", 100));
+  }
+  SECTION("bytes of arguments") {
+    write("long", std::string(110'000, 'x'));
+    check_past(limits::argument_bytes, "-DV=5" + repeated(" -Wl,--exclude-libs=$(cat long)", 10));
+  }
+}
+
+TEST_CASE("response files that multiply, or never end, get the compiler's own answer", "[either]") {
+  const Lab lab;
+  write("k.cpp", kernel("1"));
+  write("loop", "@loop");
+  write("swarm", repeated("@swarm ", 100));
+  for (const char* file : {"@loop", "@swarm"}) {
+    const Ran ran = run(memory_cap() + module_command("g++", "k.cpp", "k.so", file));
+    CHECK(ran.status == 1);
+    CHECK_THAT(ran.err, Contains("too many @-files"));
+  }
+  CHECK(lab.tally() == "uncached=2");
+}
+
+TEST_CASE("source text or a signature past its limit is built uncached, and its batch is not") {
+  const Lab lab;
+  std::vector<Request> requests(4, {.source = kernel("3")});
+  requests[0].source.resize(limits::source_bytes.most, ' ');
+  requests[1].source.resize(limits::source_bytes.most + 1, ' ');
+  requests[2].signature.resize(limits::signature_bytes.most, 's');
+  requests[3].signature.resize(limits::signature_bytes.most + 1, 's');
+  const std::vector<Result> results = Client().compile_all(requests);
+  std::vector<std::string> reasons;
+  for (const Result& result : results) {
+    CHECK(value_of(result) == 3);
+    reasons.push_back(result.reason());
+  }
+  CHECK(reasons == std::vector<std::string>{"", limits::source_bytes.reason, "",
+                                            limits::signature_bytes.reason});
+  CHECK(lab.tally() == "compiles=2 uncached=2");
+}
+
+TEST_CASE("a source file is never held whole, so it has no limit") {
+  const Lab lab;
+  write("k.cpp", kernel("4") + repeated("//" + std::string(1021, 'x') + '\n', 64 << 10));
+  must("kiln g++ -c k.cpp");
+  must(concat(is_sanitized ? "" : "ulimit -d 20000; ", "kiln g++ -c k.cpp"));
+  CHECK(lab.tally() == "compiles=1 hits=1");
+}
+
+TEST_CASE("a time macro is found wherever in a long file it lies") {
+  const Lab lab;
+  for (const size_t before : {65'520, 65'530, 65'535, 131'050}) {
+    write("k.c", std::string(before - 6, '\n') + "#if 0\n__TIME__\n#endif\n");
+    must("kiln gcc -c k.c");
+  }
+  CHECK(lab.tally() == "uncached=4");
+}
+
+/// A connection that has been welcomed, or else why it was refused.
+struct Guest {
+  explicit Guest(const Lab& lab) {
+    REQUIRE(connect_socket(channel.socket(), lab.dir() + "/socket"));
+    schema::HelloT hello;
+    hello.oldest_version = hello.newest_version = 1;
+    say(schema::encode_message(hello));
+  }
+
+  void say(std::string message) {
+    try {
+      channel.send({std::move(message)});
+    } catch (const std::system_error&) {
+      REQUIRE(channel.fill());  // It was refused before it spoke.
+    }
+    const auto frame = channel.receive(std::chrono::seconds(60));
+    REQUIRE(frame);
+    if (const auto* found = schema::view_message(frame->payload).body_as_Refusal())
+      refusal = found->message()->str();
+  }
+
+  Channel channel{make_socket()};
+  std::string refusal;
+};
+
+/// Its arguments are all one string.
+std::string ask_with(size_t arguments, size_t length) {
+  flatbuffers::FlatBufferBuilder builder;
+  const std::vector words(arguments, builder.CreateString(std::string(length, 'x')));
+  const auto request = schema::CreateRequestDirect(builder, "", "", &words);
+  const std::vector wants{schema::CreateWant(builder, 1, request)};
+  return schema::encode_message(builder, schema::CreateAskDirect(builder, &wants));
+}
+
+TEST_CASE("a small message cannot stand for a huge one") {
+  const Lab lab;
+  must(memory_cap() + "kiln stats");
+  const pid_t daemon = lab.daemon();
+  auto refusal_of = [&](std::string message) {
+    Guest guest(lab);
+    guest.say(std::move(message));
+    return guest.refusal;
+  };
+  CHECK(refusal_of(ask_with(1, 30 << 20)).empty());
+  CHECK(refusal_of(ask_with(900'000, 30 << 20)) ==
+        "oversized message: it repeats its parts to more than its own size");
+  CHECK(refusal_of(ask_with(schema::max_parts - 10, 0)).empty());
+  CHECK(refusal_of(ask_with(schema::max_parts, 0)) ==
+        "oversized message: the limit is 1000000 parts");
+  CHECK(lab.daemon() == daemon);
+}
+
+TEST_CASE("a connection's open requests are limited") {
+  const Lab lab;
+  must(memory_cap() + "kiln stats");
+  auto refusal_of = [&](uint32_t count) {
+    schema::AskT message;
+    while (message.wants.size() < count) {
+      auto& want = message.wants.emplace_back(std::make_unique<schema::WantT>());
+      want->ticket = message.wants.size();
+      want->request = std::make_unique<schema::RequestT>();
+    }
+    Guest guest(lab);
+    guest.say(schema::encode_message(message));
+    return guest.refusal;
+  };
+  CHECK(refusal_of(10'000).empty());
+  CHECK(refusal_of(10'001) == "too many open requests: the limit for a connection is 10000");
+}
+
+TEST_CASE("past the daemon's connections a client is refused at once, and builds locally") {
+  const Lab lab;
+  must(memory_cap() + "ulimit -n 200; kiln stats");
+  std::deque<Guest> guests;
+  while (guests.size() < 100) REQUIRE(guests.emplace_back(lab).refusal.empty());
+  CHECK(Guest(lab).refusal == "too many connections: the limit is 100");
+  const Result result = Client().compile({.source = kernel("6")});
+  CHECK(value_of(result) == 6);
+  CHECK_THAT(result.reason(), Contains("too many connections"));
+  guests.clear();
+  wait_until("there is room", [] { return run("kiln stats").status == 0; });
+  CHECK(Client().compile({.source = kernel("6")}).origin() == Origin::compiled);
+}
+
+}  // namespace
+}  // namespace kiln::test
