@@ -11,7 +11,10 @@
 
 #include <kiln/engine.hpp>
 
+#include "base/process.hpp"
+#include "figure.hpp"
 #include "timing.hpp"
+#include "toolchain/compiler.hpp"
 
 namespace {
 
@@ -42,9 +45,19 @@ void compare(const char* name, const std::vector<Value>& inputs, const Value& ou
     std::ofstream(file) << request.source;
     if (std::system(command.c_str()) != 0) throw Error("nvcc failed");
   };
-  const auto times = bench::race(samples, 1, {through_kiln, through_nvcc});
-  std::printf("%-20s %8.0f %8.0f %6.2f  %s\n", name, times[0] * 1e3, times[1] * 1e3,
-              times[1] / times[0], bench::verdict(target, times[1] / times[0]));
+  const std::string runner = "'" + find_own_program("libexec/kiln/kiln-run") + "' --nvrtc '" +
+                             toolchain::Compiler::find("nvrtc", {}).path + "'";
+  const auto through_nvrtc = [&] {
+    std::string words = "exec " + runner + " -arch=" + arch;
+    for (const std::string& flag : request.flags) words += " '" + flag + "'";
+    words += " '" + file + "' -o '" + file + ".cubin'";
+    if (std::system(words.c_str()) != 0) throw Error("NVRTC failed");
+  };
+  const auto times = bench::race(samples, 1, {through_kiln, through_nvcc, through_nvrtc});
+  bench::print({.kiln = {std::string("cold cubin of `") + name + '`', times[0]},
+                .against = {"`nvcc -cubin`", times[1]},
+                .floor = {"NVRTC, untraced", times[2]},
+                .at_least = target});
   std::filesystem::remove(file);
   std::filesystem::remove(file + ".cubin");
 }
@@ -53,13 +66,10 @@ void compare(const char* name, const std::vector<Value>& inputs, const Value& ou
 
 int main() try {
   if (std::system("command -v nvcc >/dev/null") != 0) {
-    std::puts("Cold cubins are not timed, since nvcc is not installed.");
+    std::fputs("Cold cubins are not timed, since nvcc is not installed.\n", stderr);
     return 0;
   }
   const Value a = input("a", f32, 2), b = input("b", f32, 2), c = input("c", f32, 2);
-  std::printf("Cold cubins for %s, medians of %d; the target is a ratio of at least %.0f\n", arch,
-              samples, target);
-  std::printf("%-20s %8s %8s %6s\n", "kernel", "Kiln ms", "nvcc ms", "ratio");
   compare("a-0.1*b", {a, b}, a - 0.1 * b);
   compare("a-b+sqrt(c)", {a, b, c}, a - b + sqrt(c));
   compare("round(sigmoid(a+b))", {a, b}, round(sigmoid(a + b)));

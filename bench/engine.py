@@ -20,7 +20,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from launcher import HERE, empty_kiln, row
+from figure import Figure, Measure, note
+from launcher import HERE, empty_kiln
 
 np = import_module("numpy")
 
@@ -138,16 +139,16 @@ def race(workers: dict[str, Worker]) -> dict[str, float]:
 
 
 def line(what: str, figures: dict[str, float], digits: int) -> None:
-    print(f"  {what:<26}" + "".join(f"{each:>16.{digits}f}" for each in figures.values()))
+    note(f"  {what:<26}" + "".join(f"{each:>16.{digits}f}" for each in figures.values()))
 
 
-def at_least(what: str, ratio: float, target: float) -> None:
-    row(what, ratio, f"at least {target}", ratio >= target)
+def best_peer(figures: dict[str, float]) -> Measure:
+    return min(((peer, figures[peer]) for peer in (C, NUMBA, JAX)), key=lambda each: each[1])
 
 
 def measure(workload: Workload, is_cold: bool) -> None:
     name = workload.name
-    print(f"{TITLES.get(name, name):<28}" + "".join(f"{each:>16}" for each in LIBRARIES))
+    note(f"{TITLES.get(name, name):<28}" + "".join(f"{each:>16}" for each in LIBRARIES))
     colds = []
     for _ in range(5 if name == "mlp" else 1):
         with empty_kiln():
@@ -162,22 +163,30 @@ def measure(workload: Workload, is_cold: bool) -> None:
 
     first = {library: worker.first_step for library, worker in workers.items()}
     first[KILN] = statistics.median(colds)
-    if name in MODELS and is_cold:
+    line("steady, ms", {library: taken * 1e3 for library, taken in steps.items()}, 3)
+    if name in TITLES:
+        threads = f"{workload.threads} thread{'s' if workload.threads > 1 else ''}"
+        ours = (f"`{TITLES[name]}`, {threads}, beside peers", steps[KILN])
+        floor = (f"`{'sum(a)' if name.startswith('sum') else TITLES[name]}`, {threads}", 0)
+        Figure(ours, best_peer(steps), floor, at_least=1).print()
+        if target := {"combine": 2, "classify": 5}.get(name):
+            ours = (f"`{TITLES[name]}`, {threads}, beside {C}", steps[KILN])
+            Figure(ours, (C, steps[C]), floor, at_least=target).print()
+        return
+
+    if is_cold:
         line("first step, cold, s", first, 2)
         line("peak memory, MiB", peaks, 0)
-    line("steady, ms", {library: taken * 1e3 for library, taken in steps.items()}, 3)
+        Figure((f"{name}, first step", first[KILN]), best_peer(first), at_least=1).print()
+        Figure((f"{name}, memory", peaks[KILN]), best_peer(peaks), at_least=1, unit="MiB").print()
+    Figure((f"{name}, steady step", steps[KILN]), best_peer(steps), at_least=1).print()
     if name == "mlp":
         if is_cold:
-            at_least("cold: PyTensor C / Kiln", first[C] / first[KILN], 30)
-        ready = statistics.median(worker.whole_start for worker in warm) * 1e3
-        row("warm: ms from exec to the first step's end", ready, "under 50", ready < 50)
-        for peer in (C, NUMBA):
-            at_least(f"steady: {peer} / Kiln", steps[peer] / steps[KILN], 1)
-    elif name.startswith("sum"):
-        at_least("the best peer / Kiln", min(steps[C], steps[NUMBA], steps[JAX]) / steps[KILN], 1)
-    elif name in TITLES:
-        at_least("PyTensor C / Kiln", steps[C] / steps[KILN], 2 if name == "combine" else 5)
-    print(flush=True)
+            Figure(
+                (f"mlp, first step, beside {C}", first[KILN]), (C, first[C]), at_least=30
+            ).print()
+        ready = statistics.median(worker.whole_start for worker in warm)
+        Figure(("mlp, from `exec`, warm", ready), ("the budget", 0.05), at_most=1).print()
 
 
 def main() -> None:
@@ -191,7 +200,7 @@ def main() -> None:
     os.sched_setaffinity(0, processors[: options.threads])
     os.environ.pop("KILN_SOCKET", None)
     kept = options.caches and options.caches.resolve()
-    print(f"{options.threads} threads; load average {os.getloadavg()[0]:.2f}\n")
+    note(f"{options.threads} threads; load average {os.getloadavg()[0]:.2f}\n")
     for name in options.only:
         with tempfile.TemporaryDirectory() as directory:
             os.chdir(directory)

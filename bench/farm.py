@@ -18,6 +18,8 @@ from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
+from figure import Figure, note
+
 STAND_IN = Path(__file__).parent.parent / "tests/support/stand_in.c"
 ROUNDS = 21
 SLEEP_MS = 2000
@@ -104,14 +106,9 @@ def measure_overhead(label: str, prelude: str) -> None:
             (build(), build("kiln", **alone), build("kiln", **joined)) for _ in range(ROUNDS + 1)
         ][1:]
         expect(joined, "farmed", ROUNDS + 1)
-    bare = statistics.median(times[0] for times in rounds)
-    over_bare, over_local = (
-        statistics.median(times[2] / times[i] for times in rounds) for i in (0, 1)
-    )
-    print(
-        f"{label}, {bare * 1000:.0f} ms bare: on the farm {over_local:.3f}x Kiln alone "
-        f"(limit 1.1), {over_bare:.3f}x bare"
-    )
+    bare, local, farmed = map(statistics.median, zip(*rounds, strict=True))
+    ours = (f"farm build, {label}", farmed)
+    Figure(ours, ("with no farm", local), ("the bare compiler", bare), at_most=1.1).print()
 
 
 def sleep_through(numbers: range, milliseconds: int, variables: dict[str, str]) -> float:
@@ -139,10 +136,12 @@ def measure_scaling() -> None:
             jobs = JOBS_EACH * number
             rates.append(jobs / sleep_through(range(first, first + jobs), SLEEP_MS, variables))
             expect(variables, "farmed", jobs + 1)
-    print(
-        f"With a stand-in compiler that only sleeps for {SLEEP_MS} ms, 1 worker does "
-        f"{rates[0]:.2f} jobs/s and 32 do {rates[1]:.2f}: {rates[1] / rates[0]:.1f}x (at least 28)"
-    )
+    Figure(
+        ("each job of a stand-in that sleeps, 32 workers", 1 / rates[1]),
+        ("1 worker", 1 / rates[0]),
+        ("the sleep, shared", SLEEP_MS / 1000 / 32),
+        at_least=28,
+    ).print()
 
 
 def measure_server(pid: int, monitor: int) -> None:
@@ -158,7 +157,7 @@ def measure_server(pid: int, monitor: int) -> None:
         cpu, messages, sent = (
             (after - then) / number for after, then in zip(usage(), before, strict=True)
         )
-        print(
+        note(
             f"The server, for {label}: {cpu * 1000:.2f} ms of a core, "
             f"{messages:.1f} messages in, {sent / 1000:.0f} kB out"
         )
@@ -196,10 +195,10 @@ def main() -> None:
             wait_until(lambda: "streams are ready" in run("kiln", "farm", "init", "farm"))
             standard = "#include <cmath>\n#include <vector>\n"
             with workers(1):
-                measure_overhead("A kernel with no headers", "")
-                measure_overhead("A module with <vector> and <cmath>", standard)
+                measure_overhead("no headers", "")
+                measure_overhead("standard headers", standard)
                 Path("own.h").write_text(standard)
-                measure_overhead("The same through a header of its own", '#include "own.h"\n')
+                measure_overhead("a header of its own", '#include "own.h"\n')
             measure_scaling()
             measure_server(pid, port + 1)
 

@@ -6,6 +6,7 @@
 
 #include <kiln/engine.hpp>
 
+#include "figure.hpp"
 #include "timing.hpp"
 
 namespace {
@@ -51,13 +52,11 @@ void run() {
       many[each].push_back(large[each]);
     }
   }
-  std::printf("Microseconds for each step of a network; the target is a ratio of at most %.0f\n",
-              target);
-  std::printf("%-14s %6d steps %6d steps %6s\n", "phase", few_steps, many_steps, "ratio");
   for (std::size_t each = 0; each < phases.size(); ++each) {
-    const double small = bench::median(few[each]), large = bench::median(many[each]);
-    std::printf("%-14s %12.1f %12.1f %6.2f  %s\n", phases[each], small * 1e6, large * 1e6,
-                large / small, bench::verdict(large / small, target));
+    bench::print({.kiln = {std::string(phases[each]) + " a graph of 8,000 steps, for each",
+                           bench::median(many[each])},
+                  .against = {"of 500", bench::median(few[each])},
+                  .at_most = target});
   }
 }
 

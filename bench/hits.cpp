@@ -16,12 +16,13 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/process.hpp"
 #include "base/socket.hpp"
-#include "cache/hot_set.hpp"
 #include "cache/key.hpp"
 #include "cache/store.hpp"
 #include "client/connection.hpp"
 #include "client/request.hpp"
+#include "figure.hpp"
 #include "timing.hpp"
 
 namespace kiln::bench {
@@ -142,11 +143,6 @@ class Site {
   Settings settings_;
 };
 
-void row(const char* what, double seconds, const char* against, double other, double limit) {
-  std::printf("%-30s %9.1f us   %-24s %9.1f us %6.2f %6.1f  %s\n", what, seconds * 1e6, against,
-              other * 1e6, seconds / other, limit, verdict(seconds / other, limit));
-}
-
 void run(const std::string& root) {
   const Echo echo;
   std::vector<Request> kernels;
@@ -180,18 +176,30 @@ void run(const std::string& root) {
       race(40, 100,
            {[&] { echo.round_trip(); }, floor, [&] { hit(small); }, [&] { hit(large); }, batch});
 
-  std::printf("%-30s %12s   %-24s %12s %6s %6s\n", "medians", "", "against", "", "ratio", "limit");
-  row("hit", times[2], concat("round trip + ", paths.size(), " stats").c_str(), times[1], 1.5);
-  row("each hit in a batch of 100", times[4] / batch_size, "bare round trip", times[0], 4);
-  row("hit at 100,000 entries", times[3], "at 1,000", times[2], 1.5);
-  row("start-up at 100,000 entries", median(starts[1]), "at 1,000", median(starts[0]), 1.5);
+  const Measure least{concat("a round trip and ", paths.size(), " `stat` calls"), times[1]};
+  print({{"library hit", times[2]}, {"its floor", times[1]}, least, 1.5});
+  print({{"each hit in a batch of 100", times[4] / batch_size},
+         {"a round trip", times[0]},
+         {"the same, shared", times[1] / batch_size},
+         4});
+  print(
+      {{"hit at 100,000 entries", times[3]}, {"at 1,000", times[2]}, {"the same", times[1]}, 1.5});
+  const auto idle_start =
+      race(31, 1, {[] {
+             const std::string program = find_own_program("bin/kilnd");
+             Child({.program = program, .arguments = {program, "--version"}}).wait();
+           }});
+  print({{"daemon's start at 100,000 entries", median(starts[1])},
+         {"at 1,000", median(starts[0])},
+         {"`kilnd --version`", idle_start[0]},
+         1.5});
 
   std::this_thread::sleep_for(4s);
-  const double resident = large.resident_megabytes();
-  std::printf("idle daemon at 100,000 entries: %.1f MB resident, limit 30: %s\n", resident,
-              verdict(resident, 30));
-  std::printf("its memfds: at most %s in %zu blobs, and a 4 MiB stamp memo for each user\n",
-              format_size(Settings().memory_cache).c_str(), cache::HotSet::max_blobs);
+  print({.kiln = {"idle daemon at 100,000 entries", large.resident_megabytes()},
+         .against = {"the budget", 30},
+         .floor = {"at 1,000", small.resident_megabytes()},
+         .at_most = 1,
+         .unit = "MB"});
 }
 
 }  // namespace

@@ -20,6 +20,7 @@
 
 #include <kiln/engine.hpp>
 
+#include "figure.hpp"
 #include "timing.hpp"
 
 namespace {
@@ -46,6 +47,12 @@ constexpr const char* loops = R"(
       for (long i = first; i < end; ++i) out[i] = expf(-(a[i] + b[i]));
       for (long i = first; i < end; ++i) out[i] = __builtin_rintf(1 / (1 + out[i]));
     }
+  }
+
+  void only_read(long count, const float* a, const float*, const float*, float* out) {
+    unsigned bits = 0;
+    for (long i = 0; i < count; ++i) bits ^= __builtin_bit_cast(unsigned, a[i]);
+    *out = bits;
   }
   })";
 using Loop = void(long, const float*, const float*, const float*, float*);
@@ -95,7 +102,10 @@ kiln::Tensor random_matrix(unsigned seed, float lowest, float highest) {
   return matrix;
 }
 
-/// Prints one row of the table.
+std::string label(const std::string& name, int threads) {
+  return '`' + name + "`, " + std::to_string(threads) + (threads == 1 ? " thread" : " threads");
+}
+
 void compare(const char* name, int threads, const kiln::Function& function, Loop* loop,
              const std::vector<kiln::Tensor>& arguments) {
   std::vector<kiln::Tensor> results = function(arguments);
@@ -117,9 +127,24 @@ void compare(const char* name, int threads, const kiln::Function& function, Loop
     results = function(arguments);
   };
   const auto times = kiln::bench::race(samples, 1, {call_engine, [&] { team.run(); }});
-  const double ratio = times[0] / times[1];
-  std::printf("%-20s %7d %9.3f %9.3f %6.2f  %s\n", name, threads, times[0] * 1e3, times[1] * 1e3,
-              ratio, kiln::bench::verdict(ratio, target));
+  kiln::bench::print({{label(name, threads), times[0]},
+                      {"a plain loop", times[1]},
+                      {"that loop", times[1]},
+                      target});
+}
+
+/// The floor of a sum is to read each element once.
+void compare_sum(int threads, const kiln::Function& function, Loop* loop,
+                 const std::vector<kiln::Tensor>& arguments) {
+  Team team(threads, [&](long first, long count) {
+    float sink = 0;
+    loop(count, arguments[0].data<float>() + first, nullptr, nullptr, &sink);
+  });
+  const auto times =
+      kiln::bench::race(samples, 1, {[&] { function(arguments); }, [&] { team.run(); }});
+  kiln::bench::print({{label("sum(a)", threads), times[0]},
+                      {"a loop that only reads", times[1]},
+                      {"that loop", times[1]}});
 }
 
 int available_cpus() {
@@ -141,15 +166,14 @@ void run() {
   const auto a = input("a", kiln::f32, 2), b = input("b", kiln::f32, 2),
              c = input("c", kiln::f32, 2);
 
-  std::printf("%ldx%ld float32, medians of %d samples; the target is a ratio of at most %.1f\n",
-              side, side, samples, target);
-  std::printf("%-20s %7s %9s %9s %6s\n", "kernel", "threads", "engine ms", "loop ms", "ratio");
   for (const int threads : std::set{1, available_cpus()}) {
     const kiln::CompileOptions options{.client = client, .threads = threads};
     compare("a-b+sqrt(c)", threads, compile({a, b, c}, {a - b + sqrt(c)}, options),
             floor.function<Loop>("combine"), arguments);
     compare("round(sigmoid(a+b))", threads, compile({a, b, c}, {round(sigmoid(a + b))}, options),
             floor.function<Loop>("classify"), arguments);
+    compare_sum(threads, compile({a, b, c}, {sum(a)}, options), floor.function<Loop>("only_read"),
+                arguments);
   }
 }
 

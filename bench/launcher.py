@@ -1,4 +1,4 @@
-"""The launcher beside ccache, and PyTensor with and without Kiln. scripts/bench runs this.
+"""The launcher beside ccache and sccache, and PyTensor with and without Kiln. scripts/bench runs this.
 
 Every figure is the wall time of whole processes. Alternatives take turns.
 """
@@ -18,6 +18,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from figure import Figure, note
+
 HERE = Path(__file__).resolve().parent
 KILN = str(HERE.parent / "build/bin/kiln")
 WORKLOAD = HERE / "workloads/pytensor_mlp.py"
@@ -27,10 +29,6 @@ for word; do [ "$previous" = -o ] && output=$word; previous=$word; done
 [ -f "{modules}/${{output##*/}}" ] && exec cp "{modules}/${{output##*/}}" "$output"
 exec {compiler} "$@"
 """
-
-
-def row(what: str, ratio: float, target: str, met: bool) -> None:
-    print(f"  {what:<44}{ratio:6.2f}   {target:<13}{'met' if met else 'MISSED'}", flush=True)
 
 
 def seconds(command: list[str]) -> float:
@@ -52,36 +50,71 @@ def empty_kiln() -> Iterator[Path]:
             subprocess.run([KILN, "stop"], check=True, stderr=subprocess.DEVNULL)
 
 
-def race_ccache(ccache: str) -> None:
+@contextmanager
+def empty_peers(folder: Path) -> Iterator[dict[str, str]]:
+    """Gives each peer's program, by its name and version."""
+    ccache, sccache = str(folder / "ccache"), str(folder / "sccache")
+    with tempfile.TemporaryDirectory() as directory:
+        os.environ |= {
+            "CCACHE_DIR": f"{directory}/c",
+            "SCCACHE_DIR": f"{directory}/s",
+            "SCCACHE_SERVER_UDS": f"{directory}/socket",
+        }
+        try:
+            yield {
+                f"{Path(peer).name} {output(peer, '--version').splitlines()[0].split()[-1]}": peer
+                for peer in (ccache, sccache)
+            }
+        finally:
+            output(sccache, "--stop-server")
+
+
+def output(*command: str) -> str:
+    return subprocess.check_output(command, text=True)
+
+
+def race_hits(folder: Path, command: list[str], samples: int, at_least: float) -> None:
+    """The floor is a static program that looks at each header, and writes the object."""
+    headers = output(*command, "-M").replace("\\", "").split(":")[1].split()[1:]
+    output("cc", "-O2", "-static", str(HERE / "workloads/hit_floor.c"), "-o", "floor")
+    time.sleep(2.1)  # All distrust a file that has only just been written.
+    with empty_kiln(), empty_peers(folder) as peers:
+        racers = {
+            name: [program, *command, "-o", f"{Path(program).name}.o"]
+            for name, program in ({"Kiln": KILN} | peers).items()
+        }
+        racers["floor"] = ["./floor", "kiln.o", "floor.o", *headers]
+        times: dict[str, list[float]] = {name: [] for name in racers}
+        for _ in range(samples + 1):
+            for name, words in racers.items():
+                times[name].append(seconds(words))
+        ccache, sccache = peers.values()
+        theirs = json.loads(output(sccache, "--show-stats", "--stats-format=json"))["stats"]
+        if (
+            json.loads(output(KILN, "stats", "--json"))["hits"] != samples
+            or f"direct_cache_hit\t{samples}\n" not in output(ccache, "--print-stats")
+            or sum(theirs["cache_hits"]["counts"].values()) < samples
+        ):
+            sys.exit("not every sample was a hit")
+    medians = {name: statistics.median(taken[1:]) for name, taken in times.items()}
+    for peer in peers:
+        Figure(
+            (f"`{command[0]} -c` hit, beside {peer.split()[0]}", medians["Kiln"]),
+            (peer, medians[peer]),
+            (f"a program that only checks {len(headers)} headers", medians["floor"]),
+            at_least=at_least,
+        ).print()
+
+
+def race_peers(folder: Path) -> None:
     Path("module.cpp").write_text(
         "#include <Python.h>\n#include <iostream>\nint f() { return 1; }\n"
     )
-    command = ["g++", "-O2", f"-I{sysconfig.get_path('include')}", "-c", "module.cpp"]
-    headers = len(subprocess.check_output([*command, "-M"]).replace(b"\\", b"").split()) - 2
-    os.environ["CCACHE_DIR"] = str(Path("ccache").resolve())
-    version = subprocess.check_output([ccache, "--version"], text=True).splitlines()[0]
-    print(f"A hit on -c with {headers} headers, beside {version}:")
-    time.sleep(2.1)  # Both distrust a file that has only just been written.
-
-    def hit(launcher: str) -> float:
-        return seconds([launcher, *command, "-o", f"{Path(launcher).name}.o"])
-
-    samples = 300
-    with empty_kiln():
-        hit(KILN)
-        hit(ccache)
-        for burst, manner in ((1, "taking turns"), (30, "in bursts of 30")):
-            times: dict[str, list[float]] = {KILN: [], ccache: []}
-            for _ in range(samples // burst):
-                for launcher, taken in times.items():
-                    taken.extend(hit(launcher) for _ in range(burst))
-            ours, theirs = (statistics.median(taken) * 1e3 for taken in times.values())
-            what = f"{manner}: {theirs:.2f} / {ours:.2f} ms"
-            row(what, theirs / ours, "at least 4", theirs / ours >= 4)
-        hits = json.loads(subprocess.check_output([KILN, "stats", "--json"]))["hits"]
-    their_counts = subprocess.check_output([ccache, "--print-stats"], text=True)
-    if hits != 2 * samples or f"direct_cache_hit\t{hits}\n" not in their_counts:
-        sys.exit("not every sample was a hit")
+    include = f"-I{sysconfig.get_path('include')}"
+    race_hits(folder, ["g++", "-O2", include, "-c", "module.cpp"], 300, at_least=4)
+    if shutil.which("nvcc"):
+        Path("kernel.cu").write_text("__global__ void fill(float* x) { x[threadIdx.x] = 1; }\n")
+        race_hits(folder, ["nvcc", "-c", "kernel.cu"], 21, at_least=1)
 
 
 class PyTensor:
@@ -150,24 +183,28 @@ def race_pytensor(pytensor: PyTensor, rounds: int) -> None:
                 times["warm"].append(pytensor.run(pytensor.shim))
                 times["stand-in"].append(pytensor.run(stand_in))
     bare, cold, warm, copied = (statistics.median(taken) for taken in times.values())
-    print(f"PyTensor with {pytensor.compiler}, from an empty compiledir:")
-    print(f"  no Kiln {bare:.1f} s, cold {cold:.1f} s, warm {warm:.2f} s, stand-in {copied:.2f} s")
-    row("no Kiln / warm Kiln", bare / warm, "at least 12", bare / warm >= 12)
-    row("warm Kiln / a stand-in that copies", warm / copied, "at most 1.1", warm / copied <= 1.1)
-    row("cold Kiln / no Kiln", cold / bare, "at most 1.15", cold / bare <= 1.15)
+    floor = ("a stand-in that copies modules", copied)
+    Figure(("PyTensor, warm", warm), ("no Kiln", bare), floor, at_least=12).print()
+    Figure(("PyTensor, warm, beside its floor", warm), floor, floor, at_most=1.1).print()
+    Figure(("PyTensor, cold", cold), ("no Kiln", bare), ("no Kiln", bare), at_most=1.15).print()
 
 
 def share_among_jobs(pytensor: PyTensor, jobs: int) -> None:
     with empty_kiln() as kiln_dir:
-        taken = pytensor.run(pytensor.shim, jobs)
+        pytensor.run(pytensor.shim, jobs)
         built = modules_built(kiln_dir)
-    print(f"{jobs} jobs at once with {pytensor.compiler}, each with its own compiledir:")
-    print(f"  {built} builds for {len(pytensor.modules)} modules, in {taken:.1f} s", flush=True)
+    name = "the system's" if pytensor.compiler.startswith("/usr") else "conda's"
+    Figure(
+        (f"{jobs} PyTensor jobs at once, {name} g++", built),
+        ("no Kiln", len(pytensor.modules)),
+        ("distinct modules", len({module.read_bytes() for module in pytensor.modules})),
+        unit="builds",
+    ).print()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--conda", type=Path, help="an environment with ccache, g++ and PyTensor")
+    parser.add_argument("--conda", type=Path, help="one with ccache, sccache, g++ and PyTensor")
     parser.add_argument("--rounds", type=int, default=3, help="of cold PyTensor runs; 0 for none")
     options = parser.parse_args()
     conda = options.conda and options.conda.resolve()
@@ -175,9 +212,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as directory:
         os.chdir(directory)
         if conda:
-            race_ccache(str(conda / "bin/ccache"))
+            race_peers(conda / "bin")
         else:
-            print("Skipped, for want of --conda: ccache, and PyTensor with conda-forge's g++.")
+            note(
+                "Skipped, for want of --conda: ccache, sccache, and PyTensor with conda-forge's g++."
+            )
         if options.rounds == 0:
             return
         system = PyTensor(sys.executable, "/usr/bin/g++")
