@@ -1,7 +1,8 @@
 // One client of the soak: `soak-client library|launcher SEED`, in a directory of its own.
 //
 // It asks for kernels without end, runs each, and prints a line for it: the way that it was served,
-// or "killed" if its compiler was. At a wrong value or any other failure it says so, and exits.
+// or "killed" if the launcher itself was. At a wrong value or any other failure it says so, and
+// exits.
 
 #include <dlfcn.h>
 #include <sys/wait.h>
@@ -24,16 +25,10 @@ struct Answer {
   int value = 0;
 };
 
-/// The bare compiler would have failed too.
-Answer excuse(const std::string& error) {
-  if (!contains(error, "Killed") && !contains(error, "signal")) fail("a build failed: ", error);
-  return {"killed"};
-}
-
 Answer ask_library(const Client& client, const std::string& source) {
   const Result result = client.compile(
       {.source = source, .flags = {"-nostdlib", "-pipe", "-Iinclude"}, .language = Language::c});
-  if (!result) return excuse(result.error() + result.log());
+  if (!result) fail("a build failed: ", result.error());
   return {result.origin() == Origin::hit        ? "hit"
           : result.origin() == Origin::uncached ? "uncached"
                                                 : "miss",
@@ -49,10 +44,8 @@ Answer ask_launcher(const std::string& source) {
                                           "-Iinclude", "k.c", "-o", "k.so"},
                             .descriptors = {-1, -1, errors.get()}})
                          .wait();
-  if (status != 0)
-    return excuse(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL
-                      ? "Killed"
-                      : concat("status ", status, ": ", read_all(errors.reopen())));
+  if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) return {"killed"};
+  if (status != 0) fail("a build failed with status ", status, ": ", read_all(errors.reopen()));
   const std::unique_ptr<void, int (*)(void*)> module(dlopen("./k.so", RTLD_NOW), dlclose);
   if (!module) fail("a result does not load: ", dlerror());
   return {"launched", reinterpret_cast<int (*)()>(dlsym(module.get(), "f"))()};

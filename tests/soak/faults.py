@@ -41,13 +41,29 @@ def clients(site):
     return found + [pid for pid, name in descendants(os.getpid()) if name == "kiln"]
 
 
-def compilers(site):
+COMPILERS = ("cc", "cc1", "as", "ld")
+
+
+def compilers_below(pid):
+    """Those that Kiln runs. One that the launcher has become is a client."""
+    runners = [child for child, name in descendants(pid) if name == "kiln-run"]
+    return [each for runner in runners for each, name in descendants(runner) if name in COMPILERS]
+
+
+def strike_compiler(site, number):
+    """A build that is killed twice fails, so its client is left alone until it has an answer."""
     for _ in range(100):
-        found = [pid for pid, name in descendants(os.getpid()) if name in ("cc", "cc1", "as", "ld")]
-        if found:
-            return found
+        victims = [client for client in site.clients if not client.is_retrying]
+        for client in site.random.sample([None, *victims], len(victims) + 1):
+            if strike(
+                site, compilers_below((client.process if client else site.daemon).pid), number
+            ):
+                site.attend(0)
+                if client and number == signal.SIGKILL:
+                    client.is_retrying = True
+                return True
         site.attend(0.003)
-    return []
+    return False
 
 
 def fill_disk(site):
@@ -92,8 +108,8 @@ def damage(site, pattern):
 SURVIVABLE = {
     "client killed": (3, lambda site: strike(site, clients(site), signal.SIGKILL)),
     "client stopped": (3, lambda site: strike(site, clients(site), signal.SIGSTOP)),
-    "compiler killed": (3, lambda site: strike(site, compilers(site), signal.SIGKILL)),
-    "compiler stopped": (3, lambda site: strike(site, compilers(site), signal.SIGSTOP)),
+    "compiler killed": (3, lambda site: strike_compiler(site, signal.SIGKILL)),
+    "compiler stopped": (3, lambda site: strike_compiler(site, signal.SIGSTOP)),
     "daemon stopped": (1, lambda site: strike(site, [site.daemon.pid], signal.SIGSTOP)),
     "disk full": (2, fill_disk),
     "descriptors out": (2, starve_of_descriptors),

@@ -45,7 +45,7 @@ class Client:
         home = Path(f"homes/{uid}-{kind}-{seed}")
         home.mkdir(0o700)
         os.chown(home, uid, uid)
-        self.uid, self.kind = uid, kind
+        self.uid, self.kind, self.is_retrying = uid, kind, False
         self.process = start(
             uid,
             Path("prefix/bin/soak-client").absolute(),
@@ -118,7 +118,7 @@ class Site:
         for key, _ in self.selector.select(0):
             lines = os.read(key.fd, 1 << 20)
             self.served.update(lines.decode().split())
-            key.data.heard = now
+            key.data.heard, key.data.is_retrying = now, False
             if not lines:
                 self.end_client(key.data)
                 self.start_client(key.data.uid, key.data.kind)

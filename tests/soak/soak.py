@@ -115,8 +115,8 @@ def soak(site, given):
         raise Failure("the daemon died of a fault that it should survive")
     if after[0] > before[0] + 3072 or after[1] > before[1]:
         raise Failure("the daemon grows")
-    if site.served["killed"] > injected["compiler killed"] + injected["client killed"]:
-        raise Failure("more builds were killed than the faults account for")
+    if site.served["killed"] > injected["client killed"]:
+        raise Failure("more launchers were killed than the faults account for")
     if site.served["hit"] - hits < 2 * requests:
         raise Failure("caching did not recover")
 
