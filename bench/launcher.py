@@ -1,4 +1,4 @@
-"""The launcher beside ccache and sccache, and PyTensor with and without Kiln. scripts/bench runs this.
+"""The launcher beside ccache and sccache, and PyTensor with and without Kiln, for scripts/bench.
 
 Every figure is the wall time of whole processes. Alternatives take turns.
 """
@@ -204,7 +204,7 @@ def share_among_jobs(pytensor: PyTensor, jobs: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--conda", type=Path, help="one with ccache, sccache, g++ and PyTensor")
+    parser.add_argument("--conda", type=Path, help="with ccache, sccache, g++ and PyTensor")
     parser.add_argument("--rounds", type=int, default=3, help="of cold PyTensor runs; 0 for none")
     options = parser.parse_args()
     conda = options.conda and options.conda.resolve()

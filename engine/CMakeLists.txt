@@ -31,6 +31,9 @@ kiln_part(kiln-engine-core ${describing}
 target_include_directories(kiln-engine-core PUBLIC include)
 target_include_directories(kiln-engine-core SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
 target_compile_options(kiln-engine-core PRIVATE -fopenmp-simd -ffp-contract=off)
+# Under a sanitizer no loop is vectorised, and Clang warns of each.
+set_source_files_properties(cpu/products.cpp cpu/transfer.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
 
 # The same objects, as the library that programs link.
 add_library(kiln-engine SHARED $<TARGET_OBJECTS:kiln-engine-core>)

@@ -7,43 +7,76 @@
 namespace kiln::schema {
 namespace {
 
+using flatbuffers::ElementaryType;
 using flatbuffers::TypeTable;
+
+/// Of one field. Only tables, structs and unions have an inner type.
+struct Field {
+  Field(const TypeTable& type, size_t index)
+      : kind(static_cast<ElementaryType>(type.type_codes[index].base_type)),
+        is_vector(type.type_codes[index].is_repeating != 0),
+        inner(kind == flatbuffers::ET_SEQUENCE
+                  ? type.type_refs[type.type_codes[index].sequence_ref]()
+                  : nullptr) {}
+
+  [[nodiscard]] bool is(flatbuffers::SequenceType wanted) const {
+    return inner != nullptr && inner->st == wanted;
+  }
+  [[nodiscard]] bool is_offset() const {
+    return kind == flatbuffers::ET_STRING || is(flatbuffers::ST_TABLE);
+  }
+  [[nodiscard]] size_t size() const { return flatbuffers::InlineSize(kind, inner); }
+
+  [[nodiscard]] size_t alignment() const {
+    if (!is(flatbuffers::ST_STRUCT)) return size();
+    size_t most = 1;
+    for (size_t index = 0; index < inner->num_elems; ++index)
+      most = std::max(most, Field(*inner, index).alignment());
+    return most;
+  }
+
+  ElementaryType kind;
+  bool is_vector;
+  const TypeTable* inner;
+};
 
 /// Walks a buffer as unpacking it would. FlatBuffers' own walk visits every byte of a vector, and
 /// takes a union's type on trust.
 class Scales {
  public:
-  Scales(size_t bytes, std::string_view what) : room_(bytes), what_(what) {}
+  Scales(std::string_view bytes, std::string_view what)
+      : start_(bytes.data()), room_(bytes.size()), what_(what) {}
 
   void weigh_table(const flatbuffers::Table& table, const TypeTable& type) {
     add(0);
     for (size_t index = 0; index < type.num_elems; ++index) {
-      const flatbuffers::TypeCode code = type.type_codes[index];
-      const auto kind = static_cast<flatbuffers::ElementaryType>(code.base_type);
-      const TypeTable* inner =
-          kind == flatbuffers::ET_SEQUENCE ? type.type_refs[code.sequence_ref]() : nullptr;
-      const auto field = flatbuffers::FieldIndexToOffset(index);
-      if (inner != nullptr && inner->st == flatbuffers::ST_UNION) {
+      const auto slot = flatbuffers::FieldIndexToOffset(index);
+      if (!table.CheckField(slot)) continue;
+      Field field(type, index);
+      if (field.is(flatbuffers::ST_UNION)) {
         const auto member = table.GetField<uint8_t>(flatbuffers::FieldIndexToOffset(index - 1), 0);
-        if (member == 0 || member >= inner->num_elems) continue;
-        inner = inner->type_refs[inner->type_codes[member].sequence_ref]();
+        if (member == 0 || member >= field.inner->num_elems) continue;
+        field = Field(*field.inner, member);
       }
-      const bool is_apart = kind == flatbuffers::ET_STRING ||
-                            (inner != nullptr && inner->st == flatbuffers::ST_TABLE);
-      if (!table.CheckField(field) || (!is_apart && code.is_repeating == 0)) continue;
-      if (code.is_repeating == 0) {
-        weigh_part(table.GetPointer<const void*>(field), inner);
-        continue;
+      if (field.is_vector) {
+        weigh_vector(*table.GetPointer<const Vector*>(slot), field);
+      } else if (field.is_offset()) {
+        weigh_part(table.GetPointer<const void*>(slot), field.inner);
       }
-      const auto& vector =
-          *table.GetPointer<const flatbuffers::Vector<flatbuffers::Offset<flatbuffers::Table>>*>(
-              field);
-      add(vector.size() * flatbuffers::InlineSize(kind, inner));
-      for (size_t at = 0; is_apart && at < vector.size(); ++at) weigh_part(vector.Get(at), inner);
     }
   }
 
  private:
+  using Vector = flatbuffers::Vector<flatbuffers::Offset<flatbuffers::Table>>;
+
+  void weigh_vector(const Vector& vector, const Field& field) {
+    const auto offset = reinterpret_cast<const char*>(vector.Data()) - start_;
+    if (vector.size() != 0 && offset % field.alignment() != 0) reject(what_);
+    add(vector.size() * field.size());
+    for (size_t at = 0; field.is_offset() && at < vector.size(); ++at)
+      weigh_part(vector.Get(at), field.inner);
+  }
+
   /// A string has no type.
   void weigh_part(const void* part, const TypeTable* type) {
     type != nullptr ? weigh_table(*static_cast<const flatbuffers::Table*>(part), *type)
@@ -60,6 +93,7 @@ class Scales {
     room_ -= bytes;
   }
 
+  const char* start_;
   size_t room_;
   size_t parts_ = 0;
   std::string_view what_;
@@ -68,8 +102,7 @@ class Scales {
 }  // namespace
 
 void check_weight(std::string_view bytes, const TypeTable& type, std::string_view what) {
-  Scales(bytes.size(), what)
-      .weigh_table(*flatbuffers::GetRoot<flatbuffers::Table>(bytes.data()), type);
+  Scales(bytes, what).weigh_table(*flatbuffers::GetRoot<flatbuffers::Table>(bytes.data()), type);
 }
 
 void reject(std::string_view what) { throw std::runtime_error("malformed " + std::string(what)); }

@@ -20,7 +20,8 @@ std::string finished_bytes(const flatbuffers::FlatBufferBuilder& builder);
 inline constexpr size_t max_parts = 1'000'000;
 
 /// Many offsets may lead to one string, so a small buffer could stand for terabytes. For a verified
-/// one: throws if it holds more than its own size, or too many parts.
+/// one: throws if it holds more than its own size, or too many parts; or if a vector's elements are
+/// misaligned, which the verifier overlooks.
 void check_weight(std::string_view bytes, const flatbuffers::TypeTable& type,
                   std::string_view what);
 

@@ -25,7 +25,8 @@ size_t unescaped_size(Text name) {
 }
 
 Text without_leading_dots(Text name) {
-  while (name.starts_with("./")) name.remove_prefix(name.find_first_not_of('/', 1));
+  while (name.starts_with("./"))
+    name.remove_prefix(std::min(name.find_first_not_of('/', 1), name.size()));
   return name;
 }
 
