@@ -34,23 +34,18 @@ def require_kept(then, now, where):
 
 def decode(frame):
     """As a program with that release's schema reads it."""
+    assert frame, "the connection was closed"
     Path("frame").write_bytes(bytes.fromhex(frame["message"]))
-    options = ("--json", "--strict-json", "--raw-binary", "--allow-non-utf8", "--no-warnings")
-    run(
-        "flatc",
-        *options,
-        "--root-type",
-        "kiln.schema.Message",
-        "schema/protocol.fbs",
-        "--",
-        "frame",
-    )
+    # With the defaults, so that a field which was zero or false is held to that.
+    options = ("--json", "--strict-json", "--defaults-json", "--raw-binary", "--allow-non-utf8")
+    schema = ("--no-warnings", "--root-type", "kiln.schema.Message", "schema/protocol.fbs")
+    run("flatc", *options, *schema, "--", "frame")
     text = re.sub(
         r"\\(x|.)", lambda m: r"\u00" if m[1] == "x" else m[0], Path("frame.json").read_text()
     )
     message = json.loads(text)
     body = message["body"]
-    body["counters"] = {each["name"]: each.get("value", 0) for each in body.get("counters", [])}
+    body["counters"] = {each["name"]: each["value"] for each in body.get("counters", [])}
     return {"kind": message["body_type"], message["body_type"]: body, "files": frame["files"]}
 
 

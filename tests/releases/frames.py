@@ -21,7 +21,9 @@ def receive(connection):
     assert count == len(descriptors)
     message = b""
     while len(message) < size:
-        message += connection.recv(size - len(message))
+        piece = connection.recv(size - len(message))
+        assert piece, "the connection was closed within a frame"
+        message += piece
     files = []
     for descriptor in descriptors:
         size = os.fstat(descriptor).st_size
