@@ -296,7 +296,7 @@ class Batch {
                  {.reason = excess != nullptr ? excess : no_daemon, .needs_bare = true});
         continue;
       }
-      if (excess != nullptr)
+      if (excess != nullptr && !task.was_killed)
         converse([&] { connection_->report_bypass(command_of(task), excess); });
       if (plan(task, none)) start(std::move(task));
     }

@@ -53,8 +53,10 @@ Build Build::check(schema::OutcomeT outcome, std::vector<Fd> outputs) {
   const auto& report = schema::view<schema::Report>(*parcel.report, "result: its report");
   if (outcome.reuse == schema::Reuse::cacheable) {
     schema::view<schema::Trace>(*parcel.trace, "result: its trace");
-    if (outputs.size() != schema::items(report.outputs()).size() ||
-        outputs.size() > cache::max_outputs) {
+    if (outputs.size() > cache::max_outputs) {
+      fail("oversized result: ", outputs.size(), " outputs, and the limit is ", cache::max_outputs);
+    }
+    if (outputs.size() != schema::items(report.outputs()).size()) {
       schema::reject("result: its outputs do not match its report");
     }
     if (parcel.trace->size() + parcel.report->size() > max_record_bytes) {

@@ -1,4 +1,5 @@
-// Each limit of docs/limits.md, just within it and past it. Little memory is to be had.
+// The limits of docs/limits.md on commands, messages and connections, from within and past.
+// Little memory is to be had.
 
 #include "toolchain/limits.hpp"
 
@@ -7,9 +8,11 @@
 #include <catch2/catch.hpp>
 
 #include "base/channel.hpp"
+#include "base/memory.hpp"
 #include "base/socket.hpp"
 #include "base/text.hpp"
 #include "schema/codec.hpp"
+#include "schema/trace_generated.h"
 #include "tests/support/lab.hpp"
 
 namespace kiln::test {
@@ -65,8 +68,33 @@ TEST_CASE("past a limit on its command a build passes uncached, and is told why"
   }
   SECTION("bytes of arguments") {
     write("long", std::string(110'000, 'x'));
+    build("-DV=5" + repeated(" -Wl,--exclude-libs=$(cat long)", 9));
+    CHECK(lab.tally() == "compiles=1");
     check_past(limits::argument_bytes, "-DV=5" + repeated(" -Wl,--exclude-libs=$(cat long)", 10));
   }
+}
+
+TEST_CASE("a command that portable paths make too long passes, in any language", "[either]") {
+  const Lab lab;
+  write("k.cpp", kernel("8"));
+  must("mkdir $(seq -f i%g 5000)");
+  must("export LC_ALL=C.UTF-8 LANGUAGE=de; " +
+       module_command("g++", "k.cpp", "k.so", "$(seq -f -Ii%g 5000)"));
+  CHECK(value_of("k.so") == 8);
+}
+
+TEST_CASE("the longest options that GCC takes pass through the launcher too") {
+  const Lab lab;
+  write("k.cpp", kernel("9"));
+  write("long", std::string(60'000, 'x'));
+  auto command = [](size_t padding) {
+    return concat("g++ -shared -fPIC k.cpp -o k.so -DA=$(cat long) -DB=$(cat long) -DC=",
+                  std::string(padding, 'x'));
+  };
+  size_t padding = 11'100;  // With the rest, that is over GCC's 128 KiB.
+  while (padding > 10'000 && run(command(padding)).status != 0) padding -= 10;
+  must("rm k.so && kiln " + command(padding));
+  CHECK(value_of("k.so") == 9);
 }
 
 TEST_CASE("response files that multiply, or never end, get the compiler's own answer", "[either]") {
@@ -126,20 +154,26 @@ struct Guest {
     say(schema::encode_message(hello));
   }
 
-  void say(std::string message) {
+  void say(std::string message, std::vector<Fd> descriptors = {}) {
     try {
-      channel.send({std::move(message)});
+      channel.send({std::move(message), std::move(descriptors)});
     } catch (const std::system_error&) {
       REQUIRE(channel.fill());  // It was refused before it spoke.
     }
+    listen();
+  }
+
+  void listen() {
     const auto frame = channel.receive(std::chrono::seconds(60));
     REQUIRE(frame);
+    has_piece = schema::view_message(frame->payload).body_as_Piece() != nullptr;
     if (const auto* found = schema::view_message(frame->payload).body_as_Refusal())
       refusal = found->message()->str();
   }
 
   Channel channel{make_socket()};
   std::string refusal;
+  bool has_piece = false;
 };
 
 /// Its arguments are all one string.
@@ -185,6 +219,46 @@ TEST_CASE("a connection's open requests are limited") {
   };
   CHECK(refusal_of(10'000).empty());
   CHECK(refusal_of(10'001) == "too many open requests: the limit for a connection is 10000");
+}
+
+TEST_CASE("a run's outputs, and a user's long answers, are limited") {
+  const Lab lab;
+  must("kiln stats");
+  auto refusal_of_outputs = [&](size_t count) {
+    schema::PublishT message;
+    message.recipe = std::make_unique<schema::RecipeT>();
+    message.recipe->request = std::make_unique<schema::RequestT>();
+    message.outcome = std::make_unique<schema::OutcomeT>();
+    schema::TraceT trace;
+    trace.search_path = std::make_unique<schema::Hash>();
+    message.outcome->trace = schema::encode(trace);
+    schema::ReportT report;
+    std::vector<Fd> outputs;
+    while (outputs.size() < count) {
+      report.outputs.push_back(std::make_unique<schema::OutputT>());
+      outputs.push_back(make_sealed_file("output"));
+    }
+    message.outcome->report = schema::encode(report);
+    Guest guest(lab);
+    guest.say(schema::encode_message(message), std::move(outputs));
+    return guest.refusal;
+  };
+  CHECK(refusal_of_outputs(16).empty());
+  CHECK(refusal_of_outputs(17) == "oversized result: 17 outputs, and the limit is 16");
+
+  // Each bundle is larger than a socket holds, and is not read.
+  write("k.c", "asm(\".incbin \\\"noise\\\"\");\n");
+  must("head -c 4M /dev/urandom > noise && kiln compile k.c -o k.so --tag large");
+  schema::TagRequestT request;
+  request.action = schema::TagAction::bundle;
+  request.tag = "large";
+  std::deque<Guest> guests;
+  while (guests.size() < 9) {
+    guests.emplace_back(lab).say(schema::encode_message(request));
+    while (guests.back().refusal.empty() && !guests.back().has_piece) guests.back().listen();
+  }
+  CHECK(guests[7].refusal.empty());
+  CHECK(guests[8].refusal == "too many long answers at once: the limit is 8");
 }
 
 TEST_CASE("past the daemon's connections a client is refused at once, and builds locally") {

@@ -53,6 +53,13 @@ Digest fingerprint(const schema::ReportT& report) {
   return hasher.field('e', rest).finish();
 }
 
+/// The stage's paths can make a command too long. GCC then names the call that failed, and gives
+/// the cause in the caller's language.
+bool may_be_too_long(const Execution& execution) {
+  return contains(execution.err, "Argument list too long") ||
+         contains(execution.err, ": execv: ") || contains(execution.err, ": posix_spawn: ");
+}
+
 void judge(const Stage& stage, const Execution& execution, schema::OutcomeT& outcome) {
   if (execution.timed_out) {
     outcome.reuse = Reuse::timed_out;
@@ -67,7 +74,8 @@ void judge(const Stage& stage, const Execution& execution, schema::OutcomeT& out
     outcome.detail = strsignal(WTERMSIG(execution.status));
   } else if (execution.status != 0 &&
              (WEXITSTATUS(execution.status) >= 126 || blames_machine(execution.err) ||
-              is_nearly_full(stage.scratch()))) {
+              is_nearly_full(stage.scratch()) ||
+              (!stage.is_portable() && may_be_too_long(execution)))) {
     outcome.reuse = Reuse::interrupted;
     outcome.reason = "the compiler crashed or ran out of a resource";
   } else if (execution.status != 0 && has_resource_limit()) {
@@ -77,12 +85,11 @@ void judge(const Stage& stage, const Execution& execution, schema::OutcomeT& out
   }
 }
 
-/// An old or unusual compiler may not know the options that make paths portable, and the stage's
-/// paths may be too long.
+/// An old or unusual compiler may not know the options that make paths portable.
 bool refuses_mapping(const Execution& execution) {
-  return execution.status != 0 && (contains(execution.err, "-prefix-map") ||
-                                   contains(execution.err, "canonical-system-headers") ||
-                                   contains(execution.err, "Argument list too long"));
+  return execution.status != 0 &&
+         (contains(execution.err, "-prefix-map") ||
+          contains(execution.err, "canonical-system-headers") || may_be_too_long(execution));
 }
 
 bool leaks(const Stage& stage, const Territory& territory, std::string_view bytes) {
