@@ -167,9 +167,8 @@ TEST_CASE("the client that starts the daemon does not pass its time limit on") {
 TEST_CASE("a C program uses the C interface") {
   const Lab lab;
   must("gcc -std=c99 -Wall -Wextra -Werror " KILN_SOURCE_DIR
-       "/tests/client/c_program.c -o program"
-       " -I" KILN_SOURCE_DIR "/client/include -L" KILN_BUILD_DIR "/lib -Wl,-rpath," KILN_BUILD_DIR
-       "/lib -lkiln");
+       "/tests/client/c_program.c -o program" +
+       std::string(with_libkiln));
   CHECK(run("./program") == Ran{0, "", ""});
   CHECK(lab.tally() == "compiles=2 hits=2");
 }

@@ -251,6 +251,7 @@ TEST_CASE("a build whose compiler is killed is tried again", "[either]") {
 }
 
 TEST_CASE("case 7: a failure under a resource limit is not served to others") {
+  if (skip_if_sanitized("a limit on address space")) return;
   const Lab lab;
   write("k.cpp", kernel("1"));
   write("bad.cpp", "?");

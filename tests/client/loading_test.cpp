@@ -13,8 +13,7 @@ using Catch::Contains;
 
 void build_host(const std::string& body) {
   write("host.cpp", "#include <kiln/client.hpp>\nint main() {\n" + body + "\n}\n");
-  must("g++ -std=c++20 host.cpp -o host -I" KILN_SOURCE_DIR "/client/include -L" KILN_BUILD_DIR
-       "/lib -Wl,-rpath," KILN_BUILD_DIR "/lib -lkiln");
+  must(std::string("g++ -std=c++20 host.cpp -o host") + with_libkiln);
 }
 
 TEST_CASE("a thousand modules, loaded and unloaded, each run their own code") {

@@ -178,7 +178,7 @@ TEST_CASE("case 15: a flag changes in a response file, or a search path in the e
 }
 
 TEST_CASE("case 16: native means another processor", "[either]") {
-  if (skip_without("valgrind")) return;
+  if (skip_without("valgrind") || skip_if_sanitized("valgrind")) return;
   const Lab lab;
   write("k.cpp", kernel("1"));
   // Valgrind answers CPUID as a processor of its own. Both runs get the variables that it sets.

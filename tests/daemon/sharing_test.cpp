@@ -134,7 +134,6 @@ TEST_CASE("a source is shared however it names its headers, the system's or its 
   for (const std::string& lines :
        {std::string("#include <climits>\n#define V 5\n"),
         concat("#include <", machine.home(1), "/v.h>\n"),
-
         std::string("#define H \"v.h\"\n#include H\n"),
         std::string("#include <climits>\n#if __has_include(\"v.h\")\n#define V 5\n#endif\n")}) {
     INFO(lines);
@@ -208,7 +207,7 @@ TEST_CASE("sandboxed output is the same to the bit, whoever asks and whenever") 
                      "#include <cassert>\nnamespace { struct A { A() { assert(this); } } a; }\n");
 }
 
-TEST_CASE("and so is that of nvcc and NVRTC") {
+TEST_CASE("the sandboxed output of nvcc and NVRTC is the same to the bit") {
   if (skip_without("nvcc") || Machine::skip_if_impossible()) return;
   check_reproducible(
       {"nvcc -shared -Xcompiler -fPIC k.cu", "nvcc -cubin -lineinfo k.cu", "nvcc -dc k.cu",

@@ -1,5 +1,7 @@
 // The store behind a real daemon: damage, caps, and places where it cannot live.
 
+#include <unistd.h>
+
 #include <csignal>
 #include <random>
 
@@ -102,11 +104,11 @@ TEST_CASE("case 9: eight clients cycle through 200 kernels in 1 MB while one sta
                          " && for n in $(seq 0 199); do kiln compile $n.c -o out" +
                          std::to_string(i) + "/$n.so -- -nostdlib -pipe || exit 1; done");
   }
-  wait_until("all are built", [&] {
+  while (is_running(clients[0].pid())) {
     REQUIRE(lab.stat("bytes") <= 1'000'000);
     REQUIRE(kept.function<int()>("f")() == -1);
-    return !is_running(clients[0].pid());
-  });
+    usleep(10'000);
+  }
   for (int i = 0; i < 8; ++i) {
     CHECK(clients[i].wait() == Ran{0, "", ""});
     for (int n = 0; n < 200; ++n) {

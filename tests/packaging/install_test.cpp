@@ -26,9 +26,9 @@ TEST_CASE("an installation can be moved, and serves programs built with CMake or
   write("main.c", "#include <kiln/kiln.h>\nint main(void) { return kiln_last_error() == 0; }\n");
   must(
       "export PKG_CONFIG_PATH=$(dirname $(find $PWD/moved -name kiln.pc)); "
-      "cc main.c $(pkg-config --cflags --libs kiln) -o main && "
+      "cc main.c $(pkg-config --cflags --libs kiln) $LDFLAGS -o main && "
       "c++ -std=c++20 " KILN_SOURCE_DIR
-      "/examples/consumer/main.cpp $(pkg-config --cflags --libs kiln-engine) -o engine && "
+      "/examples/consumer/main.cpp $(pkg-config --cflags --libs kiln-engine) $LDFLAGS -o engine && "
       "export LD_LIBRARY_PATH=$(pkg-config --variable=libdir kiln) && ./main && ./engine");
 }
 
@@ -78,7 +78,7 @@ TEST_CASE("bash completes subcommands, flags and choices") {
   CHECK(must("./complete kiln compile k.c -- --co") == "\n");
 }
 
-TEST_CASE("so does zsh") {
+TEST_CASE("zsh completes subcommands and flags") {
   if (skip_without("zsh")) return;
   const Lab lab;
   must("mkdir functions && cp " + packaging + "/completion/kiln.zsh functions/_kiln");

@@ -101,6 +101,11 @@ void wait_until(const std::string& what, const std::function<bool()>& condition)
 
 void skip(const std::string& reason) { std::cout << "SKIPPED: " << reason << '\n'; }
 
+bool skip_if_sanitized(const std::string& what) {
+  if (is_sanitized) skip("a sanitizer does not work with " + what);
+  return is_sanitized;
+}
+
 bool skip_without(const std::string& program) {
   const bool missing = run("command -v " + program).status != 0;
   if (missing) skip(program + " is not installed");

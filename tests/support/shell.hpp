@@ -60,6 +60,8 @@ void wait_until(const std::string& what, const std::function<bool()>& condition)
 void skip(const std::string& reason);
 /// Calls skip() and gives true, if `program` is not on PATH.
 bool skip_without(const std::string& program);
+/// The same, if Kiln is built with a sanitizer, which cannot work together with `what`.
+bool skip_if_sanitized(const std::string& what);
 
 /// Sets an environment variable, or with no value unsets it, for its own lifetime.
 class Variable {

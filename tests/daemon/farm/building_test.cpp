@@ -106,7 +106,8 @@ TEST_CASE("a worker with different system headers builds nothing that is served"
 }
 
 TEST_CASE("native means the caller's processor, so only a worker with the same one is asked") {
-  if (skip_without("valgrind") || Farm::skip_if_impossible()) return;
+  if (skip_without("valgrind") || skip_if_sanitized("valgrind")) return;
+  if (Farm::skip_if_impossible()) return;
   const Lab lab;
   Farm farm(lab);
   farm.start_worker("w1");
