@@ -2,10 +2,13 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/vfs.h>
 
 #include <charconv>
+#include <cstdlib>
+#include <memory>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
@@ -80,6 +83,13 @@ Mapping Mapping::copy_on_write(const Fd& file) {
   Mapping mapping(file.size());
   map_over(mapping.range_, PROT_READ | PROT_WRITE, MAP_PRIVATE, file);
   return mapping;
+}
+
+void prepare_heap(size_t bytes, int advice) {
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, -1);
+  const std::unique_ptr<void, void (*)(void*)> heap(valloc(bytes), std::free);
+  madvise(heap.get(), bytes, advice);
 }
 
 std::optional<MappedFile> mapped_file_at(const void* address, std::string_view process) {

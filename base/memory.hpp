@@ -45,6 +45,10 @@ class Mapping {
   std::span<char> range_;
 };
 
+/// For a short process that would spend its time on page faults: grows the heap by `bytes`, up to
+/// 30 MiB, gives `madvise` this advice for them, and has `malloc` keep all that it gets.
+void prepare_heap(size_t bytes, int advice);
+
 struct MappedFile {
   std::span<char> range;
   std::string path;

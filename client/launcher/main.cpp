@@ -1,17 +1,15 @@
 // `kiln`, and every shim. This program starts for each compile, so it is static and holds only the
 // launcher. It hands Kiln's own subcommands to kiln-command.
 
-#include <malloc.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdio>
-#include <cstdlib>
-#include <memory>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/memory.hpp"
 #include "base/process.hpp"
 #include "client/launcher/launch.hpp"
 #include "toolchain/compiler.hpp"
@@ -27,17 +25,9 @@ bool names_compiler(std::string_view word) {
           word.ends_with("++") || word.ends_with("cxx"));
 }
 
-/// A hit's first touch of each page of the heap would otherwise take a tenth of its time.
-void prepare_heap() {
-  constexpr size_t bytes = 192 << 10;
-  mallopt(M_MMAP_THRESHOLD, 1 << 20);
-  mallopt(M_TRIM_THRESHOLD, 1 << 20);
-  const std::unique_ptr<void, void (*)(void*)> heap(valloc(bytes), std::free);
-  madvise(heap.get(), bytes, MADV_POPULATE_WRITE);
-}
-
 [[noreturn]] void run(std::vector<std::string> words) {
-  prepare_heap();
+  // A hit's first touch of each page would otherwise take a tenth of its time.
+  prepare_heap(192 << 10, MADV_POPULATE_WRITE);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the path that was executed, whatever argv[0] says.
   const std::string path = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
   if (const std::string name(base_name(path)); !name.starts_with("kiln")) {

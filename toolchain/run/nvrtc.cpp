@@ -1,3 +1,4 @@
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -5,6 +6,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/files.hpp"
+#include "base/memory.hpp"
 #include "base/process.hpp"
 #include "toolchain/run/cuda.hpp"
 #include "toolchain/run/shared_library.hpp"
@@ -83,6 +85,7 @@ int run_nvrtc(std::span<const std::string> arguments) {
     }
   }
 
+  prepare_heap(30 << 20, MADV_HUGEPAGE);
   Nvrtc nvrtc(arguments.front());
   const bool compiled = nvrtc.compile(name, read_file(source), options, expressions);
   write_all(STDERR_FILENO, nvrtc.fetch("ProgramLog"));
