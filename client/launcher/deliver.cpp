@@ -5,8 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
+
 #include "base/error.hpp"
-#include "base/memory.hpp"
 #include "base/process.hpp"
 
 namespace kiln::launcher {
@@ -24,6 +25,18 @@ void make_executable(const Fd& file) {
   }
 }
 
+/// Not through a mapping: to undo that interrupts the processor that the survey's thread ran on.
+void copy_sealed(const Fd& from, const Fd& to) {
+  std::array<char, 64 << 10> piece;
+  for (off_t at = 0;;) {
+    const ssize_t count = pread(from.get(), piece.data(), piece.size(), at);
+    if (count < 0) fail_errno("cannot read a result");
+    if (count == 0) return;
+    write_all(to.get(), {piece.data(), static_cast<size_t>(count)});
+    at += count;
+  }
+}
+
 // The run showed what the compiler does to a file that is in its way: writes into it, and so
 // through a link and under its old mode, or removes it first.
 void deliver_file(const client::OutputFile& output, bool spares_empty) {
@@ -34,7 +47,7 @@ void deliver_file(const client::OutputFile& output, bool spares_empty) {
   if (output.fate == Fate::removed) return;
 
   Fd file = open_file(output.path, O_WRONLY | O_CREAT | O_TRUNC, 0666);
-  write_all(file.get(), Mapping::of_sealed(output.bytes).bytes());
+  copy_sealed(output.bytes, file);
   if (output.executable) make_executable(file);
   if (close(file.release()) != 0) fail_errno(output.path);
 }

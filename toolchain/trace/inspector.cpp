@@ -82,6 +82,10 @@ Status status_of(const char* path, Links links) {
   return status_at(AT_FDCWD, path, links == Links::stop ? AT_SYMLINK_NOFOLLOW : 0);
 }
 
+Status status_in(const Fd& directory, const char* name, Links links) {
+  return status_at(directory.get(), name, links == Links::stop ? AT_SYMLINK_NOFOLLOW : 0);
+}
+
 int64_t age_of(const Stamp& stamp) {
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   return now.count() - stamp.changed;

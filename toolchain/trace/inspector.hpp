@@ -32,6 +32,7 @@ Status status_of(const char* path, Links links = Links::follow);
 inline Status status_of(const std::string& path, Links links = Links::follow) {
   return status_of(path.c_str(), links);
 }
+Status status_in(const Fd& directory, const char* name, Links links);
 
 /// Nanoseconds since the stamp's file last changed.
 int64_t age_of(const Stamp& stamp);

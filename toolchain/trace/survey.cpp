@@ -1,7 +1,11 @@
 #include "toolchain/trace/survey.hpp"
 
-#include <algorithm>
+#include <fcntl.h>
 
+#include <algorithm>
+#include <cstring>
+
+#include "base/files.hpp"
 #include "base/text.hpp"
 
 namespace kiln::toolchain {
@@ -22,6 +26,35 @@ Digest summarise(std::span<const Claim> sheaf, const Look& look) {
   return hasher.finish();
 }
 
+/// Most of a `stat` is the walk down its path, so for a run of neighbours that is done once.
+/// It allocates nothing, since a thread's first allocation sets up a heap.
+class Walker {
+ public:
+  Status look(const Claim& claim, std::span<const Claim> sheaf) {
+    const std::string_view directory = directory_name(claim.path);
+    if (directory != name_ && begins_run(claim, sheaf)) enter(directory);
+    if (directory != name_ || !opened_) return status_of(claim.path, claim.links);
+    return status_in(opened_, std::strrchr(claim.path, '/') + 1, claim.links);
+  }
+
+ private:
+  static bool begins_run(const Claim& claim, std::span<const Claim> sheaf) {
+    constexpr size_t worthwhile = 4;
+    const size_t last = &claim - sheaf.data() + worthwhile - 1;
+    return last < sheaf.size() && directory_name(sheaf[last].path) == directory_name(claim.path);
+  }
+
+  void enter(std::string_view directory) {
+    std::array<char, 512> path{};
+    if (directory.copy(path.data(), path.size()) == path.size()) return;
+    name_ = directory;
+    opened_ = Fd(open(path.data(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  }
+
+  std::string_view name_;
+  Fd opened_;
+};
+
 }  // namespace
 
 Survey::Survey(std::span<const Claim> claims, Memo& memo)
@@ -35,8 +68,9 @@ std::span<const Claim> Survey::sheaf(size_t index) const {
 }
 
 void Survey::work() {
-  auto look = [](const Claim& claim) { return status_of(claim.path, claim.links); };
+  Walker walker;
   for (size_t index = 0; (index = next_++) < known_.size();) {
+    auto look = [&](const Claim& claim) { return walker.look(claim, sheaf(index)); };
     known_[index] = memo_.has_passed(summarise(sheaf(index), look)) ? 1 : 0;
   }
 }
