@@ -84,8 +84,11 @@ std::vector<schema::RecipeT> fetch_recipes(const Settings& settings, const Retar
     used.insert("native");
   for (const auto* choices : {&retargeting.architectures, &retargeting.compilers}) {
     for (const std::string& choice : *choices) {
-      if (!used.contains(choice))
-        fail('"', choice, "\" replaces nothing in the tag's requests. A GPU is written like sm_90");
+      if (used.contains(choice)) continue;
+      fail('"', choice, "\" replaces nothing in the tag's requests. ",
+           choices == &retargeting.compilers ? "None has a compiler of its kind"
+                                             : "A GPU, written like sm_90, is for CUDA requests, "
+                                               "and any other value for a -march");
     }
   }
   return recipes;

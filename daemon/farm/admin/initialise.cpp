@@ -146,8 +146,8 @@ class Founder {
       authority.enrol(directory, "Kiln server", server.host);
       replace_file(directory + "/nats.conf", server_settings(server, users), 0600);
     }
-    std::printf("Wrote the files of %zu servers, %zu hosts and %zu workers in %s.\n",
-                servers_.size(), hosts_.size(), workers_.size(), printable(root_).c_str());
+    std::printf("Wrote the farm's files in %s. Servers: %zu; hosts: %zu; workers: %zu.\n",
+                printable(root_).c_str(), servers_.size(), hosts_.size(), workers_.size());
   }
 
   void create_streams() const {
