@@ -20,4 +20,9 @@ target_link_libraries(emulated-gpu PRIVATE Boost::context)
 target_link_options(emulated-gpu PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,defs)
 set_target_properties(emulated-gpu PROPERTIES
   PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/kiln)
+# Sanitizers lose track of a stack that fibers switch, and Debian's Boost does not tell them.
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize" AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set_source_files_properties(emulator/threads.cpp PROPERTIES
+    COMPILE_OPTIONS "--param=asan-stack=0;-fno-sanitize=thread")
+endif()
 add_dependencies(kiln emulated-gpu)

@@ -133,6 +133,7 @@ TEST_CASE("case 4: 32 threads and a forked child cause five compiles") {
 }
 
 TEST_CASE("children forked while other threads are inside the client do not hang") {
+  if (skip_if_sanitized("a fork while another thread is in its allocator")) return;
   const Lab lab;
   const Client client;
   const Request request{.source = kernel("1")};

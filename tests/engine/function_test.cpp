@@ -209,6 +209,7 @@ TEST_CASE("any non-zero byte of a wrapped boolean is true", "[devices]") {
 }
 
 TEST_CASE("steady calls take no page faults") {
+  if (skip_if_sanitized("a count of page faults, to which it adds")) return;
   const Value x = input("x", f32, 1);
   // Beyond the size that malloc would keep for reuse itself.
   const Tensor argument(f32, {10'000'000});
@@ -238,6 +239,7 @@ TEST_CASE("buffers that calls no longer use are freed") {
 }
 
 TEST_CASE("threads share a function, and so does a child forked meanwhile") {
+  if (skip_if_sanitized("a fork while another thread is in its allocator")) return;
   const Value x = input("x", i32, 1);
   Lab lab;
   const Function function = compile({x}, {x * x}, {.client = lab.client(), .threads = 3});

@@ -46,6 +46,7 @@ const pid_t process = getpid();
 std::mutex mutex;
 /// Never destroyed, since the program's static objects may free memory as they are.
 auto& devices = *new std::array<Device, device_count>;
+auto& programs = *new std::list<LoadedProgram>;
 
 struct Contexts {
   std::array<Device*, 16> stack;
@@ -281,15 +282,15 @@ Status cuModuleLoadData(Handle* module, const void* image) {
   return with_device([&](Device&) {
     Program program{static_cast<const Kernel*>(image)};
     if (dl_iterate_phdr(describe_program, &program) == 0) return invalid_image;
-    *module = new LoadedProgram{std::move(program)};
+    *module = &programs.emplace_back(LoadedProgram{std::move(program)});
     return success;
   });
 }
 
 Status cuModuleUnload(Handle module) {
   return with_device([&](Device&) {
-    delete static_cast<LoadedProgram*>(module);
-    return success;
+    const auto is_it = [&](const LoadedProgram& program) { return &program == module; };
+    return programs.remove_if(is_it) == 1 ? success : invalid_value;
   });
 }
 
