@@ -1,6 +1,8 @@
 // No user of a system daemon can crowd out the others.
 
 #include <fcntl.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <catch2/catch.hpp>
@@ -161,6 +163,11 @@ TEST_CASE("half-sent messages cannot fill the daemon's memory") {
     fcntl(socket, F_SETFL, 0);
     if (send(socket, most.data(), most.size(), MSG_NOSIGNAL) != static_cast<ssize_t>(most.size()))
       break;
+    // Or else this one's last bytes might be the ones that pass the limit.
+    wait_until("the daemon has read it all", [&] {
+      int unread = -1;
+      return ioctl(socket, SIOCOUTQ, &unread) == 0 && unread == 0;
+    });
   }
   CHECK(sent == 4);
   CHECK(stalled.back().hear() ==

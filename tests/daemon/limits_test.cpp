@@ -12,7 +12,7 @@
 #include "base/socket.hpp"
 #include "base/text.hpp"
 #include "schema/codec.hpp"
-#include "schema/trace_generated.h"
+#include "tests/daemon/messages.hpp"
 #include "tests/support/lab.hpp"
 
 namespace kiln::test {
@@ -149,9 +149,7 @@ TEST_CASE("a time macro is found wherever in a long file it lies") {
 struct Guest {
   explicit Guest(const Lab& lab) {
     REQUIRE(connect_socket(channel.socket(), lab.dir() + "/socket"));
-    schema::HelloT hello;
-    hello.oldest_version = hello.newest_version = 1;
-    say(schema::encode_message(hello));
+    say(schema::encode_message(hello()));
   }
 
   void say(std::string message, std::vector<Fd> descriptors = {}) {
@@ -207,14 +205,8 @@ TEST_CASE("a connection's open requests are limited") {
   const Lab lab;
   must(memory_cap() + "kiln stats");
   auto refusal_of = [&](uint32_t count) {
-    schema::AskT message;
-    while (message.wants.size() < count) {
-      auto& want = message.wants.emplace_back(std::make_unique<schema::WantT>());
-      want->ticket = message.wants.size();
-      want->request = std::make_unique<schema::RequestT>();
-    }
     Guest guest(lab);
-    guest.say(schema::encode_message(message));
+    guest.say(schema::encode_message(ask_for("", 1, count)));
     return guest.refusal;
   };
   CHECK(refusal_of(10'000).empty());
@@ -225,22 +217,10 @@ TEST_CASE("a run's outputs, and a user's long answers, are limited") {
   const Lab lab;
   must("kiln stats");
   auto refusal_of_outputs = [&](size_t count) {
-    schema::PublishT message;
-    message.recipe = std::make_unique<schema::RecipeT>();
-    message.recipe->request = std::make_unique<schema::RequestT>();
-    message.outcome = std::make_unique<schema::OutcomeT>();
-    schema::TraceT trace;
-    trace.search_path = std::make_unique<schema::Hash>();
-    message.outcome->trace = schema::encode(trace);
-    schema::ReportT report;
     std::vector<Fd> outputs;
-    while (outputs.size() < count) {
-      report.outputs.push_back(std::make_unique<schema::OutputT>());
-      outputs.push_back(make_sealed_file("output"));
-    }
-    message.outcome->report = schema::encode(report);
+    while (outputs.size() < count) outputs.push_back(make_sealed_file("output"));
     Guest guest(lab);
-    guest.say(schema::encode_message(message), std::move(outputs));
+    guest.say(schema::encode_message(result_of("", count)), std::move(outputs));
     return guest.refusal;
   };
   CHECK(refusal_of_outputs(16).empty());

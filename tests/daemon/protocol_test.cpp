@@ -8,7 +8,7 @@
 #include "base/memory.hpp"
 #include "base/socket.hpp"
 #include "schema/codec.hpp"
-#include "schema/trace_generated.h"
+#include "tests/daemon/messages.hpp"
 #include "tests/support/lab.hpp"
 
 namespace kiln::test {
@@ -17,35 +17,13 @@ namespace {
 using Catch::Contains;
 using schema::encode_message;
 
-std::string hello(uint32_t oldest = 1, uint32_t newest = 1) {
-  schema::HelloT message;
-  message.oldest_version = oldest;
-  message.newest_version = newest;
+std::string greeting(uint32_t oldest = 1, uint32_t newest = 1) {
+  schema::HelloT message = hello(oldest, newest);
   message.features = {"from the future"};
   return encode_message(message);
 }
 
-std::string ask(uint32_t ticket) {
-  schema::AskT message;
-  auto& want = message.wants.emplace_back(std::make_unique<schema::WantT>());
-  want->ticket = ticket;
-  want->request = std::make_unique<schema::RequestT>();
-  return encode_message(message);
-}
-
-schema::PublishT empty_result() {
-  schema::PublishT message;
-  message.recipe = std::make_unique<schema::RecipeT>();
-  message.recipe->request = std::make_unique<schema::RequestT>();
-  message.outcome = std::make_unique<schema::OutcomeT>();
-  schema::ReportT report;
-  report.outputs.push_back(std::make_unique<schema::OutputT>());
-  message.outcome->report = schema::encode(report);
-  schema::TraceT trace;
-  trace.search_path = std::make_unique<schema::Hash>();
-  message.outcome->trace = schema::encode(trace);
-  return message;
-}
+std::string ask(uint32_t ticket) { return encode_message(ask_for("", ticket)); }
 
 /// A daemon with one entry, which must both survive each test.
 class Fixture {
@@ -56,7 +34,7 @@ class Fixture {
     Channel channel(make_socket());
     REQUIRE(connect_socket(channel.socket(), lab_.dir() + "/socket"));
     if (greet) {
-      channel.send({hello()});
+      channel.send({greeting()});
       REQUIRE(schema::view_message(channel.receive()->payload).body_as_Welcome() != nullptr);
     }
     return channel;
@@ -108,11 +86,11 @@ TEST_CASE_METHOD(Fixture, "a malformed or oversized frame is refused by name") {
 }
 
 TEST_CASE_METHOD(Fixture, "the handshake agrees on a version, or says which each side has") {
-  CHECK_THAT(refusal_of(false, {hello(2, 3)}),
+  CHECK_THAT(refusal_of(false, {greeting(2, 3)}),
              Contains("speaks protocol 2 to 3") && Contains("speaks 1"));
   CHECK_THAT(refusal_of(false, {ask(1)}), Contains("Hello must come first"));
   Channel newer = connect(false);
-  newer.send({hello(1, 9)});
+  newer.send({greeting(1, 9)});
   CHECK(schema::view_message(newer.receive()->payload).body_as_Welcome()->version() == 1);
   check_unharmed();
 }
@@ -127,7 +105,7 @@ TEST_CASE_METHOD(Fixture, "a message out of turn is refused by name") {
 }
 
 TEST_CASE_METHOD(Fixture, "a result that is not whole and sealed is refused") {
-  schema::PublishT message = empty_result();
+  schema::PublishT message = result_of("", 1);
   CHECK_THAT(refusal_of(true, {encode_message(message)}), Contains("outputs do not match"));
   Channel channel = connect(true);
   Frame frame{encode_message(message)};
@@ -142,7 +120,7 @@ TEST_CASE_METHOD(Fixture, "a result that is not whole and sealed is refused") {
 TEST_CASE_METHOD(Fixture, "seeded damage to sound messages never harms the daemon") {
   std::mt19937 random(1);
   for (int i = 0; i < 600; ++i) {
-    std::string message = i % 2 == 0 ? ask(1) : encode_message(empty_result());
+    std::string message = i % 2 == 0 ? ask(1) : encode_message(result_of("", 1));
     for (int flips = 1 + i % 3; flips > 0; --flips) {
       message[random() % message.size()] = static_cast<char>(random());
     }

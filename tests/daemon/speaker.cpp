@@ -6,26 +6,11 @@
 #include "base/memory.hpp"
 #include "base/socket.hpp"
 #include "schema/job_generated.h"
-#include "schema/trace_generated.h"
+#include "tests/daemon/messages.hpp"
 
 namespace kiln::test {
-namespace {
 
 using schema::encode_message;
-
-std::unique_ptr<schema::RequestT> request_for(const std::string& signature) {
-  auto request = std::make_unique<schema::RequestT>();
-  request->signature = signature;
-  return request;
-}
-
-std::unique_ptr<schema::RecipeT> recipe_for(const std::string& signature) {
-  auto recipe = std::make_unique<schema::RecipeT>();
-  recipe->request = request_for(signature);
-  return recipe;
-}
-
-}  // namespace
 
 toolchain::Order script_order(const std::string& script, const std::string& input) {
   schema::OrderT order;
@@ -51,10 +36,9 @@ Speaker::Speaker(const Machine& machine, int user, bool background) : channel(ma
   const bool connected = setegid(Machine::uid(user)) == 0 && seteuid(Machine::uid(user)) == 0 &&
                          connect_socket(channel.socket(), machine.socket());
   if (seteuid(0) != 0 || setegid(0) != 0 || !connected) fail_errno("cannot connect as user ", user);
-  schema::HelloT hello;
-  hello.oldest_version = hello.newest_version = schema::protocol_version;
-  hello.background = background;
-  channel.queue({encode_message(hello)});
+  schema::HelloT greeting = hello();
+  greeting.background = background;
+  channel.queue({encode_message(greeting)});
   try {
     channel.flush();
   } catch (const std::system_error&) {
@@ -63,24 +47,12 @@ Speaker::Speaker(const Machine& machine, int user, bool background) : channel(ma
 }
 
 void Speaker::ask(uint32_t ticket, const std::string& signature) {
-  schema::AskT message;
-  auto& want = message.wants.emplace_back(std::make_unique<schema::WantT>());
-  want->ticket = ticket;
-  want->request = request_for(signature);
-  channel.send({encode_message(message)});
+  channel.send({encode_message(ask_for(signature, ticket))});
 }
 
 void Speaker::publish(uint32_t ticket, const std::string& signature, const std::string& text) {
-  schema::ReportT report;
-  report.out = text;
-  schema::TraceT trace;
-  trace.search_path = std::make_unique<schema::Hash>();
-  schema::PublishT message;
+  schema::PublishT message = result_of(signature, 0, text);
   message.ticket = ticket;
-  message.recipe = recipe_for(signature);
-  message.outcome = std::make_unique<schema::OutcomeT>();
-  message.outcome->report = schema::encode(report);
-  message.outcome->trace = schema::encode(trace);
   channel.send({encode_message(message)});
 }
 

@@ -72,6 +72,13 @@ Ran run(const std::string& command) { return Process(command).wait(); }
 
 std::string must(const std::string& command) { return require_success(command, run(command)); }
 
+std::string pick(const std::string& command, const std::string& expression) {
+  const std::string program =
+      "import json, sys; j = json.load(sys.stdin); print(" + expression + ')';
+  return std::string(
+      trim(must(concat('(', command, " --json) | python3 -c ", shell_word(program)))));
+}
+
 void must_all(int count, const std::string& command) {
   std::vector<Process> processes;
   processes.reserve(count);

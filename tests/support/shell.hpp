@@ -45,6 +45,8 @@ class Process {
 Ran run(const std::string& command);
 /// The command's standard output. Throws, showing everything, if it fails.
 std::string must(const std::string& command);
+/// Runs the command with --json, and gives a Python expression of what it prints, which is `j`.
+std::string pick(const std::string& command, const std::string& expression);
 /// Starts `count` copies at once, each with its number in $I. Throws if one fails.
 void must_all(int count, const std::string& command);
 

@@ -13,13 +13,6 @@ namespace {
 using Catch::Contains;
 using namespace std::string_literals;
 
-/// A Python expression of the command's JSON, which is `j`.
-std::string pick(const std::string& command, const std::string& expression) {
-  return std::string(trim(must(concat(
-      "(", command, " --json) | python3 -c ",
-      shell_word("import json, sys; j = json.load(sys.stdin); print(" + expression + ")")))));
-}
-
 std::string on_terminal(const std::string& command) {
   return "TERM=xterm exec script -qfec " + shell_word(command) + " /dev/null";
 }

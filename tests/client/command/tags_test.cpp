@@ -19,13 +19,6 @@ std::string build(const std::string& name, const std::string& expression,
   return concat("kiln g++ -shared -fPIC ", name, ".cpp -o ", name, ".so ", flags, "; ");
 }
 
-/// Prints a Python expression, in which `j` is the JSON that the command prints.
-std::string in_json(const std::string& command, const std::string& expression) {
-  return must(
-      concat(command, " | python3 -c ",
-             shell_word("import json, sys; j = json.load(sys.stdin); print(" + expression + ')')));
-}
-
 TEST_CASE(
     "a report counts a tag's own requests, lists the slow and failed, and compares two tags") {
   const Lab lab;
@@ -38,15 +31,15 @@ TEST_CASE(
       build("clock", "sizeof __TIME__"));
 
   const std::string counts = "[j[k] for k in 'hits compiles uncached failures'.split()]";
-  CHECK(in_json("kiln report --tag monday --json", counts) == "[2, 2, 1, 0]\n");
-  CHECK(in_json("kiln report --tag tuesday --json", counts) == "[2, 2, 1, 1]\n");
-  CHECK(in_json("kiln report --tag monday --json",
-                "[s['signature'] for s in j['slowest']], j['saved_ms'] == j['build_ms'] > 0") ==
-        "['heavy.cpp', 'light.cpp'] True\n");
-  CHECK(in_json("kiln report --tag tuesday --against monday --json",
-                "sorted(s['signature'] for s in j['newly_built']), [s['signature'] for s in "
-                "j['newly_failed']], j['against']['tag']") ==
-        "['broken.cpp', 'clock.cpp', 'fresh.cpp'] ['broken.cpp'] monday\n");
+  CHECK(pick("kiln report --tag monday", counts) == "[2, 2, 1, 0]");
+  CHECK(pick("kiln report --tag tuesday", counts) == "[2, 2, 1, 1]");
+  CHECK(pick("kiln report --tag monday",
+             "[s['signature'] for s in j['slowest']], j['saved_ms'] == j['build_ms'] > 0") ==
+        "['heavy.cpp', 'light.cpp'] True");
+  CHECK(pick("kiln report --tag tuesday --against monday",
+             "sorted(s['signature'] for s in j['newly_built']), [s['signature'] for s in "
+             "j['newly_failed']], j['against']['tag']") ==
+        "['broken.cpp', 'clock.cpp', 'fresh.cpp'] ['broken.cpp'] monday");
   CHECK_THAT(must("kiln report --tag tuesday --against monday | tr -s ' '"),
              Contains("failures 1 0 +1\n") && Contains("error: 'undeclared' was not declared"));
   CHECK(run("kiln report --tag wednesday") ==
@@ -66,7 +59,7 @@ TEST_CASE("users' text stays text in every form of report") {
              shell_word("import sys, xml.etree.ElementTree as x; s = x.parse(sys.stdin).getroot()\n"
                         "print(s.get('tests'), s.get('failures'), len(s.findall('testcase')), "
                         "'<![CDATA[ &' in s.find('testcase/failure').text)")) == "2 1 2 True\n");
-  CHECK(in_json(report + " --json", "j['tag']") == tag + '\n');
+  CHECK(pick(report, "j['tag']") == tag);
   CHECK_THAT(must(report), !Contains("\033") && Contains("ok</testcase>"));
 }
 
@@ -188,9 +181,9 @@ TEST_CASE(
         Ran{0, "", "kiln: 0 built, 5 already warm, 0 skipped, 0 failed\n"});
   CHECK(run("LANG=other kiln warm --tag old --arch x86-64-v2 --compiler clang++ --as new") ==
         Ran{0, "", "kiln: 5 built, 0 already warm, 0 skipped, 0 failed\n"});
-  CHECK(in_json("kiln report --tag new --json", "j['compiles']") == "5\n");
+  CHECK(pick("kiln report --tag new", "j['compiles']") == "5");
   night("clang++", "x86-64-v2", "next");
-  CHECK(in_json("kiln report --tag next --json", "j['hits'], j['compiles']") == "5 0\n");
+  CHECK(pick("kiln report --tag next", "j['hits'], j['compiles']") == "5 0");
 
   write("include/v.h", "#define V 6\n");
   write("object.cpp", kernel("7"));

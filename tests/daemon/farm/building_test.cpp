@@ -260,7 +260,7 @@ TEST_CASE("kiln farm init keeps every key when it is run again, and names what i
   const Lab lab;
   const std::string first = concat("kiln farm init farm --server 127.0.0.1:", free_port());
   CHECK_THAT(must(first),
-             Contains("hosts: 1; workers: 1") && Contains("The streams are not made yet"));
+             Contains("1 host and 1 worker.") && Contains("The streams are not made yet"));
   const std::string keys = must("cat farm/*/*/*.pem farm/admin/*.pem | sort -u");
   must(
       "kiln farm init farm && kiln farm init farm --worker second && rm -r farm/workers/second && "
