@@ -18,6 +18,7 @@
 #include "base/process.hpp"
 #include "base/socket.hpp"
 #include "figure.hpp"
+#include "memory.hpp"
 #include "timing.hpp"
 
 namespace kiln::bench {
@@ -75,11 +76,6 @@ Job large_batch(size_t count) {
 
 Job many_connections(size_t count) { return {{kernel()}, count}; }
 
-double peak_megabytes(pid_t process) {
-  const std::string status = read_file(concat("/proc/", process, "/status"));
-  return std::stod(status.substr(status.find("VmHWM:") + 6)) * 1024 / 1e6;
-}
-
 struct Cost {
   double seconds;
   double megabytes;
@@ -100,7 +96,7 @@ Cost measure(const Job& job) {
   const double taken = race(1, 15, {[&] { serve(true); }}).front();
   const Fd socket = make_socket();
   connect_socket(socket, "socket");
-  return {taken, peak_megabytes(getpid()) + peak_megabytes(peer_of(socket).pid)};
+  return {taken, megabytes_of(getpid(), "VmHWM") + megabytes_of(peer_of(socket).pid, "VmHWM")};
 }
 
 Cost measure_apart(Job (*make)(size_t), size_t size) {

@@ -23,6 +23,7 @@
 #include "client/connection.hpp"
 #include "client/request.hpp"
 #include "figure.hpp"
+#include "memory.hpp"
 #include "timing.hpp"
 
 namespace kiln::bench {
@@ -108,8 +109,7 @@ class Site {
 
   [[nodiscard]] double resident_megabytes() const {
     const pid_t daemon = peer_of(client::Connection(settings_).link().socket()).pid;
-    const std::string status = read_file(concat("/proc/", daemon, "/status"));
-    return std::stod(status.substr(status.find("VmRSS:") + 6)) * 1024 / 1e6;
+    return megabytes_of(daemon, "VmRSS");
   }
 
   [[nodiscard]] std::set<std::string> traced_paths(const Request& request) const {
