@@ -80,6 +80,8 @@ void Ledger::open() {
     counters_at_start_[user][name] = value;
 }
 
+void Ledger::release_memory() { database_->execute("PRAGMA shrink_memory"); }
+
 bool Ledger::is_sound() const try {
   std::string verdict;
   // A connection of its own, since this one remembers pages as they were.

@@ -91,6 +91,9 @@ class Ledger {
   /// The next few. `position` starts at zero.
   [[nodiscard]] std::vector<RequestRecord> read_requests(uid_t user, uint64_t& position) const;
 
+  /// Forgets the pages that it has read.
+  void release_memory();
+
   [[nodiscard]] bool is_sound() const;
   /// Sets the database aside, and makes an empty one.
   void start_afresh();

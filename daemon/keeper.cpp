@@ -163,6 +163,7 @@ void Keeper::rest() const {
       Lane::writing,
       [this] {
         store_.release_memory();
+        accounts_.ledger().release_memory();
         malloc_trim(0);
       },
       [] {});
