@@ -86,6 +86,10 @@ std::string lowercase(std::string_view text) {
   return result;
 }
 
+std::string count_of(size_t count, std::string_view one, std::string_view many) {
+  return concat(count, ' ', count == 1 ? one : many);
+}
+
 std::string printable(std::string_view text) {
   constexpr std::string_view digits = "0123456789abcdef";
   std::string result;

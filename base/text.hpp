@@ -41,6 +41,8 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
 std::string_view trim(std::string_view text);
 /// Of ASCII letters.
 std::string lowercase(std::string_view text);
+/// "1 entry" or "3 entries".
+std::string count_of(size_t count, std::string_view one, std::string_view many);
 
 /// `text` with control characters, other than newline and tab, spelt out, so that a terminal or a
 /// log shows it and does not obey it.

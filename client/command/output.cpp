@@ -112,10 +112,6 @@ std::string user_name(uint32_t user) {
   return known != nullptr ? known->pw_name : concat("uid ", user);
 }
 
-std::string count_of(uint64_t count, std::string_view one, std::string_view many) {
-  return concat(count, ' ', count == 1 ? one : many);
-}
-
 std::string when(uint64_t time) {
   auto local = [](time_t seconds) {
     tm parts{};

@@ -59,8 +59,6 @@ class Meter {
 
 /// Or "uid 1234".
 std::string user_name(uint32_t user);
-/// "1 entry" or "3 entries".
-std::string count_of(uint64_t count, std::string_view one, std::string_view many);
 /// "today at 14:03", "on Tuesday at 09:12" or "on 2026-03-01", from milliseconds since 1970.
 std::string when(uint64_t time);
 

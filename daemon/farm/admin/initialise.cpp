@@ -146,8 +146,10 @@ class Founder {
       authority.enrol(directory, "Kiln server", server.host);
       replace_file(directory + "/nats.conf", server_settings(server, users), 0600);
     }
-    std::printf("Wrote the farm's files in %s. Servers: %zu; hosts: %zu; workers: %zu.\n",
-                printable(root_).c_str(), servers_.size(), hosts_.size(), workers_.size());
+    std::printf("Wrote the farm's files in %s, for %s, %s and %s.\n", printable(root_).c_str(),
+                count_of(servers_.size(), "server", "servers").c_str(),
+                count_of(hosts_.size(), "host", "hosts").c_str(),
+                count_of(workers_.size(), "worker", "workers").c_str());
   }
 
   void create_streams() const {
