@@ -19,14 +19,15 @@ Link::Link(const std::function<Fd()>& open) : Channel(Fd()) {
   const std::lock_guard lock(mutex);
   Channel::operator=(Channel(open()));
   next_ = std::exchange(first_link, this);
+  pointer_to_this_ = &first_link;
+  if (next_ != nullptr) next_->pointer_to_this_ = &next_;
 }
 
 Link::~Link() {
   const std::lock_guard lock(mutex);
   close();
-  Link** at = &first_link;
-  while (*at != this) at = &(*at)->next_;
-  *at = next_;
+  *pointer_to_this_ = next_;
+  if (next_ != nullptr) next_->pointer_to_this_ = pointer_to_this_;
 }
 
 void Link::close_all_in_child() {

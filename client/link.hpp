@@ -28,6 +28,7 @@ class Link : public Channel {
   static const int fork_handlers;
 
   Link* next_ = nullptr;
+  Link** pointer_to_this_ = nullptr;  ///< In the list, so that leaving it needs no search.
 };
 
 }  // namespace kiln::client
