@@ -8,6 +8,7 @@ kiln_part(kiln_base
   channel.cpp descriptor.cpp digest.cpp files.cpp machine.cpp memory.cpp process.cpp
   setting_table.cpp settings.cpp settings_file.cpp socket.cpp text.cpp units.cpp
   USES Threads::Threads)
+kiln_precompile(kiln_base)
 target_link_libraries(kiln_base PRIVATE OpenSSL::Crypto)
 target_include_directories(kiln_base SYSTEM PRIVATE ${TOMLPLUSPLUS_INCLUDE_DIR})
 target_compile_definitions(kiln_base PUBLIC KILN_VERSION="${PROJECT_VERSION}")

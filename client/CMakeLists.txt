@@ -2,6 +2,7 @@ kiln_part(kiln_client
   batch.cpp c_api.cpp client.cpp completion.cpp connection.cpp failure.cpp judge.cpp link.cpp
   module.cpp notice.cpp pool.cpp request.cpp result.cpp runner.cpp tally.cpp
   USES kiln_toolchain ${CMAKE_DL_LIBS})
+kiln_precompile(kiln_client <schema/codec.hpp>)
 target_include_directories(kiln_client PUBLIC include)
 
 add_library(kiln SHARED $<TARGET_OBJECTS:kiln_client>)
@@ -20,6 +21,7 @@ kiln_program(kiln-command libexec/kiln
   command/shims.cpp command/statistics.cpp command/tags.cpp command/top.cpp command/upkeep.cpp
   command/warm.cpp command/why.cpp
   USES kiln_client nlohmann_json::nlohmann_json)
+kiln_precompile(kiln-command <schema/codec.hpp>)
 
 kiln_program(kiln-launcher bin launcher/deliver.cpp launcher/launch.cpp launcher/main.cpp
   USES kiln_client)

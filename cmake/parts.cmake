@@ -24,6 +24,19 @@ function(kiln_expose_headers target)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${view}>)
 endfunction()
 
+# kiln_precompile(TARGET [HEADER...]): parses the usual standard headers, and these, once for all of
+# TARGET's many files. scripts/lint does without, and so notices a missing #include.
+function(kiln_precompile target)
+  if(KILN_DEVELOP)
+    target_precompile_headers(${target} PRIVATE
+      <algorithm> <array> <chrono> <functional> <map> <memory> <mutex> <optional> <set> <span>
+      <string> <thread> <unordered_map> <variant> <vector> ${ARGN})
+    # GCC forgets the pragmas with which <string> silences these false alarms (GCC bug 64117).
+    target_compile_options(${target} PRIVATE
+      $<$<CXX_COMPILER_ID:GNU>:-Wno-array-bounds -Wno-stringop-overflow -Wno-stringop-overread>)
+  endif()
+endfunction()
+
 # kiln_part(TARGET SOURCES... USES LIBRARIES...): the code of one folder, as an internal library.
 function(kiln_part target)
   cmake_parse_arguments(PARSE_ARGV 1 part "" "" USES)

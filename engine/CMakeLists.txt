@@ -28,6 +28,7 @@ kiln_part(kiln-engine-core ${describing}
   cuda/backend.cpp cuda/blas.cpp cuda/indexing.cpp cuda/launch.cpp cuda/products.cpp cuda/reduce.cpp
   function.cpp
   USES kiln Threads::Threads ${CMAKE_DL_LIBS} ${OpenBLAS_LIBRARIES})
+kiln_precompile(kiln-engine-core)
 target_include_directories(kiln-engine-core PUBLIC include)
 target_include_directories(kiln-engine-core SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
 target_compile_options(kiln-engine-core PRIVATE -fopenmp-simd -ffp-contract=off)

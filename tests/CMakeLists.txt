@@ -5,10 +5,13 @@ add_library(kiln_test_support STATIC
   support/lab.cpp support/machine.cpp support/main.cpp support/shell.cpp)
 kiln_configure(kiln_test_support)
 kiln_expose_headers(kiln_test_support)
-target_link_libraries(kiln_test_support PUBLIC kiln Catch2::Catch2 PRIVATE kiln_base)
+target_link_libraries(kiln_test_support PUBLIC kiln kiln_base Catch2::Catch2)
 target_compile_definitions(kiln_test_support PUBLIC
   KILN_BUILD_DIR="${PROJECT_BINARY_DIR}" KILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_compile_options(kiln_test_support PUBLIC -O0)  # Tests wait for compilers, not themselves.
+# Tests wait for compilers, not themselves. They share its precompiled headers, and so its -fPIC.
+target_compile_options(kiln_test_support PUBLIC -O0 -fPIC)
+kiln_precompile(kiln_test_support <catch2/catch.hpp>)
+set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 add_dependencies(kiln_test_support kiln-launcher)
 
 # A semicolon in a test's name would make two that match nothing.
@@ -20,6 +23,7 @@ set(test_properties
 function(kiln_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" USES)
   kiln_program(${name}_test tests ${test_UNPARSED_ARGUMENTS} USES kiln_test_support ${test_USES})
+  target_precompile_headers(${name}_test REUSE_FROM kiln_test_support)
   catch_discover_tests(${name}_test TEST_PREFIX "${name}: " PROPERTIES ${test_properties})
 endfunction()
 

@@ -6,6 +6,7 @@ kiln_part(kiln_toolchain
   trace/checker.cpp trace/inspector.cpp trace/likeness.cpp trace/loader_cache.cpp trace/memo.cpp
   trace/side_thread.cpp trace/survey.cpp
   USES kiln_schema kiln_base)
+kiln_precompile(kiln_toolchain <schema/codec.hpp>)
 
 kiln_program(kiln-run libexec/kiln
   order/fill.cpp order/make.cpp order/packer.cpp order/rehearsals.cpp
@@ -13,4 +14,5 @@ kiln_program(kiln-run libexec/kiln
   trace/assemble.cpp trace/ignored.cpp trace/programs.cpp trace/ptrace.cpp trace/recorder.cpp
   trace/seccomp.cpp trace/system_calls.cpp
   USES kiln_toolchain ${CMAKE_DL_LIBS})
+kiln_precompile(kiln-run <schema/codec.hpp>)
 target_link_options(kiln-run PRIVATE -static-libstdc++ -static-libgcc)
