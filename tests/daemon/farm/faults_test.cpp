@@ -223,5 +223,16 @@ TEST_CASE("a worker whose key a host does not list builds in vain") {
   CHECK(farm.tally("a") == "compiles=1 refused=1 the result is bad=1");
 }
 
+TEST_CASE("libnats reaches OpenSSL through the functions that make its threads take turns") {
+  const Lab lab;
+  const std::string program = GENERATE("bin/kilnd", "libexec/kiln/kiln-farm");
+  const std::string path = KILN_BUILD_DIR "/" + program;
+  const Ran ran = run(concat("LD_BIND_NOW=1 LD_DEBUG=bindings ", path, " --help 2>&1 | ",
+                             "grep -F 'to ", path, " ' | grep -F libnats"));
+  for (const char* name : {"`SSL_read'", "`SSL_write'", "`SSL_get_error'"}) {
+    CHECK_THAT(ran.out, Contains(name));
+  }
+}
+
 }  // namespace
 }  // namespace kiln::test
