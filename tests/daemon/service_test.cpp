@@ -4,6 +4,8 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <future>
+
 #include <catch2/catch.hpp>
 
 #include "base/text.hpp"
@@ -12,6 +14,7 @@
 namespace kiln::test {
 namespace {
 
+using namespace std::chrono_literals;
 using Catch::Contains;
 
 /// Stands where systemd would, to hear what the daemon reports.
@@ -49,12 +52,16 @@ TEST_CASE(
              "-E WATCHDOG_USEC=400000 kilnd --store $PWD/store --config /dev/null ", mode));
   wait_until("it listens", [] { return run("test -S socket").status == 0; });
   const Variable socket("KILN_SOCKET", lab.path("socket"));
-  for (const Origin expected : {Origin::compiled, Origin::hit}) {
-    CHECK(Client().compile({.source = kernel("1")}).origin() == expected);
-  }
+  // The reports are read meanwhile, as systemd would: ten unread ones block their sender.
+  auto origins = std::async(std::launch::async, [request = Request{.source = kernel("1")}] {
+    return std::vector{Client().compile(request).origin(), Client().compile(request).origin()};
+  });
   CHECK_THAT(manager.await("READY=1"),
              Contains(mode.empty() ? "STATUS=Serving" : "; the sandbox is o"));
-  for (int beat = 0; beat < 3; ++beat) CHECK(manager.await("WATCHDOG") == "WATCHDOG=1");
+  for (int beat = 0; beat < 3 || origins.wait_for(0s) == std::future_status::timeout; ++beat) {
+    REQUIRE(manager.await("WATCHDOG") == "WATCHDOG=1");
+  }
+  CHECK(origins.get() == std::vector{Origin::compiled, Origin::hit});
   kill(daemon.pid(), SIGHUP);
   CHECK(manager.await("RELOADING") == "RELOADING=1");
   CHECK_FALSE(manager.await("READY=1").empty());
