@@ -113,7 +113,7 @@ def soak(site, given):
     print(f"Its memory in KiB and its descriptors went from {before} to {after}")
     if site.daemon is not watched:
         raise Failure("the daemon died of a fault that it should survive")
-    if after[0] > before[0] + 3072 or after[1] > before[1]:
+    if after[0] > before[0] + 1024 or after[1] > before[1]:
         raise Failure("the daemon grows")
     if site.served["killed"] > injected["client killed"]:
         raise Failure("more launchers were killed than the faults account for")
