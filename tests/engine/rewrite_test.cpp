@@ -152,9 +152,10 @@ void with_stack_of(std::size_t bytes, void (*work)()) {
     return nullptr;
   };
   pthread_t thread{};
-  REQUIRE(pthread_create(&thread, &attributes, start, static_cast<void*>(&work)) == 0);
-  pthread_join(thread, nullptr);
+  const int error = pthread_create(&thread, &attributes, start, static_cast<void*>(&work));
+  if (error == 0) pthread_join(thread, nullptr);
   pthread_attr_destroy(&attributes);
+  REQUIRE(error == 0);  // Only now, since Catch takes assertions from one thread at a time.
 }
 
 /// A graph of square f64 matrices that stay near 1 in size, so that rounding errors stay small.
