@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "base/error.hpp"
+#include "base/scratch_buffer.hpp"
 
 namespace kiln {
 namespace {
@@ -91,7 +92,7 @@ bool Channel::flush() {
 }
 
 bool Channel::fill() {
-  std::array<char, 32 << 10> bytes;
+  const ScratchBuffer bytes(32 << 10);
   iovec piece{bytes.data(), bytes.size()};
   ControlBuffer control;
   msghdr message{};

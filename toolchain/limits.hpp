@@ -19,8 +19,9 @@ inline constexpr Limit signature_bytes{size_t{1} << 20, "has a signature of over
 /// Staging lengthens a command, and the kernel usually takes 2 MiB.
 inline constexpr Limit argument_bytes{size_t{1} << 20, "has over 1 MiB of arguments"};
 inline constexpr Limit arguments{20'000, "has over 20,000 arguments"};
-/// Of all together. GCC passes its options on in one variable, of at most 128 KiB.
-inline constexpr Limit response_bytes{size_t{120} << 10, "has over 120 KiB of response files"};
+/// A response file can hold a word that the kernel would not pass on, which is one of 128 KiB.
+inline constexpr Limit word_bytes{size_t{120} << 10, "has an argument of over 120 KiB"};
+inline constexpr Limit response_bytes{size_t{1} << 20, "has over 1 MiB of response files"};
 inline constexpr Limit response_depth{32, "has response files more than 32 deep"};
 
 }  // namespace limits

@@ -1,6 +1,7 @@
 #include "toolchain/response_files.hpp"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <cctype>
 
@@ -50,8 +51,7 @@ class Expander {
         if (is_within(limits::response_depth, depth + 1))
           add(split_response_file(*text), depth + 1);
         at += reference->words;
-      } else if (is_within(limits::arguments, result.words.size() + 1) &&
-                 is_within(limits::argument_bytes, bytes_ += words[at].size() + 1)) {
+      } else if (admits(words[at])) {
         result.words.push_back(words[at++]);
       }
     }
@@ -65,6 +65,14 @@ class Expander {
     return amount <= limit.most;
   }
 
+  bool admits(const std::string& word) {
+    const size_t count = result.words.size() + 1;
+    bytes_ += word.size() + 1;
+    return is_within(limits::arguments, count) && is_within(limits::word_bytes, word.size()) &&
+           is_within(limits::argument_bytes, bytes_) &&
+           is_within(stack_room_, bytes_ + count * sizeof(char*));
+  }
+
   /// A pipe is left alone: reading it would take its words from the compiler.
   std::optional<std::string> read(const std::string& path) {
     struct stat status{};
@@ -74,6 +82,9 @@ class Expander {
   }
 
   Family family_;
+  /// The kernel passes on less under a lower `ulimit -s`. A quarter is left for the environment.
+  Limit stack_room_{static_cast<size_t>(sysconf(_SC_ARG_MAX)) / 4 * 3,
+                    "has too many arguments for its stack limit"};
   size_t bytes_ = 0;
   size_t bytes_read_ = 0;
 };

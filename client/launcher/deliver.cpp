@@ -5,10 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <array>
-
 #include "base/error.hpp"
 #include "base/process.hpp"
+#include "base/scratch_buffer.hpp"
 
 namespace kiln::launcher {
 namespace {
@@ -27,7 +26,7 @@ void make_executable(const Fd& file) {
 
 /// Not through a mapping: to undo that interrupts the processor that the survey's thread ran on.
 void copy_sealed(const Fd& from, const Fd& to) {
-  std::array<char, 64 << 10> piece;
+  const ScratchBuffer piece(64 << 10);
   for (off_t at = 0;;) {
     const ssize_t count = pread(from.get(), piece.data(), piece.size(), at);
     if (count < 0) fail_errno("cannot read a result");

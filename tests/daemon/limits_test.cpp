@@ -66,12 +66,51 @@ TEST_CASE("past a limit on its command a build passes uncached, and is told why"
     CHECK(lab.tally() == "compiles=1");
     check_past(limits::arguments, "-DV=5 @words" + repeated(" -w", 100));
   }
+  SECTION("one argument") {
+    write("word", "-Wl,--exclude-libs=" + std::string(limits::word_bytes.most, 'x'));
+    check_past(limits::word_bytes, "-DV=5 @word");
+  }
   SECTION("bytes of arguments") {
     write("long", std::string(110'000, 'x'));
     build("-DV=5" + repeated(" -Wl,--exclude-libs=$(cat long)", 9));
     CHECK(lab.tally() == "compiles=1");
     check_past(limits::argument_bytes, "-DV=5" + repeated(" -Wl,--exclude-libs=$(cat long)", 10));
   }
+}
+
+TEST_CASE("a link of 2,000 objects from a response file is cached, if the stack can pass it on") {
+  const Lab lab;
+  write("k.cpp", kernel("6"));
+  const std::string object = std::string(120, 'o') + ".o";
+  must("gcc -c -x c /dev/null -o " + object);
+  write("objects", repeated(object + '\n', 2000));
+  const std::string link = "kiln g++ -shared -fPIC k.cpp @objects -o k.so";
+  must(concat(link, " && rm k.so && ", link));
+  CHECK(value_of("k.so") == 6);
+  CHECK(lab.tally() == "compiles=1 hits=1");
+  must("rm k.so && ulimit -s 512 && " + link);
+  CHECK(value_of("k.so") == 6);
+  CHECK(why() == "not cacheable: has too many arguments for its stack limit");
+}
+
+TEST_CASE("the launcher needs no more stack than the compiler") {
+  if (skip_if_sanitized("a small stack")) return;
+  const Lab lab;
+  write("k.c", "int f(void) { return 1; }\n");
+  must("kiln gcc -c k.c -DFIRST");  // The daemon starts with the usual stack.
+  must("ulimit -s 48 && gcc -c k.c -o bare.o && kiln gcc -c k.c && rm k.o && kiln gcc -c k.c");
+  must("cmp bare.o k.o");
+  CHECK(lab.tally() == "compiles=2 hits=1");
+}
+
+TEST_CASE("an error after more output than is kept is still reported") {
+  const Lab lab;
+  const Result result = Client().compile(
+      {.source = repeated("#warning " + std::string(1000, 'w') + '\n', 9000) + "int x = zork;\n",
+       .language = Language::c});
+  CHECK_THAT(result.error(), Contains("zork") && Contains("undeclared"));
+  CHECK(result.log().size() <= 8 << 20);
+  CHECK(contains(result.log(), "[Kiln left out the middle of this output]"));
 }
 
 TEST_CASE("a command that portable paths make too long passes, in any language", "[either]") {

@@ -19,6 +19,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/scratch_buffer.hpp"
 #include "toolchain/trace/tracer.hpp"
 
 namespace kiln::toolchain {
@@ -203,13 +204,16 @@ class Supervisor {
   }
 
   void gather(Fd& pipe, std::string& printed) {
-    std::array<char, 16 << 10> bytes;
+    const ScratchBuffer bytes(16 << 10);
     const ssize_t count = read(pipe.get(), bytes.data(), bytes.size());
     if (count <= 0) {
       pipe = Fd();
-    } else if (printed.size() < max_printed_bytes) {
-      printed.append(bytes.data(), count);
-    } else {
+      return;
+    }
+    printed.append(bytes.data(), count);
+    if (printed.size() > max_printed_bytes) {  // The error is usually at one end.
+      printed.replace(max_printed_bytes / 2, max_printed_bytes / 4,
+                      "\n[Kiln left out the middle of this output]\n");
       execution_.truncated = true;
     }
   }

@@ -5,12 +5,12 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include <array>
 #include <chrono>
 #include <cstring>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/scratch_buffer.hpp"
 #include "schema/codec.hpp"
 #include "toolchain/time_macros.hpp"
 #include "toolchain/trace/loader_cache.hpp"
@@ -55,7 +55,7 @@ Status status_at(int directory, const char* path, int flags) {
 
 /// It holds the whole of a file only if that is text which may read the clock.
 std::optional<Answer> hash_file(const Fd& file) {
-  std::array<char, 64 << 10> buffer;
+  const ScratchBuffer buffer(64 << 10);
   Hasher hasher;
   bool binary = false;
   bool is_suspect = false;
