@@ -1,7 +1,7 @@
 """Clients of four users ask a system daemon for kernels, and run each, while things break.
 
-scripts/soak runs this as root, in a mount namespace of its own. The seed fixes what is asked and
-what is broken, but not how they interleave.
+scripts/soak runs this as root, in a mount namespace of its own. The seed drives what is asked and
+what is broken, but so does timing, and no run replays another exactly.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import fcntl
 import os
 import random
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -86,6 +87,15 @@ def run_phase(site, injected, choices, requests, faults):
             raise Failure(f"out of time after {site.served.total()} requests")
 
 
+def check_recovery(served, before, after):
+    """A launcher does not say how it was served, so its hits are the daemon's less the library's."""
+    hits = after["hits"] - before["hits"]
+    if hits < served.total() * 2 / 3 or hits - served["hit"] < served["launched"] / 2:
+        raise Failure(f"caching did not recover: {hits} hits in {dict(served)}")
+    if after["sandbox"] == "on" and after["sandboxed"] == before["sandboxed"]:
+        raise Failure("the sandbox is no longer used")
+
+
 def soak(site, given):
     crowd(site, given.clients)
     injected = Counter()
@@ -104,7 +114,7 @@ def soak(site, given):
 
     run_phase(site, injected, SURVIVABLE, requests, faults)
     before = site.footprint()
-    hits = site.served["hit"]
+    served, counted = site.served.copy(), site.statistics()
     run_phase(site, injected, SURVIVABLE, 3 * requests, 3 * faults)
     after = site.footprint()
     print(f"{site.served.total()} requests: {dict(site.served)}")
@@ -117,8 +127,12 @@ def soak(site, given):
         raise Failure("the daemon grows")
     if site.served["killed"] > injected["client killed"]:
         raise Failure("more launchers were killed than the faults account for")
-    if site.served["hit"] - hits < 2 * requests:
-        raise Failure("caching did not recover")
+    crashes = sum(
+        n for status, n in site.endings.items() if status < 0 and status != -signal.SIGKILL
+    )
+    if crashes > injected["index damaged"]:  # LMDB trusts the pages that it maps.
+        raise Failure("the daemon crashed more often than its index was damaged")
+    check_recovery(site.served - served, counted, site.statistics())
 
 
 def main():
