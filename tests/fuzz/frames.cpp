@@ -13,10 +13,12 @@ namespace {
 
 using namespace daemon;
 
-/// A private daemon with one thread.
+/// A daemon with one thread, and no sandbox.
 class Daemon final : private Workers {
  public:
-  Daemon() { set_log_level("off"); }
+  explicit Daemon(bool system)
+      : store_(scratch() + (system ? "/system" : "/private"), caps_of(small(), system), false),
+        services_(small(), system, {}, store_, ledger_, *this) {}
 
   void catch_up() {
     for (; !errands_.empty(); errands_.pop_front()) {
@@ -40,13 +42,14 @@ class Daemon final : private Workers {
   static Settings small() {
     Settings settings;
     settings.max_entries = 8;
+    settings.sandbox = false;
     return settings;
   }
 
   std::deque<std::pair<std::function<void()>, std::function<void()>>> errands_;
-  cache::Store store_{scratch() + "/store", caps_of(small(), false), false};
+  cache::Store store_;
   cache::Ledger ledger_{store_.directory(), 50};
-  Services services_{small(), false, {}, store_, ledger_, *this};
+  Services services_;
 };
 
 /// Bytes cannot carry descriptors, so a message that takes one is given one.
@@ -58,15 +61,12 @@ void supply_descriptor(Frame& frame) {
     frame.descriptors.push_back(make_sealed_file("bytes"));
 }
 
-}  // namespace
-
-void try_input(std::string_view input) {
-  static Daemon daemon;
+void converse(Daemon& daemon, uid_t user, std::string_view input) {
   auto [near, far] = make_socket_pair();
   write_all(far.get(), input.substr(0, 100'000));
   far = Fd();
   Channel channel(std::move(near));
-  Conversation conversation(daemon.services(), {geteuid()}, [] {});
+  Conversation conversation(daemon.services(), {user}, [] {});
   auto listen = [&] {
     for (bool spoke = true; std::exchange(spoke, false);) {
       for (int turn = 0; turn < 2; ++turn, daemon.catch_up()) {
@@ -94,6 +94,16 @@ void try_input(std::string_view input) {
   daemon.services().accounts.flush();
   daemon.catch_up();
   expect(daemon.services().broker.is_idle(), "no ticket or flight outlives its connection");
+}
+
+}  // namespace
+
+void try_input(std::string_view input) {
+  set_log_level("off");
+  static Daemon private_daemon(false);
+  static Daemon system_daemon(true);
+  converse(private_daemon, geteuid(), input);
+  converse(system_daemon, geteuid() + 1, input);  // Who is no administrator.
 }
 
 }  // namespace kiln::fuzz
