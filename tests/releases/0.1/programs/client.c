@@ -4,6 +4,22 @@
 
 #include <kiln/kiln.h>
 
+/* What a binary of this release has built in. */
+#define AT(member, word) (offsetof(kiln_request, member) == (word) * sizeof(void*))
+_Static_assert(AT(size, 0) && AT(signature, 1) && AT(source, 2) && AT(file, 3) && AT(flags, 4) &&
+                   AT(language, 5) && AT(compiler, 6) && AT(arch, 7) && AT(format, 8) &&
+                   AT(names, 9),
+               "the layout of a request");
+_Static_assert(KILN_LANGUAGE_AUTOMATIC == 0 && KILN_LANGUAGE_C == 1 && KILN_LANGUAGE_CPP == 2 &&
+                   KILN_LANGUAGE_CUDA == 3,
+               "the languages");
+_Static_assert(KILN_FORMAT_AUTOMATIC == 0 && KILN_FORMAT_MODULE == 1 && KILN_FORMAT_CUBIN == 2 &&
+                   KILN_FORMAT_PTX == 3 && KILN_FORMAT_FATBIN == 4,
+               "the formats");
+_Static_assert(KILN_ORIGIN_COMPILED == 0 && KILN_ORIGIN_HIT == 1 && KILN_ORIGIN_JOINED == 2 &&
+                   KILN_ORIGIN_UNCACHED == 3,
+               "the origins");
+
 int main(void) {
   const char* settings[] = {"tag=release", NULL};
   const char* flags[] = {"-DV=6", NULL};
