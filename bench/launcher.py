@@ -214,7 +214,7 @@ def main() -> None:
         if conda:
             race_peers(conda / "bin")
         else:
-            note("Skipped, for want of --conda: ccache, sccache, and PyTensor with conda's g++.")
+            note("Skipped, for want of micromamba: ccache, sccache, and PyTensor with conda's g++.")
         if options.rounds == 0:
             return
         system = PyTensor(sys.executable, "/usr/bin/g++")
