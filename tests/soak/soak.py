@@ -88,7 +88,7 @@ def run_phase(site, injected, choices, requests, faults):
 
 
 def check_recovery(served, before, after):
-    """A launcher does not say how it was served, so its hits are the daemon's less the library's."""
+    """A launcher does not report its hits: they are the daemon's less the library's."""
     hits = after["hits"] - before["hits"]
     if hits < served.total() * 2 / 3 or hits - served["hit"] < served["launched"] / 2:
         raise Failure(f"caching did not recover: {hits} hits in {dict(served)}")
