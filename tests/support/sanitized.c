@@ -13,6 +13,9 @@ const char* __asan_default_options(void) { return "verify_asan_link_order=0"; }
 const char* __ubsan_default_options(void) { return "print_stacktrace=1:halt_on_error=1"; }
 const char* __tsan_default_options(void) { return "die_after_fork=0:atexit_sleep_ms=0"; }
 
+/// The search for leaks passes over glibc's thread-local blocks, and its note of that is no report.
+const char* __lsan_default_options(void) { return "print_suppressions=0"; }
+
 /// TSan cannot see the lock under which the dynamic loader allocates and frees, or that a forked
 /// child overwrites the engine's gate with an unlocked one.
 const char* __tsan_default_suppressions(void) {
