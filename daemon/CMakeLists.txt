@@ -10,14 +10,14 @@ kiln_part(kiln_daemon
   memos.cpp policy.cpp scheduler.cpp service_manager.cpp services.cpp workshop.cpp
   chores/chore.cpp chores/import.cpp chores/queries.cpp chores/tags.cpp chores/upkeep.cpp
   farm/bus.cpp farm/foreman.cpp farm/host.cpp farm/membership.cpp farm/parts.cpp farm/roll.cpp
-  farm/tls_turns.cpp farm/toolchains.cpp farm/worker.cpp
+  farm/tls_threads.cpp farm/toolchains.cpp farm/worker.cpp
   sandbox/sandbox.cpp sandbox/view.cpp
   status/history.cpp status/metrics.cpp status/page.cpp
   USES kiln_cache kiln_toolchain)
 kiln_precompile(kiln_daemon <schema/codec.hpp>)
 target_link_libraries(kiln_daemon
   PRIVATE spdlog::spdlog ${NATS_LIBRARY} ${SYSTEMD_LIBRARY} ${CMAKE_DL_LIBS})
-# Only libnats calls farm/tls_turns.cpp.
+# Only libnats calls farm/tls_threads.cpp.
 target_link_options(kiln_daemon INTERFACE
   LINKER:--undefined=SSL_read LINKER:--export-dynamic-symbol=SSL_*)
 

@@ -76,7 +76,7 @@ Bus::Bus(const Membership& membership) : name_(membership.name) {
         "use the member's name");
   natsOptions_SetName(options, name_.c_str());
   natsOptions_SetTimeout(options, patience_ms);
-  natsOptions_SetWriteDeadline(options, patience_ms);  // tls_turns.cpp relies on having one.
+  natsOptions_SetWriteDeadline(options, patience_ms);  // tls_threads.cpp relies on having one.
   natsOptions_SetPingInterval(options, patience_ms);
   natsOptions_SetMaxPingsOut(options, 2);
   natsOptions_SetMaxReconnect(options, -1);

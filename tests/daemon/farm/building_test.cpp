@@ -237,6 +237,14 @@ TEST_CASE("each member of a farm may do its own part and no more, and a stranger
   CHECK(must("find farm -name '*key.pem' -perm /077 -o -name signing.pem -perm /077").empty());
 }
 
+TEST_CASE("OpenSSL is not torn down at exit, under the threads of libnats") {
+  if (Farm::skip_if_impossible() || skip_without("gdb")) return;
+  const Lab lab;
+  const Farm farm(lab);
+  write("steps", "handle SIGPIPE nostop\nset breakpoint pending on\nbreak OPENSSL_cleanup\nrun\n");
+  CHECK_THAT(must("gdb -nx -batch -x steps --args kiln farm status"), Contains("exited normally"));
+}
+
 TEST_CASE("a member that is revoked stays out, even when its name is used again") {
   if (Farm::skip_if_impossible()) return;
   const Lab lab;

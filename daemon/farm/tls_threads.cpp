@@ -1,7 +1,9 @@
+// Makes OpenSSL safe under libnats's threads.
+//
 // libnats 3.4 reads a TLS connection on one thread while others write to it, which OpenSSL forbids
-// (mended in nats.c's pull request 913). These stand in for OpenSSL's functions, and make the
-// threads take turns. No turn waits for the network: a Bus has a write deadline, so its socket does
-// not block.
+// (mended in nats.c's pull request 913). The SSL functions here stand in for OpenSSL's, and make
+// the threads take turns. No turn waits for the network: a Bus has a write deadline, so its socket
+// does not block.
 
 #include <dlfcn.h>
 
@@ -12,6 +14,10 @@
 #include <openssl/ssl.h>
 
 namespace {
+
+/// Nothing joins those threads, so at exit OpenSSL would free what they still use. Only the first
+/// call to OpenSSL can tell it not to.
+[[gnu::constructor]] void forgo_cleanup() { OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr); }
 
 std::mutex turn;
 
