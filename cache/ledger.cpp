@@ -38,64 +38,77 @@ void keep_latest(const sqlite::Database& database, std::string_view table, uint6
   for (const uid_t user : users) trim.run(user, count);
 }
 
+uint64_t version_of(const sqlite::Database& database) {
+  uint64_t version = 0;
+  Statement(database, "PRAGMA user_version").next_row(version);
+  return version;
+}
+
+sqlite::Database open_and_migrate(const std::string& path) {
+  sqlite::Database database(path);
+  uint64_t version = version_of(database);
+  if (version > migrations.size()) {
+    fail("the ledger ", path, " has schema ", version, ", from a newer version of Kiln. This one ",
+         "knows schema ", migrations.size(), ". Upgrade Kiln, or choose another directory");
+  }
+  database.execute("PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL");
+  for (; version < migrations.size(); ++version) {
+    Transaction transaction(database);
+    database.execute(concat(migrations[version], "PRAGMA user_version = ", version + 1));
+    transaction.commit();
+  }
+  return database;
+}
+
+CountersByUser read_counters(const sqlite::Database& database) {
+  CountersByUser counters;
+  Statement query(database, "SELECT uid, name, value FROM counters");
+  std::string name;
+  for (uint64_t user = 0, value = 0; query.next_row(user, name, value);)
+    counters[user][name] = value;
+  return counters;
+}
+
 }  // namespace
 
 Ledger::Ledger(const StoreDirectory& directory, uint64_t max_builds)
     : directory_(directory), max_builds_(max_builds) {
   try {
-    open();
+    counters_at_start_ = read_counters(database());
   } catch (const sqlite::Damaged&) {
     start_afresh();
   }
 }
 
+const sqlite::Database& Ledger::database() const {
+  if (!database_) database_ = open_and_migrate(directory_ / file_name);
+  return *database_;
+}
+
 void Ledger::start_afresh() {
-  // Should a new one not open, there is still something to fail on.
-  database_ = std::make_unique<sqlite::Database>(":memory:");
+  database_.reset();
   directory_.set_aside(file_name);
   for (const char* suffix : {"-wal", "-shm"}) remove_tree(directory_ / concat(file_name, suffix));
-  open();
+  database_ = open_and_migrate(directory_ / file_name);
 }
 
-void Ledger::open() {
-  const std::string path = directory_ / file_name;
-  database_ = std::make_unique<sqlite::Database>(path);
-  uint64_t version = 0;
-  Statement(*database_, "PRAGMA user_version").next_row(version);
-  if (version > migrations.size()) {
-    fail("the ledger ", path, " has schema ", version, ", from a newer version of Kiln. This one ",
-         "knows schema ", migrations.size(), ". Upgrade Kiln, or choose another directory");
-  }
-  database_->execute("PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL");
-  for (; version < migrations.size(); ++version) {
-    Transaction transaction(*database_);
-    database_->execute(concat(migrations[version], "PRAGMA user_version = ", version + 1));
-    transaction.commit();
-  }
-
-  counters_at_start_.clear();
-  Statement query(*database_, "SELECT uid, name, value FROM counters");
-  std::string name;
-  for (uint64_t user = 0, value = 0; query.next_row(user, name, value);)
-    counters_at_start_[user][name] = value;
-}
-
-void Ledger::release_memory() { database_->execute("PRAGMA shrink_memory"); }
+void Ledger::release_memory() { database().execute("PRAGMA shrink_memory"); }
 
 bool Ledger::is_sound() const try {
+  if (database().has_met_damage()) return false;
+  // A connection of its own, since the usual one remembers pages as they were.
+  const sqlite::Database on_disk(directory_ / file_name);
   std::string verdict;
-  // A connection of its own, since this one remembers pages as they were.
-  Statement(sqlite::Database(directory_ / file_name), "PRAGMA integrity_check(1)")
-      .next_row(verdict);
-  return verdict == "ok";
+  Statement(on_disk, "PRAGMA integrity_check(1)").next_row(verdict);
+  return verdict == "ok" && version_of(on_disk) == migrations.size();
 } catch (const sqlite::Damaged&) {
   return false;
 }
 
 void Ledger::write(const Events& events, const CountersByUser& counters) {
-  Transaction transaction(*database_);
+  Transaction transaction(database());
   Statement add(
-      *database_,
+      database(),
       "INSERT INTO builds (finished, uid, key, trace, signature, compiler, cause, result, "
       "milliseconds, peak_memory, uncached, rival) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
   for (const BuildRecord& build : events.builds) {
@@ -103,22 +116,22 @@ void Ledger::write(const Events& events, const CountersByUser& counters) {
             build.compiler, build.cause, build.result, build.milliseconds, build.peak_memory,
             build.uncached, build.rival);
   }
-  keep_latest(*database_, "builds", max_builds_);
+  keep_latest(database(), "builds", max_builds_);
 
   add = Statement(
-      *database_,
+      database(),
       "INSERT OR IGNORE INTO requests (uid, key, trace, seen, recipe) VALUES (?, ?, ?, ?, ?)");
   for (const RequestRecord& request : events.requests)
     add.run(request.user, request.id.key, request.id.trace, request.seen,
             sqlite::Blob{request.recipe});
-  keep_latest(*database_, "requests", max_builds_ / 10, events.requests);
+  keep_latest(database(), "requests", max_builds_ / 10, events.requests);
 
-  add = Statement(*database_, "INSERT INTO removals (time, key, trace, fate) VALUES (?, ?, ?, ?)");
+  add = Statement(database(), "INSERT INTO removals (time, key, trace, fate) VALUES (?, ?, ?, ?)");
   for (const auto& [id, time, fate] : events.removals) add.run(time, id.key, id.trace, fate);
-  keep_latest(*database_, "removals", max_builds_);
+  keep_latest(database(), "removals", max_builds_);
 
   add =
-      Statement(*database_, "INSERT OR REPLACE INTO counters (uid, name, value) VALUES (?, ?, ?)");
+      Statement(database(), "INSERT OR REPLACE INTO counters (uid, name, value) VALUES (?, ?, ?)");
   for (const auto& [user, values] : counters) {
     for (const auto& [name, value] : values) add.run(user, name, value);
   }
@@ -126,9 +139,9 @@ void Ledger::write(const Events& events, const CountersByUser& counters) {
 }
 
 void Ledger::write(std::span<const TagRecord> records) {
-  Transaction transaction(*database_);
+  Transaction transaction(database());
   Statement add(
-      *database_,
+      database(),
       "INSERT INTO tag_uses (uid, tag, key, trace, signature, compiler, hits, joined, compiles, "
       "uncached, failures, build_ms, saved_ms, detail) "
       "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
@@ -142,12 +155,12 @@ void Ledger::write(std::span<const TagRecord> records) {
             use.signature, use.compiler, use.hits, use.joined, use.compiles, use.uncached,
             use.failures, bounded(use.build_ms), bounded(use.saved_ms), use.detail);
   }
-  keep_latest(*database_, "tag_uses", max_builds_, records);
+  keep_latest(database(), "tag_uses", max_builds_, records);
   transaction.commit();
 }
 
 std::vector<schema::TagUseT> Ledger::read_tag(uid_t user, const std::string& tag) const {
-  Statement query(*database_,
+  Statement query(database(),
                   "SELECT key, trace, signature, compiler, detail, hits, joined, compiles, "
                   "uncached, failures, build_ms, saved_ms "
                   "FROM tag_uses WHERE uid = ? AND tag = ? ORDER BY id");
@@ -166,7 +179,7 @@ std::vector<schema::TagUseT> Ledger::read_tag(uid_t user, const std::string& tag
 
 std::vector<BuildRecord> Ledger::read_builds(uid_t user, std::string_view name,
                                              uint64_t count) const {
-  Statement query(*database_,
+  Statement query(database(),
                   "SELECT finished, key, trace, signature, compiler, cause, result, milliseconds, "
                   "uncached, rival FROM builds WHERE uid = ? AND result != ? ORDER BY id DESC");
   query.set(user, redirected);
@@ -183,7 +196,7 @@ std::vector<BuildRecord> Ledger::read_builds(uid_t user, std::string_view name,
 
 std::optional<Precedent> Ledger::precedent_of(const BuildRecord& build) const {
   Statement query(
-      *database_,
+      database(),
       "SELECT * FROM (SELECT time, trace, 1 AS gone, fate FROM removals WHERE key = ?1 "
       "UNION ALL SELECT finished, trace, 0, result FROM builds WHERE key = ?1 AND uid = ?2) "
       "WHERE time < ?3 ORDER BY trace = ?4 DESC, time DESC, gone DESC LIMIT 1");
@@ -197,7 +210,7 @@ std::optional<Precedent> Ledger::precedent_of(const BuildRecord& build) const {
 }
 
 std::vector<RequestRecord> Ledger::read_requests(uid_t user, uint64_t& position) const {
-  Statement query(*database_,
+  Statement query(database(),
                   "SELECT id, seen, key, trace, recipe FROM requests WHERE uid = ? AND id > ? "
                   "ORDER BY id LIMIT 100");
   query.set(user, position);

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -99,10 +100,11 @@ class Ledger {
   void start_afresh();
 
  private:
-  void open();
+  [[nodiscard]] const sqlite::Database& database() const;
 
   const StoreDirectory& directory_;
-  std::unique_ptr<sqlite::Database> database_;
+  /// Empty after it has failed to open, on a full disk say, and then each use tries again.
+  mutable std::optional<sqlite::Database> database_;
   uint64_t max_builds_;
   CountersByUser counters_at_start_;
 };

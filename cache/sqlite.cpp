@@ -7,11 +7,15 @@
 namespace kiln::cache::sqlite {
 namespace {
 
-int check(sqlite3* database, int code) {
-  if (code == SQLITE_OK || code == SQLITE_ROW || code == SQLITE_DONE) return code;
-  const std::string message = concat("cannot use the ledger: ", sqlite3_errmsg(database));
-  if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB) throw Damaged(message);
-  fail(message);
+bool is_damage(int extended_code) {
+  switch (extended_code) {
+    case SQLITE_NOTADB:
+    case SQLITE_IOERR_SHORT_READ:  // The write-ahead log has lost pages.
+    case SQLITE_ERROR:             // The statements are fixed, so it is the tables that differ.
+    case SQLITE_READONLY:          // One byte of the header can say so.
+      return true;
+    default: return (extended_code & 0xff) == SQLITE_CORRUPT;
+  }
 }
 
 /// SQLite takes a null pointer for NULL, and an empty view may have one.
@@ -23,24 +27,34 @@ Database::Database(const std::string& path) : handle_(nullptr, sqlite3_close) {
   sqlite3* opened = nullptr;
   const int code = sqlite3_open(path.c_str(), &opened);
   handle_.reset(opened);
-  check(opened, code);
+  check(code);
   sqlite3_busy_timeout(opened, 1000);
 }
 
+int Database::check(int code) const {
+  if (code == SQLITE_OK || code == SQLITE_ROW || code == SQLITE_DONE) return code;
+  const int extended_code = sqlite3_extended_errcode(handle_.get());
+  const std::string message = concat("cannot use the ledger: ", sqlite3_errmsg(handle_.get()),
+                                     " (SQLite code ", extended_code, ')');
+  if (!is_damage(extended_code)) fail(message);
+  has_met_damage_ = true;
+  throw Damaged(message);
+}
+
 void Database::execute(const std::string& script) const {
-  check(handle_.get(), sqlite3_exec(handle_.get(), script.c_str(), nullptr, nullptr, nullptr));
+  check(sqlite3_exec(handle_.get(), script.c_str(), nullptr, nullptr, nullptr));
 }
 
 Statement::Statement(const Database& database, const std::string& sql)
-    : database_(database.handle_.get()), handle_(nullptr, sqlite3_finalize) {
+    : database_(&database), handle_(nullptr, sqlite3_finalize) {
   sqlite3_stmt* prepared = nullptr;
-  check(database_, sqlite3_prepare_v2(database_, sql.c_str(), -1, &prepared, nullptr));
+  database.check(sqlite3_prepare_v2(database.handle_.get(), sql.c_str(), -1, &prepared, nullptr));
   handle_.reset(prepared);
 }
 
 void Statement::reset() { sqlite3_reset(handle_.get()); }
 
-bool Statement::step() { return check(database_, sqlite3_step(handle_.get())) == SQLITE_ROW; }
+bool Statement::step() { return database_->check(sqlite3_step(handle_.get())) == SQLITE_ROW; }
 
 void Statement::bind(int index, uint64_t value) { sqlite3_bind_int64(handle_.get(), index, value); }
 

@@ -14,7 +14,7 @@ struct sqlite3_stmt;
 
 namespace kiln::cache::sqlite {
 
-/// The file is not a sound database.
+/// The files are at fault, and not the machine: trying again will not help.
 struct Damaged : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -24,11 +24,16 @@ class Database {
   explicit Database(const std::string& path);
 
   void execute(const std::string& script) const;
+  /// Whether anything done with it has thrown Damaged.
+  [[nodiscard]] bool has_met_damage() const { return has_met_damage_; }
 
  private:
   friend class Statement;
   friend class Transaction;
+  int check(int code) const;
+
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> handle_;
+  mutable bool has_met_damage_ = false;
 };
 
 /// Bytes to be kept whole. Text is cut to `max_text`.
@@ -75,7 +80,7 @@ class Statement {
   void read(int column, std::string& bytes);
   void read(int column, Digest& digest);
 
-  sqlite3* database_;
+  const Database* database_;
   std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> handle_;
 };
 

@@ -10,6 +10,17 @@ namespace {
 /// Of the events that cost a client nothing to cause, between two writes.
 constexpr size_t max_unwritten = 2000;
 
+template <class... Records>
+void write_despite_damage(cache::Ledger& ledger, const Records&... records) {
+  try {
+    ledger.write(records...);
+  } catch (const cache::sqlite::Damaged& error) {
+    log(Level::warning, error.what(), ". It is set aside");
+    ledger.start_afresh();
+    ledger.write(records...);
+  }
+}
+
 }  // namespace
 
 Accounts::Accounts(cache::Ledger& ledger, Workers& workers)
@@ -127,20 +138,16 @@ void Accounts::flush(bool now) {
       records.push_back({get<0>(name), get<1>(name), std::move(use)});
     ++tag_writes_;
     workers_.run(
-        Lane::writing, [this, records = std::move(records)] { ledger_.write(records); },
+        Lane::writing,
+        [this, records = std::move(records)] { write_despite_damage(ledger_, records); },
         [this] { --tag_writes_; });
+    changed_ = true;  // Should that begin a new ledger, the counters follow.
   }
   if (!std::exchange(changed_, false)) return;
   workers_.run(
       Lane::writing,
       [this, events = std::exchange(unwritten_, {}), counters = counters_] {
-        try {
-          ledger_.write(events, counters);
-        } catch (const cache::sqlite::Damaged& error) {
-          log(Level::warning, error.what(), ". It is set aside");
-          ledger_.start_afresh();
-          ledger_.write(events, counters);
-        }
+        write_despite_damage(ledger_, events, counters);
       },
       [] {});
 }

@@ -31,7 +31,8 @@ kiln_test(base base/settings_test.cpp USES kiln_base)
 kiln_test(toolchain toolchain/text_test.cpp USES kiln_toolchain)
 kiln_test(cache cache/crash_test.cpp cache/model_test.cpp cache/store_test.cpp USES kiln_cache)
 kiln_test(daemon
-  daemon/limits_test.cpp daemon/protocol_test.cpp daemon/scheduling_test.cpp daemon/storage_test.cpp
+  daemon/ledger_test.cpp daemon/limits_test.cpp daemon/protocol_test.cpp daemon/scheduling_test.cpp
+  daemon/storage_test.cpp
   USES kiln_daemon)
 kiln_test(system
   daemon/fairness_test.cpp daemon/service_test.cpp daemon/sharing_test.cpp daemon/speaker.cpp

@@ -2,7 +2,10 @@
 
 #include "cache/store.hpp"
 
+#include <sys/resource.h>
 #include <unistd.h>
+
+#include <csignal>
 
 #include <catch2/catch.hpp>
 
@@ -159,6 +162,35 @@ TEST_CASE_METHOD(Fixture, "the ledger is bounded, keeps its counters, and refuse
         "10|25\n");
   test::must("sqlite3 store/ledger.sqlite 'PRAGMA user_version = 99'");
   CHECK_THROWS_WITH(Ledger(store->directory()), Contains("schema 99, from a newer version"));
+}
+
+TEST_CASE_METHOD(Fixture, "a disk that refuses writes is not damage, and the ledger outlasts it") {
+  open(1);
+  Ledger ledger(store->directory());
+  auto error_with_no_room = [](const std::function<void()>& action) {
+    std::signal(SIGXFSZ, SIG_IGN);
+    rlimit usual{};
+    getrlimit(RLIMIT_FSIZE, &usual);
+    const rlimit none{0, usual.rlim_max};
+    setrlimit(RLIMIT_FSIZE, &none);
+    std::string message;
+    try {
+      action();
+    } catch (const sqlite::Damaged&) {
+      message = "damage";
+    } catch (const std::exception& error) {
+      message = error.what();
+    }
+    setrlimit(RLIMIT_FSIZE, &usual);
+    return message;
+  };
+  const CountersByUser counters{{1000, {{"hits", 5}}}};
+  CHECK_THAT(error_with_no_room([&] { ledger.write({}, counters); }), Contains("I/O error"));
+  CHECK(ledger.is_sound());
+  CHECK_THAT(error_with_no_room([&] { ledger.start_afresh(); }), Contains("I/O error"));
+  ledger.write({}, counters);
+  CHECK(ledger.is_sound());
+  CHECK(Ledger(store->directory()).counters_at_start() == counters);
 }
 
 TEST_CASE("no two requests or scopes share a key, wherever their fields are cut") {

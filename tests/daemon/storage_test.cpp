@@ -192,23 +192,6 @@ TEST_CASE("a result larger than the store is still served") {
   CHECK(lab.stat("bytes") == 0);
 }
 
-TEST_CASE("the ledger says who compiled what, why and at what cost") {
-  if (skip_without("sqlite3")) return;
-  const Lab lab;
-  for (const char* value : {"1", "2"}) {
-    write("v.h", std::string("#define V ") + value + "\n");
-    CHECK(Client()
-              .compile(
-                  {.signature = "op", .source = "#include <v.h>\n" + kernel("V"), .flags = {"-I."}})
-              .ok());
-  }
-  lab.stop_daemon();
-  CHECK(must("sqlite3 " + lab.dir() +
-             "/store/ledger.sqlite \"SELECT uid = $(id -u), signature, cause, result, "
-             "milliseconds > 0, peak_memory > 1e6 FROM builds\"") ==
-        "1|op|new|built|1|1\n1|op|./v.h changed|built|1|1\n");
-}
-
 TEST_CASE("a store that is in use, newer or not a store is refused, and left as it is") {
   const Lab lab;
   REQUIRE(Client().compile(small_kernel(1)).ok());

@@ -119,5 +119,9 @@ SURVIVABLE = {
 DEADLY = {
     "daemon killed": (3, lambda site: strike(site, [site.daemon.pid], signal.SIGKILL)),
     "index damaged": (2, lambda site: damage(site, "index")),
-    "ledger damaged": (2, lambda site: damage(site, "ledger.sqlite*")),
+    "ledger damaged": (1, lambda site: damage(site, "ledger.sqlite")),
+    "ledger's log damaged": (1, lambda site: damage(site, "ledger.sqlite-wal")),
+    "ledger's map damaged": (1, lambda site: damage(site, "ledger.sqlite-shm")),
 }
+# LMDB and SQLite map these files into memory and trust them, so each may crash the daemon once.
+CRASHING = ("index damaged", "ledger's map damaged")

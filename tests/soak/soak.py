@@ -17,7 +17,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from faults import DEADLY, SURVIVABLE
+from faults import CRASHING, DEADLY, SURVIVABLE
 from machine import DAEMON_UID, USERS, Failure, Site, start
 
 
@@ -130,8 +130,8 @@ def soak(site, given):
     crashes = sum(
         n for status, n in site.endings.items() if status < 0 and status != -signal.SIGKILL
     )
-    if crashes > injected["index damaged"]:  # LMDB trusts the pages that it maps.
-        raise Failure("the daemon crashed more often than its index was damaged")
+    if crashes > sum(injected[name] for name in CRASHING):
+        raise Failure("the daemon crashed more often than a file that it maps was damaged")
     check_recovery(site.served - served, counted, site.statistics())
 
 
