@@ -1,5 +1,6 @@
 #include "cache/ledger.hpp"
 
+#include <algorithm>
 #include <array>
 #include <set>
 
@@ -41,6 +42,7 @@ void keep_latest(const sqlite::Database& database, std::string_view table, uint6
 uint64_t version_of(const sqlite::Database& database) {
   uint64_t version = 0;
   Statement(database, "PRAGMA user_version").next_row(version);
+  if (version > UINT8_MAX) throw sqlite::Damaged("the ledger's version is damaged");
   return version;
 }
 
@@ -49,7 +51,8 @@ sqlite::Database open_and_migrate(const std::string& path) {
   uint64_t version = version_of(database);
   if (version > migrations.size()) {
     fail("the ledger ", path, " has schema ", version, ", from a newer version of Kiln. This one ",
-         "knows schema ", migrations.size(), ". Upgrade Kiln, or choose another directory");
+         "knows schema ", migrations.size(), ". Upgrade Kiln, choose another directory, or move ",
+         "that file away");
   }
   database.execute("PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL");
   for (; version < migrations.size(); ++version) {
@@ -58,6 +61,15 @@ sqlite::Database open_and_migrate(const std::string& path) {
     transaction.commit();
   }
   return database;
+}
+
+std::set<std::string> columns_of(const sqlite::Database& database) {
+  Statement query(database,
+                  "SELECT printf('%s %s %s %d %d', t.name, c.name, c.type, c.[notnull], c.pk) "
+                  "FROM sqlite_schema AS t, pragma_table_info(t.name) AS c WHERE t.type = 'table'");
+  std::set<std::string> columns;
+  for (std::string column; query.next_row(column);) columns.insert(column);
+  return columns;
 }
 
 CountersByUser read_counters(const sqlite::Database& database) {
@@ -100,7 +112,8 @@ bool Ledger::is_sound() const try {
   const sqlite::Database on_disk(directory_ / file_name);
   std::string verdict;
   Statement(on_disk, "PRAGMA integrity_check(1)").next_row(verdict);
-  return verdict == "ok" && version_of(on_disk) == migrations.size();
+  return verdict == "ok" && version_of(on_disk) == migrations.size() &&
+         std::ranges::includes(columns_of(on_disk), columns_of(open_and_migrate(":memory:")));
 } catch (const sqlite::Damaged&) {
   return false;
 }

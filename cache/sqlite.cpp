@@ -12,10 +12,20 @@ bool is_damage(int extended_code) {
     case SQLITE_NOTADB:
     case SQLITE_IOERR_SHORT_READ:  // The write-ahead log has lost pages.
     case SQLITE_ERROR:             // The statements are fixed, so it is the tables that differ.
-    case SQLITE_READONLY:          // One byte of the header can say so.
       return true;
     default: return (extended_code & 0xff) == SQLITE_CORRUPT;
   }
+}
+
+/// SQLite would report it just as it does a file that this user may not write, which is not damage.
+/// It is read through SQLite's own descriptor, since closing another would drop SQLite's locks.
+bool header_forbids_writing(sqlite3* database) {
+  constexpr int write_version_offset = 18;
+  sqlite3_file* file = nullptr;
+  sqlite3_file_control(database, "main", SQLITE_FCNTL_FILE_POINTER, static_cast<void*>(&file));
+  uint8_t version = 0;
+  if (file->pMethods != nullptr) file->pMethods->xRead(file, &version, 1, write_version_offset);
+  return version > 2;
 }
 
 /// SQLite takes a null pointer for NULL, and an empty view may have one.
@@ -28,6 +38,7 @@ Database::Database(const std::string& path) : handle_(nullptr, sqlite3_close) {
   const int code = sqlite3_open(path.c_str(), &opened);
   handle_.reset(opened);
   check(code);
+  if (header_forbids_writing(opened)) throw Damaged("the ledger's header is damaged");
   sqlite3_busy_timeout(opened, 1000);
 }
 

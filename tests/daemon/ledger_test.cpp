@@ -36,30 +36,88 @@ TEST_CASE("the ledger says who compiled what, why and at what cost") {
         "1|op|new|built|1|1\n1|op|./v.h changed|built|1|1\n");
 }
 
-TEST_CASE("verify repairs any of the ledger's files that is damaged while it is in use") {
-  const std::string damage = GENERATE("truncate -s 0", "truncate -s 9000", "shred -x", "rm");
-  const std::string file = GENERATE("ledger.sqlite", "ledger.sqlite-wal", "ledger.sqlite-shm");
-  INFO(damage << ' ' << file);
-  const Lab lab;
-  build("before");
-  REQUIRE_THAT(latest_build(), Contains("before"));
-  must(damage + ' ' + lab.dir() + "/store/" + file);
-  if (file.ends_with("-shm")) run("kiln verify");  // SQLite maps it, so this can end the daemon.
+std::string overwrite(int offset, const std::string& octal) {
+  return "printf '\\" + octal + "' | dd bs=1 conv=notrunc seek=" + std::to_string(offset) + " of=";
+}
+
+void check_repair(const Lab& lab) {
+  CHECK_THAT(run("kiln verify").out, Contains("The ledger is damaged"));
   must("kiln verify --repair && kiln verify");
   build("after");
   lab.stop_daemon();
   CHECK_THAT(latest_build(), Contains("after"));
+  CHECK(lab.stat("compiles") == 2);
   CHECK(run("kiln verify") == Ran{0, "Checked 2 entries. Nothing is damaged.\n", ""});
 }
 
-TEST_CASE("a ledger whose tables have changed is begun afresh by whatever meets the change") {
+TEST_CASE("verify finds and repairs a ledger, or its log, that is damaged while it is in use") {
+  const std::string damage = GENERATE("truncate -s 0", "truncate -s 9000", "shred -x", "rm");
+  const std::string file = GENERATE("ledger.sqlite", "ledger.sqlite-wal");
+  INFO(damage << ' ' << file);
+  const Lab lab;
+  build("before");
+  if (file == "ledger.sqlite") lab.stop_daemon();  // Until then, the rows are in the log.
+  REQUIRE_THAT(latest_build(), Contains("before"));
+  must(damage + ' ' + lab.dir() + "/store/" + file);
+  check_repair(lab);
+}
+
+TEST_CASE("verify finds and repairs tables that have changed") {
+  if (skip_without("sqlite3")) return;
+  const std::string change =
+      GENERATE("DROP TABLE tag_uses", "ALTER TABLE tag_uses RENAME hits TO hats");
+  const Lab lab;
+  build("before");
+  lab.stop_daemon();
+  sql(lab, change);
+  if (GENERATE(false, true))
+    CHECK_THAT(run("kiln report --tag night").err, Contains("kiln verify --repair"));
+  check_repair(lab);
+}
+
+TEST_CASE("damage to the file that SQLite maps may end the daemon, and loses no row") {
+  const std::string damage = GENERATE("truncate -s 0", "truncate -s 9000", "shred -x", "rm");
+  INFO(damage);
+  const Lab lab;
+  build("before");
+  REQUIRE_THAT(latest_build(), Contains("before"));
+  const pid_t daemon = lab.daemon();
+  must(damage + ' ' + lab.dir() + "/store/ledger.sqlite-shm && kill " + std::to_string(daemon));
+  wait_until("the daemon has ended", [&] { return !is_running(daemon); });
+  CHECK_THAT(latest_build(), Contains("before"));
+  CHECK(run("kiln verify") == Ran{0, "Checked 1 entry. Nothing is damaged.\n", ""});
+}
+
+TEST_CASE("a sound ledger is kept, though it cannot be written or has a table of its owner's") {
+  if (skip_without("sqlite3")) return;
+  const Lab lab;
+  if (run("unshare --user true").status != 0) return skip("this user cannot make a namespace");
+  build("before");
+  lab.stop_daemon();
+  sql(lab, "CREATE TABLE notes (text)");
+  must("chmod a-w " + lab.dir() + "/store/ledger.sqlite");
+  write("k.cpp", kernel("2"));
+  // There, not even root may ignore a file's mode.
+  must(
+      "unshare --map-user=1 sh -c 'kiln compile k.cpp -o k.so && kiln verify --repair && kiln "
+      "stop'");
+  CHECK_THAT(read(lab.dir() + "/kilnd.log"), Contains("readonly database"));
+  must("chmod u+w " + lab.dir() + "/store/ledger.sqlite*");
+  CHECK_THAT(latest_build(), Contains("before"));
+}
+
+TEST_CASE(
+    "a ledger whose header or tables have changed is begun afresh by whatever meets the change") {
   if (skip_without("sqlite3")) return;
   const Lab lab;
   build("before");
   lab.stop_daemon();
   int compiles = 2;
   SECTION("the daemon's start") {
-    sql(lab, "ALTER TABLE counters RENAME value TO valve");
+    const std::string file = lab.dir() + "/store/ledger.sqlite";
+    SECTION("a column") { sql(lab, "ALTER TABLE counters RENAME value TO valve"); }
+    SECTION("the write version") { must(overwrite(18, "3") + file); }
+    SECTION("the schema's version") { must(overwrite(60, "1") + file); }
     build("after");
     compiles = 1;
   }
@@ -72,17 +130,6 @@ TEST_CASE("a ledger whose tables have changed is begun afresh by whatever meets 
     const Variable tag("KILN_TAG", "night");
     build("after");
     CHECK(pick("kiln report --tag night", "j['compiles']") == "1");
-  }
-  SECTION("a build, when the header forbids writing") {
-    must("printf '\\3' | dd bs=1 seek=18 conv=notrunc of=" + lab.dir() + "/store/ledger.sqlite");
-    build("after");
-  }
-  SECTION("a query, and then a repair") {
-    sql(lab, "ALTER TABLE tag_uses RENAME hits TO hats");
-    CHECK_THAT(run("kiln report --tag night").err, Contains("kiln verify --repair"));
-    CHECK_THAT(run("kiln verify").out, Contains("The ledger is damaged"));
-    must("kiln verify --repair && kiln verify");
-    build("after");
   }
   lab.stop_daemon();
   CHECK(sql(lab, "SELECT signature FROM builds") == "after\n");
