@@ -20,11 +20,7 @@ void add_to_run_counts(Origin origin, Duration saved) {
   std::ignore = write(file.get(), line.data(), line.size());
 }
 
-std::string summarise_run_counts(std::string_view lines) {
-  size_t hits = 0;
-  size_t compiles = 0;
-  size_t uncached = 0;
-  Duration saved{};
+RunCounts::RunCounts(std::string_view lines) {
   for (std::string_view line : split(lines, "\n")) {
     if (line.empty()) continue;
     ++(line[0] == 'h' ? hits : line[0] == 'c' ? compiles : uncached);
@@ -32,6 +28,10 @@ std::string summarise_run_counts(std::string_view lines) {
     std::from_chars(line.begin() + 1, line.end(), milliseconds);
     saved += Duration(milliseconds);
   }
+}
+
+std::string RunCounts::summary() const {
+  if (hits + compiles + uncached == 0) return "saw no compiler; if one ran, put kiln before it";
   return concat(count_of(hits, "hit", "hits"), ", ", count_of(compiles, "compile", "compiles"),
                 ", ", uncached == 0 ? "" : concat(uncached, " uncached, "), format_duration(saved),
                 " saved");

@@ -15,7 +15,17 @@ inline constexpr const char* run_counts_variable = "KILN_TALLY";
 /// Does nothing outside `kiln run`.
 void add_to_run_counts(Origin origin, Duration saved);
 
-/// "12 hits, 3 compiles, 41 s saved", from such a file's text.
-std::string summarise_run_counts(std::string_view lines);
+struct RunCounts {
+  /// From such a file's text.
+  explicit RunCounts(std::string_view lines);
+
+  /// "12 hits, 3 compiles, 41 s saved", or that there was no request.
+  [[nodiscard]] std::string summary() const;
+
+  size_t hits = 0;
+  size_t compiles = 0;
+  size_t uncached = 0;
+  Duration saved{};
+};
 
 }  // namespace kiln::client

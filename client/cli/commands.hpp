@@ -10,10 +10,6 @@
 namespace kiln::cli {
 
 int compile(const NamedValues& overrides, const Request& request, const std::string& output);
-/// Returns a directory with a shim for each compiler on PATH. Build trees and frameworks remember
-/// their compiler's path, so the same compilers always get the same directory, and it is not part
-/// of the cache, which may be deleted at any time. Throws if none can be made.
-std::string provide_shims();
 int make_shims(const std::string& directory, std::vector<std::string> compilers);
 /// Loads the settings itself, since a bad one must not keep the command from running.
 int run_with_shims(const NamedValues& overrides, const std::vector<std::string>& command);

@@ -13,6 +13,8 @@
 #include "base/setting_flags.hpp"
 #include "client/cli/commands.hpp"
 #include "client/cli/output.hpp"
+#include "client/cli/subcommands.hpp"
+#include "toolchain/cmdline/compiler.hpp"
 
 namespace kiln::cli {
 namespace {
@@ -77,6 +79,18 @@ int resize_to_flags(const Settings& settings, const Inspection& given) {
   throw CLI::RequiredError("--max-size or --max-entries");
 }
 
+/// For a word that the launcher took for neither a subcommand nor a program to run.
+int refuse_unknown(const std::string& word) {
+  const auto meant = closest_word(word, subcommand_names);
+  const bool is_program =
+      toolchain::find_program(word, toolchain::Environment().search_path()).has_value();
+  print_note("there is no subcommand ", is_program ? "" : "or program ", '"', word, '"',
+             meant ? concat("; did you mean ", *meant, '?') : "", '\n',
+             is_program ? concat("To run the program, use kiln -- ", word, ". ") : "",
+             "Run with --help for more.");
+  return usage_error;
+}
+
 /// Defines the subcommands, and holds their options. At most one runs, so they share these members.
 class CommandLine {
  public:
@@ -92,9 +106,16 @@ class CommandLine {
     add_maintenance_commands();
     add_tag_commands();
     add_farm_commands();
+    std::vector<std::string_view> names;
+    for (const CLI::App* command : app_.get_subcommands({})) names.push_back(command->get_name());
+    if (!std::ranges::is_permutation(names, subcommand_names))
+      fail("the launcher's list of subcommands differs from the command line's");
   }
 
   int run(std::vector<std::string> words) {
+    if (!words.empty() && !words.front().starts_with('-') &&
+        !among(words.front(), subcommand_names))
+      return refuse_unknown(words.front());
     if (const auto dashes = std::ranges::find(words, "--"); dashes != words.end()) {
       after_dashes_.assign(dashes + 1, words.end());
       words.erase(dashes, words.end());

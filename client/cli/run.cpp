@@ -12,6 +12,8 @@
 #include "base/process.hpp"
 #include "client/build/run_counts.hpp"
 #include "client/cli/commands.hpp"
+#include "client/cli/compiler_routes.hpp"
+#include "client/cli/last_run.hpp"
 #include "client/cli/output.hpp"
 #include "client/session/connection_pool.hpp"
 
@@ -36,18 +38,25 @@ void check_daemon(const Settings& settings) try {
   print_note("not caching: ", error.what());
 }
 
-/// Returns the file in which descendants count their requests, or no file after a warning.
-Fd prepare_environment(const NamedValues& overrides) try {
-  const Settings settings = Settings::load(overrides);
+struct Prepared {
+  Settings settings;
+  Fd counts;  ///< The file in which descendants count their requests.
+};
+
+/// Returns nothing after a warning.
+std::optional<Prepared> prepare_environment(const NamedValues& overrides,
+                                            const std::string& command) try {
+  Settings settings = Settings::load(overrides);
   export_overrides(overrides);
   check_daemon(settings);
-  setenv("PATH", concat(provide_shims(), ':', toolchain::Environment().search_path()).c_str(), 1);
+  for (const auto& [name, value] : compiler_routes(ShimHome(), command))
+    setenv(name.c_str(), value.c_str(), 1);
   Fd counts = make_memory_file("kiln-tally");
   setenv(client::run_counts_variable, concat("/proc/", getpid(), "/fd/", counts.get()).c_str(), 1);
-  return counts;
+  return Prepared{std::move(settings), std::move(counts)};
 } catch (const std::runtime_error& error) {
   print_note("not caching: ", error.what());
-  return {};
+  return std::nullopt;
 }
 
 [[noreturn]] void exec_command(const std::vector<std::string>& command) {
@@ -82,11 +91,15 @@ int run_and_wait(const std::vector<std::string>& command) {
 }  // namespace
 
 int run_with_shims(const NamedValues& overrides, const std::vector<std::string>& command) {
-  const Fd counts = prepare_environment(overrides);
-  if (!counts) exec_command(command);
+  const auto prepared = prepare_environment(overrides, command.front());
+  if (!prepared) exec_command(command);
 
+  const uint64_t start = LastRun::now();
   const int status = run_and_wait(command);
-  print_note(client::summarise_run_counts(read_all(counts)));
+  const client::RunCounts counts(read_all(prepared->counts));
+  if (counts.compiles + counts.uncached != 0)
+    LastRun{start, LastRun::now()}.save(prepared->settings);
+  print_note(counts.summary());
   if (WIFEXITED(status)) return WEXITSTATUS(status);
   if (WTERMSIG(status) == SIGINT) {  // So that a shell's loop stops too.
     sigset_t none;

@@ -5,12 +5,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/memory.hpp"
 #include "base/process.hpp"
+#include "client/cli/subcommands.hpp"
 #include "client/launcher/launch.hpp"
 #include "toolchain/cmdline/compiler.hpp"
 #include "toolchain/cmdline/shims.hpp"
@@ -18,24 +20,53 @@
 namespace kiln::launcher {
 namespace {
 
-/// Only a path or a compiler-like name counts, so that `kiln ls` is a subcommand and not /bin/ls.
-bool names_compiler(std::string_view word) {
-  return !word.starts_with('-') &&
-         (contains(word, "/") || toolchain::family_by_name(word) || word.ends_with("cc") ||
-          word.ends_with("++") || word.ends_with("cxx"));
+using Words = std::vector<std::string>;
+
+bool looks_like_compiler(std::string_view word) {
+  return contains(word, "/") || toolchain::is_compiler_name(word) || word == "as" || word == "ld" ||
+         word.ends_with("cc") || word.ends_with("++") || word.ends_with("cxx");
 }
 
-[[noreturn]] void run(std::vector<std::string> words) {
+/// Whether the first of `words` is a program to launch, and not a subcommand, right or mistyped.
+bool names_program(const Words& words) {
+  if (words.empty()) return false;
+  const std::string& word = words.front();
+  if (word.starts_with('-') || among(word, cli::subcommand_names)) return false;
+  if (looks_like_compiler(word)) return true;
+
+  const bool is_on_path =
+      toolchain::find_program(word, toolchain::Environment().search_path()).has_value();
+  const bool is_near_subcommand = closest_word(word, cli::subcommand_names).has_value();
+  if (is_on_path && !is_near_subcommand) return true;
+  if (!is_on_path && is_near_subcommand) return false;
+  // It could be either, as `stat` could, so the arguments decide.
+  return std::any_of(words.begin() + 1, words.end(), [](const std::string& argument) {
+    return argument == "--version" || access(argument.c_str(), F_OK) == 0;
+  });
+}
+
+[[noreturn]] void launch_first(Words words) {
+  toolchain::leave_mirrors(words.front(), words);
+  launch(words.front(), {words.begin() + 1, words.end()});
+}
+
+[[noreturn]] void run(std::string_view called, Words words) {
   // A hit's first touch of each page would otherwise take a tenth of its time.
   prepare_heap(192 << 10, MADV_POPULATE_WRITE);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the path that was executed, whatever argv[0] says.
   const std::string path = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
-  if (const std::string name(base_name(path)); !name.starts_with("kiln")) {
+  // For a script, the kernel puts the option of its first line, and its path, before the arguments.
+  const bool is_script = words.size() >= 2 && words.front() == toolchain::script_option;
+  if (is_script) words.erase(words.begin(), words.begin() + 2);
+  if (const std::string name(base_name(path)); is_script || !name.starts_with("kiln")) {
+    toolchain::leave_mirrors(path, words);
+    // The search of PATH that found this shim would have found its compiler, by the same name.
+    if (!contains(called, "/") && directory_name(path).ends_with(toolchain::path_suffix))
+      launch(name, words);
     launch(toolchain::pinned_compiler(path).value_or(name), words);
   }
-  if (!words.empty() && names_compiler(words.front())) {
-    launch(words.front(), {words.begin() + 1, words.end()});
-  }
+  if (words.size() > 1 && words.front() == "--") launch_first({words.begin() + 1, words.end()});
+  if (names_program(words)) launch_first(std::move(words));
   words.insert(words.begin(), "kiln");
   const std::string program = find_own_program("libexec/kiln/kiln-command");
   execv(program.c_str(), exec_list(words).data());
@@ -46,7 +77,7 @@ bool names_compiler(std::string_view word) {
 }  // namespace kiln::launcher
 
 int main(int argc, char** argv) try {
-  kiln::launcher::run({argv + std::min(argc, 1), argv + argc});
+  kiln::launcher::run(argc > 0 ? argv[0] : "", {argv + std::min(argc, 1), argv + argc});
 } catch (const std::exception& error) {
   std::fprintf(stderr, "kiln: %s\n", kiln::printable(error.what()).c_str());
   return 127;

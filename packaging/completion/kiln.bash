@@ -24,7 +24,7 @@ _kiln() {
   elif [[ $current == -* ]]; then
     words=$(sed -n 's/^  \(-.,\)\?\(--[-a-z]*\).*/\2/p' <<<"$help" | sort -u)
   elif [[ -n $subcommands ]]; then
-    words="$subcommands cc c++ gcc g++ clang clang++ nvcc"
+    words="$subcommands cc c++ gcc g++ clang clang++ nvcc gfortran hipcc"
   fi
   mapfile -t COMPREPLY < <(compgen -W "${words:-}" -- "$current")
 }

@@ -187,7 +187,8 @@ TEST_CASE("kiln run counts its own command's compiles, and passes its status on"
   Process sleeper("exec kiln run -- sh -c 'touch started; exec sleep 100'");
   wait_until("it has started", [] { return run("test -e started").status == 0; });
   kill(sleeper.pid(), SIGTERM);
-  CHECK(sleeper.wait() == Ran{128 + SIGTERM, "", "kiln: 0 hits, 0 compiles, 0 ms saved\n"});
+  CHECK(sleeper.wait() ==
+        Ran{128 + SIGTERM, "", "kiln: saw no compiler; if one ran, put kiln before it\n"});
 }
 
 TEST_CASE("as CMake's launcher, a second clean build is all hits") {
