@@ -20,7 +20,7 @@ find_package(nlohmann_json 3 REQUIRED)
 kiln_program(kiln-command libexec/kiln
   cli/administer.cpp cli/compile.cpp cli/compiler_routes.cpp cli/config.cpp cli/daemon_requests.cpp
   cli/doctor.cpp cli/entries.cpp cli/last_run.cpp cli/main.cpp cli/maintenance.cpp
-  cli/output.cpp cli/python_overlay.cpp cli/report.cpp cli/run.cpp
+  cli/miss_explainer.cpp cli/output.cpp cli/python_overlay.cpp cli/report.cpp cli/run.cpp
   cli/shim_home.cpp cli/shims.cpp cli/statistics.cpp cli/tags.cpp cli/top.cpp cli/warm.cpp
   cli/why.cpp
   USES kiln_client nlohmann_json::nlohmann_json)

@@ -2,6 +2,7 @@ kiln_part(kiln_toolchain
   cmdline/arguments.cpp cmdline/compiler.cpp cmdline/environment.cpp cmdline/frameworks.cpp
   cmdline/invocation.cpp cmdline/neutral_options.cpp cmdline/response_files.cpp cmdline/shims.cpp
   explain/diagnostics.cpp key/recipe_command.cpp explain/request_diff.cpp
+  explain/cause.cpp explain/probes.cpp explain/source_diff.cpp
   key/placeholders.cpp key/plan.cpp key/target.cpp
   runner/depfile_expansion.cpp runner/outcome.cpp runner/path_classifier.cpp runner/path_reach.cpp
   runner/run_protocol.cpp runner/scratch_directory.cpp runner/staging_area.cpp

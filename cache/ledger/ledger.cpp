@@ -19,13 +19,15 @@ void write_events(const sqlite::Database& database, const Events& events, uint64
   Statement add_build(
       database,
       "INSERT INTO builds (finished, uid, key, trace, signature, compiler, cause, cause_path, "
-      "rival, result, milliseconds, peak_memory, uncached, failed, redirect, cacheable) "
-      "VALUES (?, ?, ?, ?, ?, ?, coalesce(nullif(?, ''), 'new'), ?, ?, ?, ?, ?, ?, ?, ?, ?)");
+      "rival, result, milliseconds, peak_memory, uncached, failed, redirect, cacheable, "
+      "cause_kind, reason) "
+      "VALUES (?, ?, ?, ?, ?, ?, coalesce(nullif(?, ''), 'new'), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
   for (const BuildRecord& build : events.builds) {
+    const uint64_t kind = build.cause.kind ? static_cast<uint64_t>(*build.cause.kind) + 1 : 0;
     add_build.run(build.finished, build.user, build.id.key, build.id.trace, build.label, build.tool,
                   build.cause.text, build.cause.path, build.cause.trace, build.result,
                   build.milliseconds, build.peak_memory, build.uncached, build.failed,
-                  build.redirect, build.cacheable);
+                  build.redirect, build.cacheable, kind, static_cast<uint64_t>(build.reason));
   }
   keep_latest(database, "builds", max_builds);
 
@@ -93,15 +95,20 @@ std::vector<BuildRecord> Ledger::read_builds(uid_t user, std::string_view name,
                                              uint64_t count) const {
   Statement query(database(),
                   "SELECT finished, key, trace, signature, compiler, nullif(cause, 'new'), "
-                  "cause_path, rival, result, milliseconds, uncached, failed "
+                  "cause_path, rival, result, milliseconds, uncached, failed, cause_kind, reason "
                   "FROM builds WHERE uid = ? AND NOT redirect ORDER BY id DESC");
   query.set(user);
   std::vector<BuildRecord> builds;
   BuildRecord build{.user = user};
+  uint64_t kind = 0;
+  uint64_t reason = 0;
   while (builds.size() < count &&
          query.next_row(build.finished, build.id.key, build.id.trace, build.label, build.tool,
                         build.cause.text, build.cause.path, build.cause.trace, build.result,
-                        build.milliseconds, build.uncached, build.failed)) {
+                        build.milliseconds, build.uncached, build.failed, kind, reason)) {
+    build.cause.kind =
+        kind != 0 ? std::optional(static_cast<schema::MissCause>(kind - 1)) : std::nullopt;
+    build.reason = static_cast<schema::Reason>(reason);
     if (matches_name(name, build.id, build.label)) builds.push_back(build);
   }
   return builds;

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,8 +19,9 @@ namespace kiln::cache {
 /// Why a request rejected the first entry that it was offered. Empty if it was offered none.
 struct MissCause {
   std::string text{};
-  std::string path{};  ///< The file that differed, if one did.
-  Digest trace{};      ///< The rejected entry's trace.
+  std::string path{};                       ///< The file that differed, if one did.
+  Digest trace{};                           ///< The rejected entry's trace.
+  std::optional<schema::MissCause> kind{};  ///< If the cause is that the trace did not hold.
 };
 
 struct BuildRecord {
@@ -36,6 +38,7 @@ struct BuildRecord {
   bool failed = false;
   bool redirect = false;
   bool cacheable = false;
+  schema::Reason reason{};  ///< The kind of `uncached`.
 };
 
 struct RequestRecord {

@@ -36,6 +36,7 @@ QueryAnswer query(Connection& connection, const schema::QueryT& wanted) {
     take(answer.settings, rows.settings);
     take(answer.pins, rows.pins);
     take(answer.damage, rows.damage);
+    take(answer.near_misses, rows.near_misses);
   };
   answer.counters = ask(connection, {schema::encode_message(wanted)}, on_message);
   return answer;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "daemon/admin/near_misses.hpp"
 #include "daemon/admin/streaming_request.hpp"
 #include "schema/compile_action.hpp"
 
@@ -16,7 +17,8 @@ std::string name_in(const schema::QueryT& query) {
   return query.names.empty() ? "" : query.names.front();
 }
 
-/// Sends the user's misses, and then every known request that `kiln why` might compare them with.
+/// Sends the user's misses, then every known request that `kiln why` might compare them with, and
+/// then the near misses.
 class ListMisses final : public StreamingRequest {
  public:
   ListMisses(DaemonParts& all, uid_t asker, schema::QueryT query)
@@ -24,6 +26,7 @@ class ListMisses final : public StreamingRequest {
 
  private:
   void work() override {
+    if (queue == WorkQueue::building) return send_near_misses();
     constexpr size_t misses_at_once = 500;
     const cache::Ledger& ledger = parts.stats.ledger();
     schema::QueryResultT result;
@@ -31,7 +34,11 @@ class ListMisses final : public StreamingRequest {
     if (builds_.empty() || described_ < builds_.size()) {
       for (; described_ < builds_.size() && result.misses.size() < misses_at_once; ++described_) {
         const cache::BuildRecord& build = builds_[described_];
-        describe(build, ledger.previous_result_of(build), add_row(result.misses));
+        const cache::PreviousResult previous = ledger.previous_result_of(build);
+        describe(build, previous, add_row(result.misses));
+        if (previous.kind == schema::PreviousResult::none && build.cause.text.empty() &&
+            build.uncached.empty())
+          first_builds_.push_back({build.id, build.finished});
       }
     } else {
       for (cache::RequestRecord& request : ledger.read_requests(user, position_)) {
@@ -40,9 +47,20 @@ class ListMisses final : public StreamingRequest {
         known.key = hash_cast(request.id.key);
         known.time = request.seen;
         known.recipe = std::move(request.recipe);
+        requests_.push_back({request.id, request.seen});
       }
     }
-    is_done = result.misses.empty() && result.requests.empty();
+    // The rest needs no ledger, and should hold up no write.
+    if (result.misses.empty() && result.requests.empty()) queue = WorkQueue::building;
+    send_chunk(schema::encode(result));
+  }
+
+  void send_near_misses() {
+    std::ranges::reverse(requests_);
+    schema::QueryResultT result;
+    for (schema::NearMissT& row : find_near_misses(parts.store, user, first_builds_, requests_))
+      add_row(result.near_misses) = std::move(row);
+    is_done = true;
     send_chunk(schema::encode(result));
   }
 
@@ -63,11 +81,17 @@ class ListMisses final : public StreamingRequest {
     miss.previous = previous.kind;
     miss.previous_detail = previous.detail;
     miss.previous_fits = previous.trace == build.id.trace;
+    miss.previous_differs =
+        !miss.previous_fits && previous.trace != Digest{} && build.id.trace != Digest{};
+    miss.cause_kind = build.cause.kind;
+    miss.reason = build.reason;
     miss.previous_time = previous.time;
   }
 
   schema::QueryT query_;
   std::vector<cache::BuildRecord> builds_;
+  std::vector<cache::Use> first_builds_;  ///< The misses whose key had never been built.
+  std::vector<cache::Use> requests_;
   size_t described_ = 0;
   uint64_t position_ = 0;
 };

@@ -111,7 +111,7 @@ void ActionCache::reject(Requester& requester, const schema::Rejection& rejectio
             "a shared result does not fit: " + difference);
   } else {
     if (task.rejected_traces.empty())
-      request.cause = {difference, short_text(text(rejection.path())), trace};
+      request.cause = {difference, short_text(text(rejection.path())), trace, rejection.cause()};
     flights_.reject(request.id, task.key);
   }
   task.rejected_traces.push_back(trace);

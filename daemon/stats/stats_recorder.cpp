@@ -64,7 +64,8 @@ void StatsRecorder::record(const Build& build, const Digest& key, const cache::M
       cause.text.empty() ? "new" : cause.text, "): ", result, " in ", outcome.milliseconds, " ms");
   unwritten_.builds.push_back({cache::now(), build.user, id, label, tool, cause, result,
                                outcome.milliseconds, outcome.peak_memory, is_uncached ? why : "",
-                               build.failed, build.redirect, is_cacheable && !build.redirect});
+                               build.failed, build.redirect, is_cacheable && !build.redirect,
+                               outcome.reason});
 }
 
 void StatsRecorder::record_bypass(uid_t user, schema::Reason reason,
@@ -77,7 +78,8 @@ void StatsRecorder::record_bypass(uid_t user, schema::Reason reason,
                                .label = description.label,
                                .tool = description.tool,
                                .result = "left to the compiler",
-                               .uncached = std::string(text_of(reason))});
+                               .uncached = std::string(text_of(reason)),
+                               .reason = reason});
 }
 
 void StatsRecorder::note_request(const Build& build) {

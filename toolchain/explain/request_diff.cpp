@@ -1,11 +1,14 @@
 #include "toolchain/explain/request_diff.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "schema/codec.hpp"
+#include "schema/compile_action.hpp"
 #include "toolchain/cmdline/arguments.hpp"
+#include "toolchain/explain/probes.hpp"
 #include "toolchain/key/placeholders.hpp"
 
 namespace kiln::toolchain {
@@ -13,6 +16,7 @@ namespace {
 
 using schema::PathRole;
 using Words = std::vector<std::string>;
+using Causes = std::vector<Cause>;
 
 /// What stays when only an option's value changes: "-DN" of "-DN=3", and "-O" of "-O2".
 std::string_view stem_of(std::string_view word) {
@@ -21,6 +25,23 @@ std::string_view stem_of(std::string_view word) {
   if (end != std::string_view::npos || is_assignment) return word.substr(0, end);
   if (!word.starts_with('-')) return "";
   return word.find_first_of("OgIL") == 1 ? word.substr(0, 2) : word;
+}
+
+/// The name of the first key field that differs, if one does.
+std::optional<std::string> first_differing_field(const schema::CompileRequestT& one,
+                                                 const schema::CompileRequestT& other) {
+  auto fields_of = [](const schema::CompileRequestT& request) {
+    schema::RecipeT recipe;
+    recipe.request = std::make_unique<schema::CompileRequestT>(request);
+    schema::add_action(recipe);
+    std::map<std::string, Words> fields;
+    for (const auto& field : recipe.action->fields) fields[field->name] = field->values;
+    return fields;
+  };
+  std::map<std::string, Words> differing;
+  std::ranges::set_symmetric_difference(fields_of(one), fields_of(other),
+                                        inserter(differing, differing.end()));
+  return differing.empty() ? std::nullopt : std::optional(differing.begin()->first);
 }
 
 }  // namespace
@@ -60,7 +81,13 @@ RequestSummary::RequestSummary(const schema::RecipeT& recipe) {
                 : normalize_path(path.starts_with('/') ? path : concat(ran_in_, '/', path)));
   }
   options_in_order_ = options_;
+  inputs_in_order_ = inputs_;
   for (Items* items : {&options_, &variables_, &inputs_}) std::ranges::sort(*items);
+}
+
+bool RequestSummary::is_probe() const {
+  return is_probe_path(ran_in_ + '/') || std::ranges::any_of(paths_, is_probe_path) ||
+         std::ranges::any_of(files_, is_probe_path);
 }
 
 bool RequestSummary::is_related(const RequestSummary& other) const {
@@ -87,45 +114,76 @@ RequestSummary::Distance RequestSummary::distance_from(const RequestSummary& ear
   return {!is_edit, apart(&RequestSummary::inputs_), rest};
 }
 
-Words RequestSummary::changes_from(const RequestSummary& earlier) const {
-  if (request_.generation != earlier.request_.generation)
-    return {"it was last built by an earlier version of Kiln, whose results are not served"};
-  Words changes;
-  for (const Item& input : unmatched(inputs_, earlier.inputs_)) {
-    auto has_its_name = [&](const Item& other) {
-      return base_name(other.shown) == base_name(input.shown);
-    };
-    const bool is_only_one = inputs_.size() == 1 && earlier.inputs_.size() == 1;
-    if (is_only_one || std::ranges::any_of(earlier.inputs_, has_its_name))
-      changes.push_back(input.shown + " changed");
+Causes RequestSummary::changes_from(const RequestSummary& earlier) const {
+  if (request_.generation != earlier.request_.generation) {
+    return {{CauseKind::version,
+             concat("it was last built by ",
+                    earlier.request_.generation < request_.generation ? "an earlier" : "a later",
+                    " version of Kiln, whose results are not served")}};
   }
+  Causes changes = changes_of_inputs(earlier);
   // Options cannot be compared across front ends or keyings, which spell every path differently.
   if (request_.from_launcher == earlier.request_.from_launcher &&
       request_.directory.empty() == earlier.request_.directory.empty()) {
-    compare(unmatched(earlier.options_, options_), unmatched(options_, earlier.options_),
-            " was added", " was dropped", changes);
+    compare(CauseKind::options, unmatched(earlier.options_, options_),
+            unmatched(options_, earlier.options_), " was added", " was dropped", changes);
   }
   if (!is_wrapped_ && !earlier.is_wrapped_) {
-    compare(unmatched(earlier.variables_, variables_), unmatched(variables_, earlier.variables_),
-            " was set", " was unset", changes);
+    compare(CauseKind::variable, unmatched(earlier.variables_, variables_),
+            unmatched(variables_, earlier.variables_), " was set", " was unset", changes);
   } else if (variables_ != earlier.variables_ && request_.compiler == earlier.request_.compiler) {
-    changes.push_back(concat("the environment changed, and all of it counts for ",
-                             request_.compiler, ", which is or runs a wrapper"));
+    changes.push_back(
+        {CauseKind::variable, concat("the environment changed, and all of it counts for ",
+                                     request_.compiler, ", which is or runs a wrapper")});
   }
-  for (std::string& change : changes_of_setting(earlier)) changes.push_back(std::move(change));
-  return changes.empty() ? Words{rearrangement_of(earlier)} : changes;
+  for (Cause& change : changes_of_setting(earlier)) changes.push_back(std::move(change));
+  return changes.empty() ? Causes{remaining_change_from(earlier)} : changes;
 }
 
-std::string RequestSummary::rearrangement_of(const RequestSummary& earlier) const {
+// An input is said to have changed only if the earlier request read that very file.
+Causes RequestSummary::changes_of_inputs(const RequestSummary& earlier) const {
+  Causes changes;
+  const Items& before = earlier.inputs_in_order_;
+  for (size_t at = 0; at < files_.size(); ++at) {
+    const Item& input = inputs_in_order_[at];
+    size_t twin = std::ranges::find(earlier.files_, files_[at]) - earlier.files_.begin();
+    const bool is_same_file = twin < before.size();
+    if (!is_same_file) {
+      auto has_its_name = [&](const Item& other) {
+        return base_name(other.shown) == base_name(input.shown);
+      };
+      const bool has_its_place =
+          files_.size() == before.size() && (files_.size() == 1 || has_its_name(before[at]));
+      twin = has_its_place ? at : std::ranges::find_if(before, has_its_name) - before.begin();
+    }
+    if (twin == before.size() || before[twin].keyed == input.keyed) continue;
+    const bool is_edit = is_same_file || files_[at].starts_with('<');
+    const std::string& other =
+        earlier.files_[twin].starts_with('<') ? before[twin].shown : earlier.files_[twin];
+    changes.push_back(
+        {CauseKind::source, input.shown + (is_edit ? " changed" : " differs from " + other)});
+  }
+  return changes;
+}
+
+Cause RequestSummary::remaining_change_from(const RequestSummary& earlier) const {
   const Words &words = request_.arguments, &old_words = earlier.request_.arguments;
-  if (words == old_words) return "it was built in another scope, such as a trusted group's";
   if (words[0] != old_words[0])
-    return concat("the compiler was called ", old_words[0], ", and now ", words[0]);
+    return {CauseKind::compiler,
+            concat("the compiler was called ", old_words[0], ", and now ", words[0])};
   const auto [now, before] = std::ranges::mismatch(options_in_order_, earlier.options_in_order_, {},
                                                    &Item::keyed, &Item::keyed);
-  if (now == options_in_order_.end() || before == earlier.options_in_order_.end())
-    return "two arguments name one directory, which did not before, or the reverse";
-  return concat(now->shown, " now comes before ", before->shown);
+  if (now != options_in_order_.end() && before != earlier.options_in_order_.end())
+    return {CauseKind::options, concat(now->shown, " now comes before ", before->shown)};
+  // The launcher names a request after its source, or for a link after its output.
+  if (request_.signature != earlier.request_.signature) {
+    return {CauseKind::signature, concat("its name ", earlier.request_.signature, " became ",
+                                         request_.signature, ", which counts")};
+  }
+  if (const auto field = first_differing_field(request_, earlier.request_))
+    return {CauseKind::unknown,
+            concat("its key differs in \"", *field, "\", and Kiln cannot say how")};
+  return {CauseKind::unknown, "the same request had another key, and Kiln does not know why"};
 }
 
 std::string RequestSummary::restate(const std::string& difference, std::string_view path,
@@ -143,31 +201,36 @@ std::string RequestSummary::restate(const std::string& difference, std::string_v
   return difference;
 }
 
-Words RequestSummary::changes_of_setting(const RequestSummary& earlier) const {
+Causes RequestSummary::changes_of_setting(const RequestSummary& earlier) const {
   const schema::CompileRequestT &now = request_, &old = earlier.request_;
-  Words changes;
+  Causes changes;
+  auto add = [&](CauseKind kind, const auto&... parts) {
+    changes.push_back({kind, concat(parts...)});
+  };
   if (now.compiler != old.compiler)
-    changes.push_back(concat("the compiler ", old.compiler, " became ", now.compiler));
+    add(CauseKind::compiler, "the compiler ", old.compiler, " became ", now.compiler);
   if (now.signature != old.signature && !now.from_launcher && !old.from_launcher)
-    changes.push_back(
-        concat("the signature \"", old.signature, "\" became \"", now.signature, '"'));
-  if (now.target != old.target && !now.target.empty() && !old.target.empty())
-    changes.push_back(concat(is_wrapped_ ? "the wrapper runs on" : "\"native\" means",
-                             " another processor than last time"));
+    add(CauseKind::signature, "the signature \"", old.signature, "\" became \"", now.signature,
+        '"');
+  if (now.target != old.target && !now.target.empty() && !old.target.empty()) {
+    const bool says_native = std::ranges::any_of(
+        now.arguments, [](const auto& word) { return word.ends_with("native"); });
+    add(CauseKind::processor, says_native ? "\"native\" means" : "it ran on",
+        " another processor than last time");
+  }
   if (now.from_launcher != old.from_launcher) {
-    changes.push_back(concat("it came from the ", now.from_launcher ? "launcher" : "library",
-                             ", which shares no entries with the ",
-                             now.from_launcher ? "library" : "launcher"));
+    add(CauseKind::front_end, "it came from the ", now.from_launcher ? "launcher" : "library",
+        ", which shares no entries with the ", now.from_launcher ? "library" : "launcher");
   }
   if (now.directory.empty() != old.directory.empty()) {
-    changes.emplace_back(now.directory.empty() ? "its directories left the key"
-                                               : "its directories became part of the key");
+    add(CauseKind::options, now.directory.empty() ? "its directories left the key"
+                                                  : "its directories became part of the key");
   } else if (now.fixed_names != old.fixed_names) {
-    changes.emplace_back(now.fixed_names ? "its paths became portable"
-                                         : "its paths ceased to be portable");
+    add(CauseKind::options,
+        now.fixed_names ? "its paths became portable" : "its paths ceased to be portable");
   } else if (now.directory != old.directory) {
-    changes.push_back(concat("the working directory ", old.directory, " became ", now.directory,
-                             ", which counts with exact paths"));
+    add(CauseKind::directory, "the working directory ", old.directory, " became ", now.directory,
+        ", which counts with exact paths");
   }
   return changes;
 }
@@ -183,8 +246,8 @@ RequestSummary::Items RequestSummary::unmatched(const Items& items, const Items&
   return left;
 }
 
-void RequestSummary::compare(Items before, const Items& now, std::string_view added,
-                             std::string_view dropped, Words& changes) {
+void RequestSummary::compare(CauseKind kind, Items before, const Items& now, std::string_view added,
+                             std::string_view dropped, Causes& changes) {
   const bool is_one_for_one = before.size() == 1 && now.size() == 1;
   for (const Item& item : now) {
     const auto twin = std::ranges::find_if(before, [&](const Item& other) {
@@ -192,11 +255,11 @@ void RequestSummary::compare(Items before, const Items& now, std::string_view ad
              (is_one_for_one && item.shown.find_first_of("Wfm") == 1 &&
               item.shown.starts_with(other.shown.substr(0, 2)));
     });
-    changes.push_back(twin == before.end() ? concat(item.shown, added)
-                                           : concat(twin->shown, " became ", item.shown));
+    changes.push_back({kind, twin == before.end() ? concat(item.shown, added)
+                                                  : concat(twin->shown, " became ", item.shown)});
     if (twin != before.end()) before.erase(twin);
   }
-  for (const Item& item : before) changes.push_back(concat(item.shown, dropped));
+  for (const Item& item : before) changes.push_back({kind, concat(item.shown, dropped)});
 }
 
 }  // namespace kiln::toolchain

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "schema/entry_generated.h"
+#include "toolchain/explain/cause.hpp"
 
 namespace kiln::toolchain {
 
@@ -15,13 +16,15 @@ class RequestSummary {
   /// Throws if the recipe is malformed. The recipe needs no sources.
   explicit RequestSummary(const schema::RecipeT& recipe);
 
+  /// Whether it is a build tool's test of the compiler.
+  [[nodiscard]] bool is_probe() const;
   /// Whether two requests are likely versions of one kernel: they share an input or a signature.
   [[nodiscard]] bool is_related(const RequestSummary& other) const;
   /// Smaller is nearer. The same command on the same files is nearest, and then the same inputs.
   using Distance = std::tuple<bool, size_t, size_t>;
   [[nodiscard]] Distance distance_from(const RequestSummary& earlier) const;
   /// The differences, such as "-O2 became -O3". There is always at least one.
-  [[nodiscard]] std::vector<std::string> changes_from(const RequestSummary& earlier) const;
+  [[nodiscard]] std::vector<Cause> changes_from(const RequestSummary& earlier) const;
 
   /// `difference` is a trace checker's text about `path`, in this request's paths. If `earlier`,
   /// which has the same key, had another directory there, the result says that first.
@@ -38,10 +41,12 @@ class RequestSummary {
   using Items = std::vector<Item>;
 
   static Items unmatched(const Items& items, const Items& others);
-  static void compare(Items before, const Items& now, std::string_view added,
-                      std::string_view dropped, std::vector<std::string>& changes);
-  [[nodiscard]] std::vector<std::string> changes_of_setting(const RequestSummary& earlier) const;
-  [[nodiscard]] std::string rearrangement_of(const RequestSummary& earlier) const;
+  static void compare(CauseKind kind, Items before, const Items& now, std::string_view added,
+                      std::string_view dropped, std::vector<Cause>& changes);
+  [[nodiscard]] std::vector<Cause> changes_of_inputs(const RequestSummary& earlier) const;
+  [[nodiscard]] std::vector<Cause> changes_of_setting(const RequestSummary& earlier) const;
+  /// For requests that have the same options, inputs and setting.
+  [[nodiscard]] Cause remaining_change_from(const RequestSummary& earlier) const;
 
   schema::CompileRequestT request_;
   bool is_wrapped_ = false;
@@ -49,6 +54,7 @@ class RequestSummary {
   std::vector<std::string> paths_;
   std::vector<std::string> files_;  ///< The paths of the inputs.
   Items options_in_order_;
+  Items inputs_in_order_;  ///< As `files_` is.
   // These three are sorted.
   Items options_;
   Items variables_;

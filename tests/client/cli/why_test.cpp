@@ -133,7 +133,8 @@ TEST_CASE(
   must("kiln rm " + first);
   CHECK(with("3") == "v.h changed");
   CHECK_THAT(with("1"), StartsWith("its result was removed"));
-  CHECK_THAT(must("kiln why " + first.substr(0, 8) + " | tail -n 1"), Contains("it is new"));
+  CHECK_THAT(must("kiln why " + first.substr(0, 8) + " | grep '^ ' | tail -n 1"),
+             Contains("it is new"));
   CHECK(run("kiln why nothing").status == 1);
 }
 
@@ -144,7 +145,7 @@ TEST_CASE("why explains a repeated failure, and the rarer reasons not to cache")
   CHECK_THAT(why(), StartsWith("its last build failed ") && Contains("only once it repeats"));
   write("y.c", "#include \"v.h\"\n");
   must("kiln gcc -c y.c || touch v.h; kiln gcc -c y.c");
-  CHECK_THAT(why(), Contains("a file that it looks for has changed since"));
+  CHECK_THAT(why(), Contains("something that it depends on has changed since"));
   CHECK(run("ulimit -t 100; kiln compile k.cpp -o k.so -- -g").status == 1);
   CHECK_THAT(why(), StartsWith("not cacheable: fails under a resource limit"));
 
@@ -157,6 +158,87 @@ TEST_CASE("why explains a repeated failure, and the rarer reasons not to cache")
     must("SERVER=$PWD/server kiln compile k.cpp -o k.so --compiler ./wrapper 2> /dev/null");
     CHECK_THAT(why(), StartsWith(concat("not cacheable: ", reason)));
   }
+}
+
+TEST_CASE("why finds the real difference between two links of the same objects") {
+  const Lab lab;
+  must("echo 'int a;' > a.c && echo 'int b;' > b.c && gcc -c -fPIC a.c b.c");
+  must("kiln gcc -shared a.o b.o -o z.so && mv a.o t.o && mv b.o a.o && mv t.o b.o");
+  must("kiln gcc -shared a.o b.o -o z.so");
+  CHECK(why() == "a.o changed; b.o changed");
+  must("for name in p q; do KILN_PATHS=portable kiln gcc -shared a.o -o $name.so; done");
+  CHECK(why() == "its name p.so became q.so, which counts");
+  write("other/b.c", "int c;\n");
+  must("gcc -c -fPIC other/b.c -o other/b.o && kiln gcc -shared a.o other/b.o -o z.so");
+  CHECK(why() == "other/b.o differs from " + lab.path("b.o") + "; b.o became other/b.o");
+}
+
+TEST_CASE("why shows the first line in which a new source differs from the most similar one") {
+  const Lab lab;
+  const std::string common = "int a;\nint b;\nint c;\nint d;\n";
+  auto why_for = [](const std::string& name, const std::string& text) {
+    write(name, text);
+    must("kiln gcc -w -c " + name);
+    return why();
+  };
+  why_for("one.c", common + "int n = 1;\nint last;\n");
+  CHECK(why_for("two.c", common + "int n = 2; /* \033[2J */\nint last;\n") ==
+        "its source is like that of one.c, and first differs at line 5; - int n = 1;; + " +
+            printable("int n = 2; /* \033[2J */"));
+  CHECK(why_for("three.c", common + "int n = 1;\nint last;\nint more;\n") ==
+        "its source is like that of one.c, and first differs at line 7; + int more;");
+  const std::string wide = "int " + std::string(200, 'w');
+  why_for("four.c", common + wide + "4;\n");
+  CHECK(why_for("five.c", common + wide + "5;\n") ==
+        concat("its source is like that of four.c, and first differs at line 5; - ...",
+               std::string(30, 'w'), "4;; + ...", std::string(30, 'w'), "5;"));
+  CHECK(why_for("six.c", "int a;\nint x;\nint y;\n") ==
+        "it is new: you have built nothing else from its source, or under its path or signature");
+}
+
+TEST_CASE("why sums up the last run by cause, with probes last") {
+  const Lab lab;
+  write("v.h", "");
+  write("build", R"(#!/bin/sh -e
+    for i in $(seq 11); do echo "#include \"v.h\"
+      int k$i, l$i;
+      int m$i;" > k$i.c; gcc -c k$i.c; done)");
+  must("kiln run -- ./build");
+  write("v.h", "int v;\n");
+  write("conftest.c", "int probe;\n");
+  write("CMakeFiles/CMakeScratch/TryCompile-a1/src.c", "int scratch;\n");
+  must(
+      "kiln run -- sh -c './build; gcc -O2 -c k1.c; gcc -c conftest.c; gcc -c "
+      "CMakeFiles/*/*/src.c'");
+  CHECK(must("kiln why | sed -n '1s/  (.*//p' | cut -c 15-") == "k1.c\n");
+  CHECK(must("kiln why | tail -n 6 | sed 's/ended .*/ended/'") ==
+        "and 4 more, which -n 14 shows\n\n"
+        "During the kiln run that ended\n"
+        "11 misses: v.h changed\n"
+        "1 miss: -O2 was added\n"
+        "2 misses: probes with which a build tool tests the compiler\n");
+  CHECK(pick("kiln why -n 3",
+             "[m['probe'] for m in j['misses']], [g['misses'] for g in j['summary']]") ==
+        "[True, True, False] [1, 2]");
+
+  must("kiln rm --all && kiln gcc -c k1.c && kiln gcc -c k2.c");
+  CHECK(must("kiln why -n 2 | tail -n 2") ==
+        "In all:\n2 misses: the result had been removed; if it was evicted, make room with kiln "
+        "resize\n");
+}
+
+TEST_CASE("why groups rejections by their kind, and gives its remedy") {
+  if (skip_without("sqlite3")) return;
+  const Lab lab;
+  must(
+      "for v in a b; do echo \"int $v;\" > v.h; for k in 1 2; do echo \"int k$k;\" > k$k.c; "
+      "kiln gcc -include v.h -c k$k.c; done; done");
+  lab.stop_daemon();
+  const std::string ledger = "sqlite3 " + lab.dir() + "/store/ledger.sqlite ";
+  CHECK(must(ledger + "'SELECT group_concat(cause_kind) FROM builds'") == "0,0,1,1\n");
+  must(ledger + "'UPDATE builds SET cause_kind = 4 WHERE cause_kind'");
+  CHECK(must("kiln why -n 2 | tail -n 1") ==
+        "2 misses: __FILE__ names the directory; add -ffile-prefix-map\n");
 }
 
 TEST_CASE("on a shared machine, each user is told of their own misses alone") {
@@ -174,6 +256,10 @@ TEST_CASE("on a shared machine, each user is told of their own misses alone") {
   machine.write(2, "v.h", "#define V 2\n");
   CHECK(must(machine.as(2, build + "-O2" + explain)) == "  v.h changed\n");
   CHECK(machine.lab.stat("sandboxed") == 3);
+  machine.write(4, "alike.cpp", "#include \"v.h\"\n" + kernel("V") + "int more;\n");
+  machine.write(4, "v.h", "#define V 1\n");
+  CHECK_THAT(must(machine.as(4, "kiln g++ -shared -fPIC alike.cpp -o k.so" + explain)),
+             StartsWith("  it is new"));
   for (const std::string& stranger :
        {machine.as(3, "kiln why; kiln ls"), std::string("kiln why; kiln ls")})
     CHECK(must(stranger).empty());
