@@ -1,6 +1,7 @@
 #include "base/descriptor.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -69,6 +70,16 @@ void write_all(int descriptor, std::string_view bytes) {
     if (count < 0) fail_errno("cannot write");
     bytes.remove_prefix(count);
   }
+}
+
+int write_to_stream(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(descriptor, bytes.data(), bytes.size());
+    if (count < 0 && errno != EAGAIN && errno != EINTR) return errno;
+    pollfd room{descriptor, POLLOUT, 0};
+    count < 0 ? void(poll(&room, 1, -1)) : bytes.remove_prefix(count);
+  }
+  return 0;
 }
 
 }  // namespace kiln

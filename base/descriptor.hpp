@@ -48,5 +48,8 @@ struct Pipe {
 /// Reads from the current offset to the end.
 std::string read_all(const Fd& file);
 void write_all(int descriptor, std::string_view bytes);
+/// The same for a descriptor that another program opened, and may have made non-blocking. Gives the
+/// error, or zero.
+int write_to_stream(int descriptor, std::string_view bytes);
 
 }  // namespace kiln

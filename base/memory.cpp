@@ -49,6 +49,14 @@ Fd make_sealed_file(std::string_view bytes) {
   return file;
 }
 
+Fd make_filled_pipe(std::string_view bytes) {
+  Pipe pipe;
+  if (fcntl(pipe.writer.get(), F_SETPIPE_SZ, bytes.size()) < 0)
+    return make_sealed_file(bytes).reopen();
+  write_all(pipe.writer.get(), bytes);
+  return std::move(pipe.reader);
+}
+
 bool is_sealed(const Fd& file) {
   int seals = fcntl(file.get(), F_GET_SEALS);
   struct statfs kind{};  // A huge-page memfd can be sealed too, but faults if pages run out.

@@ -31,6 +31,29 @@ struct SpawnOptions {
     posix_spawn_file_actions_destroy(&actions);
   }
 
+  /// Gives the child only its three descriptors, a process group and default signal handling.
+  void isolate(const Launch& launch) {
+    for (int target = 0; target < 3; ++target) {
+      if (launch.descriptors[target] < 0) {
+        posix_spawn_file_actions_addopen(&actions, target, "/dev/null", O_RDWR, 0);
+        continue;
+      }
+      copies[target] = Fd(fcntl(launch.descriptors[target], F_DUPFD_CLOEXEC, 3));
+      if (!copies[target]) fail_errno("cannot run ", launch.program);
+      posix_spawn_file_actions_adddup2(&actions, copies[target].get(), target);
+    }
+    posix_spawn_file_actions_addclosefrom_np(&actions, 3);
+
+    sigset_t signals;
+    sigemptyset(&signals);
+    posix_spawnattr_setsigmask(&attributes, &signals);
+    sigfillset(&signals);
+    posix_spawnattr_setsigdefault(&attributes, &signals);
+    posix_spawnattr_setflags(
+        &attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETPGROUP);
+  }
+
+  std::array<Fd, 3> copies;  ///< Above 2, so that placing one cannot overwrite the next.
   posix_spawn_file_actions_t actions{};
   posix_spawnattr_t attributes{};
 };
@@ -73,29 +96,14 @@ BlockedSignals::~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullp
 
 Child::Child(const Launch& launch) {
   SpawnOptions options;
-  std::array<Fd, 3> copies;  // Above 2, so that placing one cannot overwrite the next.
-  for (int target = 0; target < 3; ++target) {
-    if (launch.descriptors[target] < 0) {
-      posix_spawn_file_actions_addopen(&options.actions, target, "/dev/null", O_RDWR, 0);
-      continue;
-    }
-    copies[target] = Fd(fcntl(launch.descriptors[target], F_DUPFD_CLOEXEC, 3));
-    if (!copies[target]) fail_errno("cannot run ", launch.program);
-    posix_spawn_file_actions_adddup2(&options.actions, copies[target].get(), target);
+  if (launch.inherits_with >= 0) {
+    posix_spawn_file_actions_adddup2(&options.actions, launch.inherits_with, launch.inherits_with);
+  } else {
+    options.isolate(launch);
   }
-  posix_spawn_file_actions_addclosefrom_np(&options.actions, 3);
   if (!launch.directory.empty()) {
     posix_spawn_file_actions_addchdir_np(&options.actions, launch.directory.c_str());
   }
-
-  sigset_t signals;
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&options.attributes, &signals);
-  sigfillset(&signals);
-  posix_spawnattr_setsigdefault(&options.attributes, &signals);
-  posix_spawnattr_setflags(&options.attributes,
-                           POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETPGROUP);
-
   errno = posix_spawn(&pid_, launch.program.c_str(), &options.actions, &options.attributes,
                       exec_list(launch.arguments).data(), exec_list(launch.environment).data());
   if (errno != 0) fail_errno("cannot run ", launch.program);

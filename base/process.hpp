@@ -43,13 +43,16 @@ struct Launch {
   /// Standard input, output and error; /dev/null where negative. The child inherits no others.
   std::array<int, 3> descriptors{-1, -1, -1};
   std::string directory{};  ///< The working directory; if empty, the caller's.
+  /// If set, the child gets this descriptor under its own number. It also keeps the caller's other
+  /// descriptors, process group and signal handling, and `descriptors` is not used.
+  int inherits_with = -1;
 };
 
 /// Whether the process ends within that time. True on a kernel that cannot tell.
 bool ends_within(pid_t process, uint64_t milliseconds);
 
-/// A child in a process group of its own, with default signal handling. Destroying it waits for it,
-/// so whoever owns one first makes sure that it ends.
+/// A child, by default in a process group of its own and with default signal handling. Destroying
+/// it waits for it, so whoever owns one first makes sure that it ends.
 class Child {
  public:
   explicit Child(const Launch& launch);
@@ -63,6 +66,8 @@ class Child {
   }
   /// The status as `waitpid` gives it, or -1 if the host program reaped the child first.
   int wait();
+  /// Lets the child outlive this object.
+  void detach() { reaped_ = true; }
 
  private:
   pid_t pid_ = 0;

@@ -1,6 +1,5 @@
 #include "base/process_table.hpp"
 
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -49,14 +48,13 @@ std::vector<ProcessStatus> all_processes() {
   return processes;
 }
 
-bool is_traced_by(std::string_view program) {
-  if (prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 0) return false;  // Far quicker than /proc.
+pid_t tracer_named(std::string_view program) {
   constexpr std::string_view label = "\nTracerPid:\t";
   const std::string text = try_read_file("/proc/self/status").value_or("");
   const size_t at = text.find(label);
   const pid_t tracer = at == std::string::npos ? 0 : number_in(text.c_str() + at + label.size());
   const auto status = tracer == 0 ? std::nullopt : process_status(tracer);
-  return status && status->name == program;
+  return status && status->name == program ? tracer : 0;
 }
 
 pid_t holder_of_lock(const std::string& path) {

@@ -24,8 +24,8 @@ struct ProcessStatus {
 
 std::optional<ProcessStatus> process_status(pid_t process);
 std::vector<ProcessStatus> all_processes();
-/// Whether a program of that name traces this process, and has set its no_new_privs flag.
-bool is_traced_by(std::string_view program);
+/// The process that traces this one, if it runs a program of that name. Otherwise zero.
+pid_t tracer_named(std::string_view program);
 /// The process that holds a `flock` on this file or directory; zero if none can be seen to.
 pid_t holder_of_lock(const std::string& path);
 

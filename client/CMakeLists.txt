@@ -1,6 +1,7 @@
 kiln_part(kiln_client
   api/c_api.cpp api/client.cpp api/failure_message.cpp api/module.cpp api/request_translator.cpp
   api/result.cpp build/batch.cpp build/command_result.cpp build/run_counts.cpp build/runner.cpp
+  build/signal_forwarder.cpp
   session/connection.cpp session/connection_pool.cpp session/daemon_records.cpp
   session/fork_safe_channel.cpp session/lease.cpp session/session.cpp session/trace_validator.cpp
   session/wait_notice.cpp
@@ -26,7 +27,8 @@ kiln_program(kiln-command libexec/kiln
   USES kiln_client nlohmann_json::nlohmann_json)
 kiln_precompile(kiln-command <schema/codec.hpp>)
 
-kiln_program(kiln-launcher bin launcher/deliver.cpp launcher/launch.cpp launcher/main.cpp
+kiln_program(kiln-launcher bin
+  launcher/launch.cpp launcher/main.cpp launcher/replay.cpp launcher/standard_input.cpp
   USES kiln_client)
 set_target_properties(kiln-launcher PROPERTIES OUTPUT_NAME kiln)
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")

@@ -52,8 +52,8 @@ std::vector<Compiler> find_compilers(const Settings& settings) {
   return found;
 }
 
-std::string search_path_for(const Compiler& compiler) {
-  return concat(toolchain::nowhere, ':', directory_name(compiler.path), ":/usr/bin");
+Words variables_for(const Compiler& compiler) {
+  return {concat("PATH=", toolchain::nowhere, ':', directory_name(compiler.path), ":/usr/bin")};
 }
 
 toolchain::Command probe_command(const Compiler& compiler) {
@@ -100,8 +100,9 @@ std::optional<std::string> Toolchains::fingerprint(const std::string& compiler) 
   const auto now = std::chrono::steady_clock::now();
   if (!known.fingerprint && now < known.next_try) return std::nullopt;
   if (known.fingerprint) {
-    toolchain::TraceChecker checker(stat_cache_, search_path_for(known.compiler), "");
-    if (!checker.difference(schema::view<schema::Trace>(known.trace, "trace"), known.paths))
+    toolchain::TraceChecker checker(stat_cache_,
+                                    toolchain::Environment(variables_for(known.compiler)));
+    if (!checker.file_difference(schema::view<schema::Trace>(known.trace, "trace"), known.paths))
       return known.fingerprint;
   }
   known.fingerprint.reset();
@@ -122,11 +123,11 @@ void Toolchains::probe(Known& known) {
   const auto plan = toolchain::make_plan(command, toolchain::PathKeying::portable, inspector);
   schema::RunRequestT request;
   request.job = std::make_unique<schema::JobT>(toolchain::make_job(command, plan));
-  request.job->environment = {"PATH=" + search_path_for(known.compiler)};
+  request.job->environment = variables_for(known.compiler);
   request.job->tracer = schema::Tracer::any;
   request.job->time_limit = probe_milliseconds;
   std::optional<Child> child;
-  Channel runner(toolchain::start_runner(child));
+  Channel runner(toolchain::start_runner(child, *request.job));
   toolchain::send_run_request(runner, request, &stat_cache_file_);
   pollfd reply{runner.socket().get(), POLLIN, 0};
   if (uninterrupted([&] { return poll(&reply, 1, probe_milliseconds + 5000); }) == 0) {

@@ -9,7 +9,8 @@ set_target_properties(kiln-engine PROPERTIES INSTALL_RPATH $ORIGIN)
 
 install(TARGETS kiln-launcher kilnd DESTINATION bin)
 install(TARGETS kiln-command kiln-farm kiln-run DESTINATION libexec/kiln)
-install(PROGRAMS $<TARGET_FILE:emulated-gpu> DESTINATION libexec/kiln)
+install(PROGRAMS $<TARGET_FILE:emulated-gpu> $<TARGET_FILE:kiln-preload>
+  DESTINATION libexec/kiln)
 install(TARGETS kiln kiln-engine EXPORT kiln-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY ../client/include/ ../engine/include/ TYPE INCLUDE)
 

@@ -46,6 +46,8 @@ flatbuffers::Offset<Action> pack_action(flatbuffers::FlatBufferBuilder& builder,
     add(bytes_of(input->hash));
   }
   end_field("inputs");
+  if (!request.standard_input.empty()) add(request.standard_input);
+  end_field("standard input");
   return CreateAction(builder, builder.CreateString(compile_kind), request.generation,
                       builder.CreateVector(fields),
                       builder.CreateString(label_of(request).substr(0, 4096)),

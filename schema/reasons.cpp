@@ -8,20 +8,22 @@ namespace kiln::schema {
 std::string_view text_of(Reason reason) {
   using enum Reason;
   switch (reason) {
-    case none: return "";
-    case only_preprocesses: return "only preprocesses";
+    case none:
+    case unused_1:
+    case unused_4:
+    case unused_5:
+    case unused_6:
+    case unused_7:
+    case unused_9:
+    case unused_12:
+    case unused_13: return "";
     case reports_on_itself: return "reports on its own run";
     case writes_files: return "writes other files";
-    case uses_profile: return "uses a profile";
-    case makes_precompiled_header: return "makes a precompiled header";
-    case input_is_not_file: return "has an input that is not a file";
-    case several_outputs: return "has several outputs";
     case unusual_output: return "has an unusual output";
-    case unknown_call: return "is a kind of call that Kiln does not know";
+    case output_changed: return "another program wrote to its output";
+    case uses_descriptor: return "uses an inherited descriptor";
     case reads_input: return "reads standard input";
     case reads_special_file: return "reads a special file";
-    case reads_beside_output: return "reads a file beside its output";
-    case embeds_output_path: return "puts its output's path in the output";
     case reads_clock: return "reads the clock";
     case input_changed: return "an input changed during the build";
     case talks_to_server: return "talks to a server";

@@ -13,7 +13,7 @@ inline constexpr uint32_t protocol_version = 2;
 /// Part of every key. It rises when a fault is found that could have stored wrong results. Earlier
 /// entries then still open, list and export, and `kiln warm` builds them again, but no request
 /// finds them.
-inline constexpr uint32_t generation = 1;
+inline constexpr uint32_t generation = 2;
 
 /// The client lists its features in Hello, and the daemon answers with those that it has too. A
 /// message field that the other side must not ignore needs a feature of its own.

@@ -53,7 +53,7 @@ provide() {
 
 provide_test_tools() {
   install_packages bsdutils bubblewrap chromium clang curl e2fsprogs erofs-utils gdb gfortran \
-    graphviz lld make man-db pkgconf procps python3-numpy socat sqlite3 squashfs-tools strace \
+    graphviz lld llvm make man-db pkgconf procps python3-numpy socat sqlite3 squashfs-tools strace \
     systemd tcc valgrind zsh
   provide nats-server nats-server
   provide promtool prometheus

@@ -6,8 +6,7 @@ add_library(kiln_test_support STATIC
 kiln_configure(kiln_test_support)
 kiln_expose_headers(kiln_test_support)
 target_link_libraries(kiln_test_support PUBLIC kiln kiln_base Catch2::Catch2)
-target_compile_definitions(kiln_test_support PUBLIC
-  KILN_BUILD_DIR="${PROJECT_BINARY_DIR}" KILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_definitions(kiln_test_support PUBLIC KILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # Tests wait for compilers, not themselves. They share its precompiled headers, and so its -fPIC.
 target_compile_options(kiln_test_support PUBLIC -O0 -fPIC)
 kiln_precompile(kiln_test_support <catch2/catch.hpp>)
@@ -15,6 +14,7 @@ set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS 
 add_dependencies(kiln_test_support kiln-launcher)
 
 include(verdicts.cmake)
+add_subdirectory(commands)
 
 # kiln_test(NAME SOURCES... USES LIBRARIES...): build/tests/NAME_test, with each of its test cases
 # as a CTest test and so a process of its own.
@@ -26,7 +26,7 @@ function(kiln_test name)
 endfunction()
 
 kiln_test(base base/settings_test.cpp USES kiln_base)
-kiln_test(toolchain toolchain/text_test.cpp USES kiln_toolchain)
+kiln_test(toolchain toolchain/debug_paths_test.cpp toolchain/text_test.cpp USES kiln_toolchain)
 kiln_test(cache
   cache/crash_test.cpp cache/damage_test.cpp cache/model_test.cpp cache/store_test.cpp
   USES kiln_cache)

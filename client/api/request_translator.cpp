@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "toolchain/cmdline/arguments.hpp"
-#include "toolchain/cmdline/invocation.hpp"
+#include "toolchain/cmdline/understood_options.hpp"
 #include "toolchain/key/target.hpp"
 
 namespace kiln::client {

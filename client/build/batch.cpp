@@ -24,10 +24,11 @@ using Clock = std::chrono::steady_clock;
 struct Task {
   size_t index;
   PathKeying keying;
-  std::shared_ptr<const Command> as_wrapper{};  ///< If set, it replaces the caller's command.
-  Reason bypass{};                              ///< If set, why it runs untraced and with no lease.
+  Reason bypass{};  ///< If set, why it runs untraced and with no lease.
   toolchain::Plan plan{};
   bool has_shared = false;  ///< Its request has answered a lease with a job.
+  bool needs_real_paths =
+      false;  ///< That job's result requires the paths that the sandbox made up.
   bool was_killed = false;
 };
 
@@ -68,9 +69,7 @@ class Batch final : private Session::Listener {
   }
 
  private:
-  [[nodiscard]] const Command& command_of(const Task& task) const {
-    return task.as_wrapper ? *task.as_wrapper : commands_[task.index];
-  }
+  [[nodiscard]] const Command& command_of(const Task& task) const { return commands_[task.index]; }
   [[nodiscard]] const toolchain::Environment& environment() const {
     return *commands_.front().environment;
   }
@@ -96,7 +95,7 @@ class Batch final : private Session::Listener {
     // Once for each connection, drop or renew what its validator saw before this batch began.
     if (session_.connection() == nullptr || std::exchange(validator_is_current_, true)) return;
     std::optional<TraceValidator>& validator = session_.connection()->validator();
-    if (validator && !validator->revalidate(environment().search_path())) validator.reset();
+    if (validator && !validator->revalidate(environment())) validator.reset();
   }
 
   bool plan(Task& task, toolchain::StatCache& stat_cache) try {
@@ -134,15 +133,18 @@ class Batch final : private Session::Listener {
   }
 
   std::optional<schema::RejectionT> on_offer(const Offer& offer) override {
-    const Task& task = asked_.at(offer.request_id);
+    Task& task = asked_.at(offer.request_id);
     Connection& connection = *session_.connection();
     std::optional<TraceValidator>& validator = connection.validator();
     if (!validator || offer.is_recent || validator->is_old() || !validator_is_current_)
       validator.emplace(connection.stat_cache(), environment());
     if (auto difference =
             validator->difference(offer.trace, task.plan.paths, !task.plan.request.from_launcher)) {
+      task.needs_real_paths = task.has_shared && task.plan.request.directory.empty() &&
+                              difference->cause >= schema::MissCause::file_macro;
       const bool may_fit = sandbox_ && is_within_any(difference->path, sandbox_->roots);
-      return schema::RejectionT{{}, offer.request_id, difference->text, may_fit, difference->path};
+      return schema::RejectionT{{},      offer.request_id, difference->text,
+                                may_fit, difference->path, difference->cause};
     }
     complete(task, offer.report, offer.files, {.origin = offer.origin, .saved = offer.saved});
     asked_.erase(offer.request_id);
@@ -197,6 +199,11 @@ class Batch final : private Session::Listener {
   }
 
   void start(Task task, std::optional<Lease> lease) {
+    if (lease && task.needs_real_paths) {
+      lease->publish(toolchain::make_recipe(command_of(task), task.plan),
+                     toolchain::make_lasting_redirect(), {});
+      return unasked_.push_back({task.index, PathKeying::exact});
+    }
     const Connection* connection = session_.connection();
     const bool is_traced = lease && connection != nullptr;
     const Duration time_limit =
@@ -241,13 +248,19 @@ class Batch final : private Session::Listener {
       outcome.reason = bypass != Reason::none ? bypass : Reason::no_daemon;
       outcome.detail = bypass != Reason::none ? "" : session_.trouble();
     }
-    // A SIGKILL comes from outside, as when the machine is short of memory. A second try may pass.
-    if (outcome.killed && !std::exchange(task.was_killed, true))
+    // A SIGKILL comes from outside, as when the machine is short of memory. A second try may pass,
+    // but only a known compiler is sure to have done nothing that must not be done twice.
+    const Command& command = command_of(task);
+    const bool can_repeat = !command.runs_in_place || !command.compiler.wrapper;
+    if (outcome.killed && can_repeat && !result.is_early && !std::exchange(task.was_killed, true))
       return (task.bypass != Reason::none ? bypassed_ : unasked_).push_back(std::move(task));
     const bool is_uncached = !lease || outcome.reuse == Reuse::uncacheable;
     complete(task, outcome.report, result.outputs,
-             {is_uncached ? Origin::uncached : Origin::compiled, outcome.reuse, outcome.reason,
-              outcome.detail});
+             {.origin = is_uncached ? Origin::uncached : Origin::compiled,
+              .reuse = outcome.reuse,
+              .reason = outcome.reason,
+              .detail = outcome.detail,
+              .has_run_in_place = command.runs_in_place});
   }
 
   /// Delivers a result, or else follows its redirect.
@@ -255,16 +268,15 @@ class Batch final : private Session::Listener {
                 CommandResult result) {
     const auto& report = schema::view<schema::Report>(encoded_report, "report");
     if (report.redirect() == Redirect::exact_paths) {
-      if (!task.plan.stricter) schema::reject("report");
-      unasked_.push_back({task.index, *task.plan.stricter, task.as_wrapper});
-    } else if (report.redirect() == Redirect::whole_environment) {
-      auto command = std::make_shared<Command>(command_of(task));
-      if (std::exchange(command->compiler.wrapper, true)) schema::reject("report");
-      unasked_.push_back({task.index, task.keying, command});
+      if (!task.plan.request.directory.empty()) schema::reject("report");
+      unasked_.push_back({task.index, PathKeying::exact});
     } else if (report.redirect() == Redirect::bare_compiler && !command_of(task).from_launcher) {
-      bypassed_.push_back({task.index, PathKeying::exact, task.as_wrapper, Reason::untraceable});
+      bypassed_.push_back({task.index, PathKeying::exact, Reason::untraceable});
     } else {
-      result.read_report(report, files, command_of(task), task.plan);
+      toolchain::StatCache none;
+      Connection* connection = session_.connection();
+      result.read_report(report, files, command_of(task), task.plan,
+                         connection != nullptr ? connection->stat_cache() : none);
       deliver_(task.index, std::move(result));
     }
   }

@@ -1,6 +1,7 @@
 // The result of a compiler command, with placeholders expanded to the caller's paths.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,7 +19,7 @@ struct OutputFile {
   Fd bytes;          ///< A sealed memory file.
   bool executable;
   schema::OutputEffect effect;
-  bool is_depfile;
+  std::optional<mode_t> mode;  ///< Unless it has all that the umask allows.
 };
 
 struct CommandResult {
@@ -29,6 +30,9 @@ struct CommandResult {
   Duration saved{};  ///< How long the build took, if this command reused its result.
   /// There is no result: the launcher must run the bare compiler.
   bool needs_bare = false;
+  /// The compiler has run with the caller's files and streams. What this result has of those is
+  /// only what is still to be done.
+  bool has_run_in_place = false;
   int status = 0;
   int signal = 0;
   std::string out{};
@@ -43,7 +47,8 @@ struct CommandResult {
 
   /// Fills in what the report says, and takes the outputs. Throws if they do not fit the plan.
   void read_report(const schema::Report& report, std::span<Fd> files,
-                   const toolchain::Command& command, const toolchain::Plan& plan);
+                   const toolchain::Command& command, const toolchain::Plan& plan,
+                   toolchain::StatCache& stat_cache);
 };
 
 }  // namespace kiln::client

@@ -1,17 +1,31 @@
 #include "client/build/runner.hpp"
 
+#include <poll.h>
+#include <unistd.h>
+
+#include <array>
 #include <csignal>
 
 #include "base/error.hpp"
 #include "toolchain/runner/scratch_directory.hpp"
 
 namespace kiln::client {
+namespace {
+
+/// Whether a reader, such as a pager, has stopped taking what this process prints.
+bool has_full_stream() {
+  std::array<pollfd, 2> streams{{{STDOUT_FILENO, POLLOUT, 0}, {STDERR_FILENO, POLLOUT, 0}}};
+  return poll(streams.data(), streams.size(), 0) < std::ssize(streams);
+}
+
+}  // namespace
 
 Runner::Runner(schema::RunRequestT request, std::optional<Lease> lease, const Fd* stat_cache)
     : request_(std::move(request)), lease_(std::move(lease)) {
   try {
     // The far end is closed again before any fork can copy it, or its closing would go unnoticed.
-    channel_.emplace([this] { return toolchain::start_runner(child_); });
+    channel_.emplace([this] { return toolchain::start_runner(child_, *request_.job); });
+    if (request_.job->streams) signals_.emplace(child_->pid());
     monitor_.emplace(child_->pid(), checks_per_timeout);
     toolchain::send_run_request(*channel_, request_, stat_cache);
   } catch (const std::runtime_error& error) {
@@ -21,14 +35,16 @@ Runner::Runner(schema::RunRequestT request, std::optional<Lease> lease, const Fd
 
 void Runner::check_progress(const std::vector<ProcessStatus>& processes) {
   using State = ProgressMonitor::State;
-  const State state = channel_ ? monitor_->look(processes) : State::working;
+  State state = channel_ ? monitor_->look(processes) : State::working;
+  if (state == State::idle && request_.job->streams && has_full_stream())
+    state = State::descendant_stopped;
   if (state == State::root_stopped) kill(child_->pid(), SIGKILL);
   if (lease_ && state > reported_) lease_->yield((reported_ = state) != State::idle);
 }
 
 std::variant<toolchain::RunResult, schema::PackedJob> Runner::collect() {
   try {
-    if (channel_) return toolchain::receive_reply(*channel_);
+    if (channel_) return receive();
   } catch (const std::runtime_error& error) {
     give_up(error);
   }
@@ -39,8 +55,22 @@ std::variant<toolchain::RunResult, schema::PackedJob> Runner::collect() {
   return result;
 }
 
+std::variant<toolchain::RunResult, schema::PackedJob> Runner::receive() {
+  auto reply = toolchain::receive_reply(channel_.value());
+  const auto* result = std::get_if<toolchain::RunResult>(&reply);
+  if (signals_ && result != nullptr && !result->outcome.killed) signals_->set_answered();
+  // kiln-run stays for as long as a process that the compiler has left running in place.
+  if (result != nullptr && result->is_early) {
+    signals_.reset();
+    child_.value().detach();
+    child_.reset();
+  }
+  return reply;
+}
+
 // kiln-run ends the compiler and removes its files when its socket closes, unless it is stopped.
 void Runner::end_process() {
+  signals_.reset();
   channel_.reset();
   if (child_ && !child_->ends_within(100)) {
     kill(child_->pid(), SIGCONT);

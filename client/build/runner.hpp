@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "base/process_table.hpp"
+#include "client/build/signal_forwarder.hpp"
 #include "client/session/fork_safe_channel.hpp"
 #include "client/session/lease.hpp"
 #include "toolchain/runner/run_protocol.hpp"
@@ -27,8 +28,9 @@ class Runner {
   /// Becomes readable when there is something to collect. Negative if that is so already.
   [[nodiscard]] int descriptor() const { return channel_ ? channel_->socket().get() : -1; }
 
-  /// A compiler that uses no processor gives up its slot, and a stopped one its lease too, though
-  /// its own caller waits on. A stopped kiln-run is killed, and collect() does without it.
+  /// A compiler that uses no processor gives up its slot, and one that is stopped or cannot print
+  /// its lease too, though its own caller waits on. A stopped kiln-run is killed, and collect()
+  /// does without it.
   void check_progress(const std::vector<ProcessStatus>& processes);
 
   /// Gives a packed job only if the request had sandbox capabilities. If kiln-run failed, this runs
@@ -36,6 +38,7 @@ class Runner {
   std::variant<toolchain::RunResult, schema::PackedJob> collect();
 
  private:
+  std::variant<toolchain::RunResult, schema::PackedJob> receive();
   void end_process();
   void give_up(const std::exception& error);
 
@@ -44,6 +47,7 @@ class Runner {
   std::optional<Child> child_;
   std::optional<ForkSafeChannel> channel_;
   std::optional<ProgressMonitor> monitor_;
+  std::optional<SignalForwarder> signals_;
   ProgressMonitor::State reported_ = ProgressMonitor::State::working;
   std::string trouble_;  ///< Why there is no channel.
 };

@@ -127,10 +127,9 @@ class Doctor : private Findings {
       const std::string cause = concat(text_of(reason), ' ', outcome.detail);
       return note(tool.name, warning, path + " works, but is never cached: it " + cause, remedy);
     }
-    if (!command.compiler.wrapper && report.redirect != schema::Redirect::whole_environment)
-      return note(tool.name, ok, path);
-    const char* cost = "so any change of environment misses, and its results are not shared";
-    note(tool.name, warning, concat(path, " is or runs a wrapper, ", cost), remedy);
+    if (!command.compiler.wrapper) return note(tool.name, ok, path);
+    note(tool.name, warning,
+         path + " is a wrapper, so its results serve only one directory and one user", remedy);
   }
 
   void check_tracing() {

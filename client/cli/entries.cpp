@@ -52,6 +52,7 @@ struct Contents {
 
     directory = request.directory.empty() ? recipe.directory : request.directory;
     for (const std::string& argument : request.arguments) arguments.push_back(expand(argument));
+    variables = recipe.variables;
     std::ranges::copy_if(request.environment, back_inserter(variables),
                          [](const std::string& variable) { return contains(variable, "="); });
     for (const auto& input : request.inputs) inputs.push_back(expand(input->path));

@@ -67,9 +67,14 @@ std::vector<schema::RecipeT> fetch_recipes(const Settings& settings, const Retar
         schema::decode<schema::Recipe>(std::string(schema::text(chunk->bytes())), "recipe");
     used.merge(toolchain::retarget(recipe, architectures, retargeting.compilers));
     recipe.request->target.clear();
-    const Digest identity =
-        Hasher().add(schema::encode(*recipe.request)).add(join(recipe.paths, ":")).finish();
-    if (seen.insert(identity).second) recipes.push_back(std::move(recipe));
+    Hasher identity;
+    identity.add(schema::encode(*recipe.request)).add(recipe.directory);
+    for (size_t i = 0; i < std::min(recipe.paths.size(), recipe.request->placeholders.size());
+         ++i) {
+      if (recipe.request->placeholders[i]->role == schema::PathRole::directory)
+        identity.field('d', recipe.paths[i]);
+    }
+    if (seen.insert(identity.finish()).second) recipes.push_back(std::move(recipe));
   };
   const schema::TagRequestT request{{}, schema::TagAction::recipes, settings.tag};
   counters = ask(settings, request, on_message);

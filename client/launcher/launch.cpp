@@ -1,6 +1,7 @@
 #include "client/launcher/launch.hpp"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -12,9 +13,11 @@
 #include "base/process.hpp"
 #include "client/build/batch.hpp"
 #include "client/build/run_counts.hpp"
-#include "client/launcher/deliver.hpp"
+#include "client/launcher/replay.hpp"
+#include "client/launcher/standard_input.hpp"
 #include "toolchain/cmdline/invocation.hpp"
 #include "toolchain/cmdline/shims.hpp"
+#include "toolchain/runner/run_protocol.hpp"
 
 namespace kiln::launcher {
 namespace {
@@ -29,8 +32,22 @@ void hide_shims() {
   if (after != before) setenv("PATH", after.c_str(), 1);
 }
 
+/// A compiler that Kiln runs has its caller's environment, so the variable that marks a launcher
+/// below it is in the environment of its tracer.
+void adopt_nesting() {
+  const pid_t runner = toolchain::tracing_runner();
+  if (runner == 0 || !environment_value(toolchain::nested_variable).empty()) return;
+  const std::string all = '\0' + try_read_file(concat("/proc/", runner, "/environ")).value_or("");
+  const std::string label = concat('\0', toolchain::nested_variable, '=');
+  const size_t at = all.find(label);
+  setenv(toolchain::nested_variable,
+         at == std::string::npos ? "/" : all.c_str() + at + label.size(), 1);
+}
+
 /// With a stream closed, a socket could take its descriptor number and be sent the diagnostics.
-bool has_standard_streams() { return fcntl(1, F_GETFD) >= 0 && fcntl(2, F_GETFD) >= 0; }
+bool has_standard_streams() {
+  return fcntl(0, F_GETFD) >= 0 && fcntl(1, F_GETFD) >= 0 && fcntl(2, F_GETFD) >= 0;
+}
 
 std::optional<Settings> load_settings() try {
   return Settings::load();
@@ -42,7 +59,7 @@ std::optional<Settings> load_settings() try {
 /// Returns the source if its name cannot matter: it is small, does not expand its own file name,
 /// and includes nothing from above its directory.
 std::optional<std::string> read_standalone(const std::string& path) {
-  constexpr size_t max_bytes = 64 << 10;
+  constexpr size_t max_bytes = 4 << 20;
   auto text =
       toolchain::status_of(path).stamp.size <= max_bytes ? try_read_file(path) : std::nullopt;
   for (const char* sign : {"../", "__FILE", "assert", "source_location"}) {
@@ -59,14 +76,19 @@ void count_bypass(client::ConnectionPool& pool, const Command& command, schema::
 }
 
 CommandResult fetch_or_build(client::ConnectionPool& pool, Command command,
-                             Invocation& invocation) {
+                             const Invocation& invocation) {
+  if (invocation.bypass) return {.reason = *invocation.bypass, .needs_bare = true};
   command.keying = toolchain::keying_for(pool.settings().paths, invocation.keying);
   command.signature = invocation.subject;
-  command.has_small_inputs = invocation.input_bytes < (128 << 10);
-  command.words = std::move(invocation.words);
+  command.has_small_inputs = invocation.has_small_inputs;
   const auto text =
       invocation.anonymous_source ? read_standalone(*invocation.anonymous_source) : std::nullopt;
-  if (text) command.source = {*invocation.anonymous_source, *text, true};
+  if (invocation.reads_standard_input) {
+    command.input = peek_standard_input();
+    if (!command.input) return {.reason = schema::Reason::reads_input, .needs_bare = true};
+  } else if (text) {
+    command.source = {*invocation.anonymous_source, *text, true};
+  }
   return client::run_command(pool, command);
 }
 
@@ -82,30 +104,36 @@ bool asks_to_end(int signal) {
   _exit(1);
 }
 
+[[noreturn]] void end_as(const CommandResult& result) {
+  if (result.reuse == schema::Reuse::timed_out) fail_build(result.explanation());
+  if (result.signal != 0) {
+    const rlimit no_core{0, 0};  // The compiler has left its own.
+    setrlimit(RLIMIT_CORE, &no_core);
+    std::signal(result.signal, SIG_DFL);
+    std::raise(result.signal);
+  }
+  _exit(result.status);  // Quicker than running the destructors.
+}
+
 /// Ends the process as the compiler would have. Returns if the compiler must run by itself.
 void serve(const Command& command) try {
-  Invocation invocation = toolchain::parse_invocation(command.compiler, command.words);
+  const Invocation invocation = toolchain::parse_invocation(command.compiler, command.words);
   if (invocation.bypass == schema::Reason::none) return;
   auto settings = load_settings();
   if (!settings) return;
   client::ConnectionPool pool(*std::move(settings));
 
-  const CommandResult result = invocation.bypass
-                                   ? CommandResult{.reason = *invocation.bypass, .needs_bare = true}
-                                   : fetch_or_build(pool, command, invocation);
-  if (result.needs_bare) {
-    count_bypass(pool, command, result.reason);
-    return;
-  }
+  const CommandResult result = fetch_or_build(pool, command, invocation);
+  if (result.needs_bare) return count_bypass(pool, command, result.reason);
   if (result.reason == schema::Reason::cancelled) fail_build(result.explanation());
   client::add_to_run_counts(result.origin, result.saved);
-  // The staging area may have caused a crash or a shortage, and the report names files in it.
-  if (result.reuse == schema::Reuse::interrupted && !asks_to_end(result.signal)) return;
-
-  deliver(result, invocation.spares_empty_file);
-  if (result.reuse == schema::Reuse::timed_out) fail_build(result.explanation());
-  if (result.signal != 0) std::raise(result.signal);
-  _exit(result.status);  // Quicker than running the destructors.
+  // A run elsewhere may have been cut short by its surroundings.
+  if (result.reuse == schema::Reuse::interrupted && !result.has_run_in_place &&
+      !asks_to_end(result.signal))
+    return;
+  replay(result);
+  if (invocation.reads_standard_input) lseek(STDIN_FILENO, 0, SEEK_END);
+  end_as(result);
 } catch (const std::exception&) {
   return;  // Kiln's own trouble. If it is the caller's too, the compiler will say so.
 }
@@ -122,13 +150,15 @@ void serve(const Command& command) try {
 
 void launch(const std::string& compiler_name, const std::vector<std::string>& words) {
   hide_shims();
+  adopt_nesting();
   auto environment = std::make_shared<toolchain::Environment>();
-  environment->note_terminal();
+  environment->note_streams();
   const Command command{.signature = "",
                         .compiler = toolchain::Compiler::find(compiler_name, *environment),
                         .words = words,
                         .environment = environment,
-                        .from_launcher = true};
+                        .from_launcher = true,
+                        .runs_in_place = true};
   if (command.compiler.family == toolchain::Family::nvrtc) {
     fail("NVRTC is a library, and has no command line: use kiln compile --compiler nvrtc");
   }

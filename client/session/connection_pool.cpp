@@ -4,15 +4,16 @@
 #include "base/process.hpp"
 #include "client/session/daemon_records.hpp"
 #include "toolchain/cmdline/shims.hpp"
+#include "toolchain/runner/run_protocol.hpp"
 
 namespace kiln::client {
 
 // Connections are made and destroyed outside the lock, because their channels take it too.
 
 std::unique_ptr<Connection> ConnectionPool::borrow(Connection::Handshake handshake) {
-  // The enclosing build holds a slot, perhaps the only one. A wrapper may have cleared the
-  // variable, but it cannot hide the tracer.
-  if (is_traced_by_kiln_ || !environment_value(toolchain::nested_variable).empty())
+  // The enclosing build holds a slot, perhaps the only one. Only an untraced build is sure to have
+  // the variable.
+  if (toolchain::tracing_runner() != 0 || !environment_value(toolchain::nested_variable).empty())
     fail("this is inside another build");
   for (;;) {
     std::unique_ptr<Connection> connection;

@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "base/process_table.hpp"
 #include "client/session/connection.hpp"
 #include "toolchain/cmdline/compiler.hpp"
 
@@ -38,7 +37,6 @@ class ConnectionPool {
   void suspend(std::string cause);
 
   const Settings settings_;
-  bool is_traced_by_kiln_ = is_traced_by("kiln-run");
   std::vector<std::unique_ptr<Connection>> idle_;
   Clock::time_point suspended_until_;
   std::string suspended_for_;

@@ -21,8 +21,9 @@ bool TraceValidator::is_old() const {
   return Clock::now() - last_used_ > std::chrono::milliseconds(20);
 }
 
-bool TraceValidator::revalidate(std::string_view search_path) {
-  if (checks_ != 1 || holding_.size() != 1 || search_path != checker_.search_path()) return false;
+bool TraceValidator::revalidate(const toolchain::Environment& environment) {
+  if (checks_ != 1 || holding_.size() != 1 || environment.text() != checker_.environment().text())
+    return false;
   if (!checker_.revalidate()) {
     checks_ = 0;
     std::ignore = difference(std::exchange(holding_, {}).front(), {});

@@ -13,7 +13,7 @@ namespace kiln::client {
 class TraceValidator {
  public:
   TraceValidator(toolchain::StatCache& stat_cache, const toolchain::Environment& environment)
-      : checker_(stat_cache, environment.search_path(), environment.terminal()) {}
+      : checker_(stat_cache, environment) {}
 
   /// Nothing if the encoded trace holds, and otherwise why not. Remembers it if `may_recur`.
   std::optional<toolchain::Difference> difference(std::string_view trace,
@@ -25,7 +25,7 @@ class TraceValidator {
 
   /// Looks at the file system again, so that the next batch can use this validator. That pays only
   /// if it has checked a single trace, as is usual. Otherwise it gives false, and must be dropped.
-  bool revalidate(std::string_view search_path);
+  bool revalidate(const toolchain::Environment& environment);
 
  private:
   using Clock = std::chrono::steady_clock;

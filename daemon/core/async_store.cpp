@@ -89,7 +89,8 @@ void AsyncStore::publish(const std::shared_ptr<const Build>& build, std::functio
   stats_.note_request(*build);
   const bool keeps_failures = settings_.failure_lifetime != Duration::zero();
   if (build->outcome.reuse != schema::Reuse::cacheable) return then();
-  if (build->failed && !(keeps_failures && has_repeated(*build))) return then();
+  if (build->failed && !(keeps_failures && (build->outcome.is_certain || has_repeated(*build))))
+    return then();
   std::deque<Write>& writes = writes_[build->user];
   if (writes.size() >= max_writes_per_user) {
     note_unstored(*build);

@@ -47,6 +47,7 @@ Words sandbox_roots(const Words& more_roots) {
     add(root);
   }
   add(find_own_program("libexec/kiln/kiln-run"));
+  add(find_own_program("libexec/kiln/kiln-preload.so"));
   return roots;
 }
 

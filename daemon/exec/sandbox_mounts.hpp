@@ -18,7 +18,8 @@ struct SandboxError : std::runtime_error {
   std::string remedy;
 };
 
-/// The paths that a sandbox shows: the system's toolchains, `more_roots`, and kiln-run.
+/// The paths that a sandbox shows: the system's toolchains, `more_roots`, and kiln-run with its
+/// library.
 std::vector<std::string> sandbox_roots(const std::vector<std::string>& more_roots);
 
 class SandboxMounts {

@@ -138,7 +138,7 @@ TEST_CASE("with no daemon to be had, the client compiles locally and says why") 
 TEST_CASE("with Kiln's other programs missing, the command still compiles") {
   const Lab lab;
   write("k.cpp", kernel("4"));
-  must("mkdir -p a/b/bin && cp " KILN_BUILD_DIR "/libexec/kiln/kiln-command a/b/bin/kiln");
+  must("mkdir -p a/b/bin && cp $BUILD_DIR/libexec/kiln/kiln-command a/b/bin/kiln");
   const Ran ran = run("a/b/bin/kiln compile k.cpp -o k.so");
   CHECK_THAT(ran.err, Contains("cannot find Kiln's program kilnd"));
   CHECK(value_of("k.so") == 4);

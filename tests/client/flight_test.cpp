@@ -176,7 +176,7 @@ TEST_CASE("64 clients start one daemon, and outlive it", "[either]") {
   CHECK(lab.stat("entries") == 1);
 }
 
-TEST_CASE("all who wait see a failure, and its half-written output is not stored", "[either]") {
+TEST_CASE("all who wait see a failure, and it is not stored", "[either]") {
   const Lab lab;
   const Gate gate("gated",
                   "while [ \"$1\" != -o ]; do shift; done\n"
@@ -190,7 +190,9 @@ TEST_CASE("all who wait see a failure, and its half-written output is not stored
     CHECK(ran.status == 1);
     CHECK_THAT(ran.err, Catch::StartsWith("k.cpp:1:1: error: no good\n"));
   }
-  CHECK(run("ls *.so").status != 0);
+  // Only the launcher leaves what the compiler did.
+  CHECK(must("grep -s half *.so | wc -l") ==
+        (std::getenv("THROUGH_LAUNCHER") != nullptr ? "9\n" : "0\n"));
   CHECK(lab.tally() == "compiles=1 joined=8");
   CHECK(lab.stat("entries") == 0);
   CHECK(lab.stat("bytes") == 0);
@@ -239,7 +241,7 @@ TEST_CASE("a signal or a full disk is not remembered as a compile error") {
   CHECK(lab.stat("entries") == 0);
 }
 
-TEST_CASE("a build whose compiler is killed is tried again", "[either]") {
+TEST_CASE("a build whose compiler is killed is tried again") {
   const Lab lab;
   const Gate gate;
   write("k.cpp", kernel("7"));
@@ -253,13 +255,14 @@ TEST_CASE("a build whose compiler is killed is tried again", "[either]") {
   CHECK(lab.tally() == "compiles=2");
 }
 
-TEST_CASE("with no daemon, a build whose compiler's child is killed is tried again") {
+TEST_CASE("a build whose compiler's child is killed is tried again, even with no daemon") {
   const Lab lab;
-  const Variable socket("KILN_SOCKET", lab.path("none"));
   write("k.cpp", kernel("7"));
   const std::string tool = GENERATE("as", "ld");  // GCC reports the one, and collect2 the other.
   write("bin/" + tool, "#!/bin/sh\nmkdir killed 2>&- && kill -KILL $$\nexec " + tool + " \"$@\"\n");
-  must("kiln compile k.cpp -o k.so -- -Bbin/ && test -d killed");
+  const std::string command =
+      GENERATE("KILN_SOCKET=none kiln compile k.cpp -o k.so --", "kiln g++ -shared k.cpp -o k.so");
+  must(command + " -Bbin/ && test -d killed");
   CHECK(value_of("k.so") == 7);
 }
 

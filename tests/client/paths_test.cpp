@@ -144,7 +144,7 @@ TEST_CASE("diagnostics name the caller's own paths, on a hit too") {
   CHECK(lab.tally() == "compiles=1 hits=1");
 }
 
-TEST_CASE("a library with no soname makes the build exact", "[either]") {
+TEST_CASE("a library with no soname keeps the build in its directory", "[either]") {
   const Lab lab;
   for (const std::string tree : {"one", "two"}) {
     write(tree + "/k.cpp", "extern int dep;\n" + kernel("dep"));
@@ -155,7 +155,6 @@ TEST_CASE("a library with no soname makes the build exact", "[either]") {
   }
   CHECK(build_in("two", "$PWD/libdep.so") == 1);
   CHECK(lab.tally() == "compiles=2 hits=1");
-  CHECK(lab.stat("redirects") == 1);
 }
 
 TEST_CASE("a path that changes behaviour stays in the key", "[either]") {

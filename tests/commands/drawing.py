@@ -143,7 +143,7 @@ def draw_command(seed, index):
     groups.append(["-isystem" if is_cuda else "-idirafter", spell("late")])
     everyday = ("-g", "-O2", "-MD", "-DEXTRA") if is_cuda else EVERYDAY
     groups += [words.split() for words in random.sample(everyday, random.randrange(4))]
-    groups += [draw_option(random, compiler) for _ in range(random.choice((1, 1, 2, 2, 3, 4)))]
+    groups += [draw_option(random, compiler) for _ in range(random.choice((0, 1, 1, 2, 2, 3, 4)))]
 
     steps = ("-c", "-cubin", "-ptx", "-E") if is_cuda else ("-c",) * 4 + ("-S", "-E", "-shared", "")
     step = random.choice(steps)

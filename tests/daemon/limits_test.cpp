@@ -107,10 +107,10 @@ TEST_CASE("the launcher needs no more stack than the compiler") {
 TEST_CASE("an error after more output than is kept is still reported") {
   const Lab lab;
   const Result result = Client().compile(
-      {.source = repeated("#warning " + std::string(1000, 'w') + '\n', 9000) + "int x = zork;\n",
+      {.source = repeated("#warning " + std::string(1000, 'w') + '\n', 12'000) + "int x = zork;\n",
        .language = Language::c});
   CHECK_THAT(result.error(), Contains("zork") && Contains("undeclared"));
-  CHECK(result.log().size() <= 8 << 20);
+  CHECK(result.log().size() <= 16 << 20);
   CHECK(contains(result.log(), "[Kiln left out the middle of this output]"));
 }
 
@@ -177,10 +177,10 @@ TEST_CASE("a source file is never held whole, so it has no limit") {
   CHECK(lab.tally() == "compiles=1 hits=1");
 }
 
-TEST_CASE("a time macro is found wherever in a long file it lies") {
+TEST_CASE("a pragma that compares ages is found wherever in a long file it lies") {
   const Lab lab;
   for (const size_t before : {65'520, 65'530, 65'535, 131'050}) {
-    write("k.c", std::string(before - 6, '\n') + "#if 0\n__TIME__\n#endif\n");
+    write("k.c", std::string(before - 6, '\n') + "#pragma GCC" + " dependency \"k.c\"\n");
     must("kiln gcc -c k.c");
   }
   CHECK(lab.tally() == "uncached=4");

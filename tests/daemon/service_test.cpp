@@ -77,7 +77,7 @@ TEST_CASE("the units pass systemd's own check, which can fail") {
   const bool for_user = GENERATE(false, true);
   // The units name an installed kilnd and its installed manual.
   must(concat("cp " KILN_SOURCE_DIR "/systemd/", for_user ? "user/" : "", "kiln* . && ",
-              "sed -i 's|Start=kiln|Start=" KILN_BUILD_DIR "/bin/kiln|' *.service"));
+              "sed -i 's|Start=kiln|Start=", build_directory(), "/bin/kiln|' *.service"));
   const std::string verify =
       concat("XDG_RUNTIME_DIR=$PWD systemd-analyze verify --recursive-errors=no --man=no ",
              for_user ? "--user" : "", " ./kiln*");

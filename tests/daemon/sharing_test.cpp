@@ -87,8 +87,7 @@ TEST_CASE("a shared result is what the bare compiler gives, however the inputs l
       {"twins of one age", once + "cp -p a/v.h b", "g++", "-I."},
       {"twins of two ages", once + "cp a/v.h b; touch -d 2020-01-01 b/v.h", "g++", "-I."},
       {"hard links", once + "ln a/v.h b", "clang++", "-I."},
-      {"a system directory of its own", "echo 5 > b/real.h; ln -s ../b/real.h a/w.h", "g++",
-       "-isystem $PWD/a"},
+      {"a system directory of its own", "echo 5 > a/w.h", "g++", "-isystem $PWD/a"},
       {"a forced header and a depfile", "echo X > a/w.h; echo '#define X 6' > b/x.h", "clang++",
        "-Ia -include $PWD/b/x.h -MD -MF k.d"},
       {"one directory by two routes", "echo '#include <c/v.h>' > a/w.h; echo 3 > a/c/v.h",
@@ -173,8 +172,27 @@ TEST_CASE("an exact build is sandboxed at its real paths, where others can reach
   CHECK(machine.lab.tally() == "compiles=1 hits=1");
 
   machine.write(1, "k.cpp", kernel("1"));
-  must(machine.as(1, "kiln g++ -c k.cpp"));
+  must(machine.as(1, "KILN_PATHS=exact kiln g++ -c k.cpp"));
   CHECK(machine.stat(1, "has exact paths in a private directory") == 1);
+}
+
+TEST_CASE("users share an object with its side files and debugging information, from their homes") {
+  if (Machine::skip_if_impossible()) return;
+  const Machine machine;
+  const std::string compiler = GENERATE("gcc", "clang");
+  const std::string words =
+      compiler + " -g -Wall -fstack-usage -MD -I$PWD/inc -c $PWD/src/k.c -o out/k.o";
+  const std::string show = " && cat out/k.su out/k.d && objdump -dl out/k.o && rm out/*";
+  for (const int user : {1, 2}) {
+    machine.write(user, "inc/v.h", "#define V 3\n");
+    machine.write(user, "src/k.c", "#include <v.h>\nint f(void) { int spare; return V; }\n");
+    const Ran bare = run(machine.as(user, concat("mkdir out && ", words, show)));
+    CHECK_THAT(bare.out, Catch::Contains(machine.home(user) + "/src/k.c:2"));
+    CHECK(run(machine.as(user, concat("kiln ", words, show))) == bare);
+  }
+  INFO(machine.log());
+  CHECK(machine.lab.tally() == "compiles=1 hits=1");
+  CHECK(machine.lab.stat("sandboxed") == 1);
 }
 
 /// Has two users build the same things on two empty stores, and compares the results.
@@ -182,18 +200,19 @@ void check_reproducible(const std::vector<std::string>& commands, const std::str
                         const std::string& source) {
   Machine machine("", false);
   write("project/" + file, source);
-  must("chmod -R a+rX project");
+  must("chmod -R a+rwX project");
   std::vector<std::string> digests;
   for (const int user : {1, 2}) {
     must(concat("rm -rf ", machine.store(), "; touch -d '", user, " days ago' project/*"));
     machine.start();
     std::string& all = digests.emplace_back();
     for (const std::string& command : commands) {
-      all += must(machine.as(
-          user, concat("cd ../../project && kiln ", command, " -o ~/out && sha256sum < ~/out")));
+      all += must(machine.as(user, concat("cd ../../project && kiln ", command,
+                                          " -o out && sha256sum < out && rm out")));
     }
-    CHECK(machine.lab.stat("sandboxed") == static_cast<int64_t>(commands.size()));
-    CHECK(machine.lab.stat("unshared") == 0);
+    INFO(machine.log());
+    CHECK(machine.lab.stat("sandboxed") == std::ssize(commands) + machine.lab.stat("redirects"));
+    CHECK(machine.lab.stat("unshared") == machine.lab.stat("redirects"));
     machine.stop();
   }
   CHECK(digests[0] == digests[1]);

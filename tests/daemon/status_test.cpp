@@ -31,7 +31,7 @@ void work() {
     REQUIRE(
         client.compile({.signature = "<script>secret</script>", .source = kernel(concat(i % 2))})
             .ok());
-  must("kiln cc -E -xc /dev/null");
+  must("kiln cc -time -E -xc /dev/null");
 }
 
 TEST_CASE("the metrics are the counters, and pass promtool") {
@@ -50,7 +50,7 @@ TEST_CASE("the metrics are the counters, and pass promtool") {
                                           .substr(0, concat(saved / 1000).size() + 4)}) {
     CHECK_THAT(text, Contains(line + '\n'));
   }
-  CHECK_THAT(text, !Contains("secret") && !Contains("preprocesses"));
+  CHECK_THAT(text, !Contains("secret") && !Contains("own run"));
   write("metrics", text);
   CHECK(run("promtool check metrics < metrics") == Ran{0, "", ""});
 }

@@ -211,12 +211,13 @@ TEST_CASE(
   if (Machine::skip_if_impossible()) return;
   Machine machine;
   machine.write(1, "k.cpp", kernel("1"));
-  must(machine.as(1, launcher + "&& kiln g++ -E k.cpp"));
+  must(machine.as(1, launcher + "&& kiln g++ -time -c k.cpp"));
   const std::string seen = must(machine.as(2, "kiln stats --json"));
   CHECK(counter_in(seen, "compiles") == 1);
   CHECK(machine.stat(2, "compiles") == 0);
-  CHECK_THAT(seen, !Contains(concat('"', Machine::uid(1), '"')) && !Contains("only preprocesses"));
-  CHECK(machine.stat(1, "only preprocesses") == 1);
+  CHECK_THAT(seen,
+             !Contains(concat('"', Machine::uid(1), '"')) && !Contains("reports on its own run"));
+  CHECK(machine.stat(1, "reports on its own run") == 1);
 
   const std::string administrator =
       GENERATE(true, false) ? machine.as(0, "kiln $0") + " " : "sh -c 'kiln $0' ";

@@ -277,7 +277,7 @@ TEST_CASE("a GPU asks for the very cubins that a machine without one can cache f
   const auto count = std::ssize(Client().compile_all(cuda_requests({x}, {best}, "sm_75")));
 
   // Under the driver's name, the emulator is asked for its architecture, and then refuses a cubin.
-  must("ln -s " KILN_BUILD_DIR "/libexec/kiln/emulated-gpu.so libcuda.so.1");
+  must("ln -s $BUILD_DIR/libexec/kiln/emulated-gpu.so libcuda.so.1");
   const Ran ran =
       run("$(ldd " + example("mlp") + " | grep -o '/.*/ld-[^ ]*') --library-path $PWD " +
           example("mlp") + " --device cuda");

@@ -32,7 +32,9 @@ void check_plan(const Command& command, PathKeying keying) {
   Words again;
   for (const std::string& pattern : std::span(plan.request.arguments).subspan(1))
     again.push_back(expand(pattern, plan.paths));
-  const Words words = expand_response_files(command.words, command.compiler.family).words;
+  const Words words = command.compiler.wrapper
+                          ? command.words
+                          : expand_response_files(command.words, command.compiler.family).words;
   expect(again.size() >= words.size(), "the key has every word");
   again.resize(words.size());
   expect(keying != PathKeying::exact || again == words,
@@ -64,11 +66,10 @@ void try_input(std::string_view input) {
   const Invocation invocation = parse_invocation(compiler, words);
   const Command command{.signature = "",
                         .compiler = compiler,
-                        .words = invocation.bypass ? words : invocation.words,
+                        .words = words,
                         .environment = environment,
                         .from_launcher = !invocation.bypass};
-  for (const PathKeying keying :
-       {PathKeying::exact, PathKeying::relative, PathKeying::movable, PathKeying::portable})
+  for (const PathKeying keying : {PathKeying::exact, PathKeying::movable, PathKeying::portable})
     check_plan(command, keying);
 }
 

@@ -7,7 +7,7 @@
 #include "base/text.hpp"
 #include "fuzz/support.hpp"
 #include "toolchain/key/placeholders.hpp"
-#include "toolchain/runner/depfile_expansion.hpp"
+#include "toolchain/replay/depfile_expansion.hpp"
 #include "toolchain/trace/loader_cache.hpp"
 #include "toolchain/trace/time_macros.hpp"
 
@@ -25,7 +25,8 @@ void try_input(std::string_view input) {
 
   const std::vector<std::string> paths{"/work", "/tmp/a b"};
   const std::string pattern =
-      to_pattern(input, std::array<PathBinding, 2>{{{paths[0], 0}, {paths[1], 1}}});
+      to_pattern(input, std::array<PathBinding, 2>{
+                            {{paths[0], placeholder_text(0)}, {paths[1], placeholder_text(1)}}});
   expect(expand(pattern, paths) == input, "a text comes back from its pattern");
   for (const Family family : {Family::gcc, Family::clang}) expand_depfile(pattern, paths, family);
 

@@ -16,7 +16,7 @@ const std::string packaging = KILN_SOURCE_DIR "/packaging";
 
 TEST_CASE("an installation can be moved, and serves programs built with CMake or pkg-config") {
   const Lab lab;
-  must("cmake --install " KILN_BUILD_DIR " --prefix $PWD/first && mv first moved");
+  must("cmake --install $BUILD_DIR --prefix $PWD/first && mv first moved");
   const Variable path("PATH", concat(lab.path("moved/bin"), ':', environment_value("PATH")));
   must("cmake -S " KILN_SOURCE_DIR
        "/examples/consumer -B consumer -DCMAKE_PREFIX_PATH=$PWD/moved && cmake --build consumer");

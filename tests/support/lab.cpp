@@ -47,7 +47,8 @@ Lab::Lab(std::initializer_list<Setting> settings)
   variables_.emplace_back("XDG_DATA_HOME", root_ + "/data");
   variables_.emplace_back("TMPDIR", temporary());
   variables_.emplace_back("LC_ALL", "C");
-  variables_.emplace_back("PATH", concat(KILN_BUILD_DIR "/bin:", environment_value("PATH")));
+  variables_.emplace_back("BUILD_DIR", build_directory());
+  variables_.emplace_back("PATH", concat(build_directory(), "/bin:", environment_value("PATH")));
   for (const auto& [name, value] : settings) variables_.emplace_back(setting_variable(name), value);
 }
 

@@ -66,8 +66,8 @@ std::string module_command(const std::string& compiler, const std::string& sourc
 
 /// What a compiler needs to build a program against this build's libkiln.
 inline constexpr const char* with_libkiln =
-    " -I" KILN_SOURCE_DIR "/client/include -L" KILN_BUILD_DIR "/lib -Wl,-rpath," KILN_BUILD_DIR
-    "/lib -lkiln $LDFLAGS";
+    " -I" KILN_SOURCE_DIR
+    "/client/include -L$BUILD_DIR/lib -Wl,-rpath,$BUILD_DIR/lib -lkiln $LDFLAGS";
 
 /// Waits until the files written so far are old enough for Kiln to trust their timestamps.
 void let_files_settle();

@@ -45,8 +45,7 @@ bool Machine::skip_if_impossible() {
 std::string open_to_all(const Lab& lab) {
   umask(0022);
   must(concat("chmod 755 .. . && chmod 1777 ", lab.temporary(), " && mkdir prefix",
-              " && cp -r " KILN_BUILD_DIR "/bin " KILN_BUILD_DIR
-              "/libexec prefix && chmod -R a+rX prefix"));
+              " && cp -r $BUILD_DIR/bin $BUILD_DIR/libexec prefix && chmod -R a+rX prefix"));
   return concat(lab.path("prefix/bin"), ':', environment_value("PATH"));
 }
 

@@ -30,6 +30,11 @@ std::string require_success(const std::string& command, const Ran& ran) {
 
 }  // namespace
 
+std::string build_directory() {
+  const std::string program = real_path("/proc/self/exe").value();
+  return std::string(directory_name(directory_name(program)));
+}
+
 std::ostream& operator<<(std::ostream& stream, const Ran& ran) {
   return stream << "status " << ran.status << "\n--- out\n" << ran.out << "--- err\n" << ran.err;
 }

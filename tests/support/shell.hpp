@@ -17,6 +17,10 @@ inline constexpr bool is_sanitized = true;
 inline constexpr bool is_sanitized = false;
 #endif
 
+/// The build tree, which a Lab's commands have as $BUILD_DIR. It is not compiled in, so that the
+/// tests' objects are the same in every one.
+std::string build_directory();
+
 struct Ran {
   int status;  ///< As a shell gives it.
   std::string out;

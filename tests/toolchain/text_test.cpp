@@ -67,7 +67,9 @@ TEST_CASE("response files nest, quote and escape as GCC's do") {
 
 TEST_CASE("any seeded text comes back from its pattern") {
   const Words paths{"/a", "/a/1", "/a/10"};
-  const std::vector<PathBinding> bindings{{paths[0], 0}, {paths[1], 1}, {paths[2], 2}};
+  const std::vector<PathBinding> bindings{{paths[0], placeholder_text(0)},
+                                          {paths[1], placeholder_text(1)},
+                                          {paths[2], placeholder_text(2)}};
   const std::string_view alphabet("/a10\0", 5);
   std::mt19937 random(3);
   for (int i = 0; i < 2000; ++i) {

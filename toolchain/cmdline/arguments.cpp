@@ -1,7 +1,5 @@
 #include "toolchain/cmdline/arguments.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 
@@ -25,6 +23,7 @@ struct Syntax {
 constexpr auto gnu_path_options = std::to_array<PathOption>({
     {"-I", Meaning::directory, true},
     {"-L", Meaning::directory, true},
+    {"-J", Meaning::directory, true},
     {"-iquote", Meaning::directory, true},
     {"-isystem", Meaning::directory, true},
     {"-idirafter", Meaning::directory, true},
@@ -125,6 +124,7 @@ std::vector<Argument> parse_arguments(std::span<const std::string> words, Family
 std::vector<std::string> languages_of(std::span<const Argument> arguments) {
   constexpr auto sources = ".c .i .cc .cp .cxx .cpp .CPP .c++ .C .ii .m .mm .s .S .sx .cu .ptx";
   constexpr auto headers = ".h .hh .H .hp .hxx .hpp .HPP .h++ .tcc";
+  constexpr auto fortran = ".f .for .ftn .f90 .f95 .f03 .f08 .F .FOR .F90 .F95 .F03 .F08";
   std::vector<std::string> languages;
   std::string chosen = "none";
   for (const Argument& argument : arguments) {
@@ -136,6 +136,7 @@ std::vector<std::string> languages_of(std::span<const Argument> arguments) {
     const std::string_view suffix = extension(argument.value);
     if (matches(suffix, sources)) language = suffix;
     if (matches(suffix, headers)) language = "header";
+    if (matches(suffix, fortran)) language = "fortran";
     if (chosen != "none") language = chosen;
   }
   return languages;
@@ -156,23 +157,21 @@ bool names_depfile_target(const Argument& argument) {
   return matches(argument.option, "-MT* -MQ* --dependency-target-name*");
 }
 
-bool demands_exact_paths(const Argument& argument, Family family) {
-  // Profiles are found and written by path, and compressed sections would hide a path from Kiln.
-  constexpr auto fragments = std::to_array<std::string_view>(
-      {"-coverage", "-fprofile-", "-gsplit-dwarf", "-compress-debug", "-save-temps"});
-  // A fatbin is compressed, and device line tables escape the host compiler's path mapping.
-  constexpr auto device_debugging = "-G --device-debug -lineinfo --generate-line-info";
-  if (argument.meaning != Meaning::other) return false;
-  // A caller's prefix map would miss the staged paths. A map of a missing directory has no effect.
-  if (const size_t at = argument.option.find("-prefix-map="); at != std::string::npos) {
-    const std::string old(split(std::string_view(argument.option).substr(at + 12), "=").front());
-    if (!old.starts_with('/') || access(old.c_str(), F_OK) == 0) return true;
-  }
-  if (family == Family::nvcc && matches(argument.option, device_debugging)) return true;
-  return argument.option.starts_with("-gz") ||
-         std::ranges::any_of(fragments, [&](std::string_view fragment) {
-           return contains(argument.option, fragment) || contains(argument.value, fragment);
-         });
+bool has_option(std::span<const Argument> arguments, std::string_view patterns) {
+  return std::ranges::any_of(arguments, [&](const Argument& argument) {
+    return !argument.option.empty() && matches(argument.option, patterns);
+  });
+}
+
+bool concerns_depfile(const Argument& argument) {
+  return argument.meaning == Meaning::depfile || matches(argument.option, depfile_options) ||
+         names_depfile_target(argument) || argument.option == "-MP";
+}
+
+bool names_step(const Argument& argument) {
+  return matches(argument.option,
+                 "-c -S -E -M -MM -fsyntax-only --compile -ptx --ptx -cubin --cubin -fatbin "
+                 "--fatbin -dc --device-c -dw --device-w");
 }
 
 }  // namespace kiln::toolchain

@@ -35,15 +35,20 @@ struct Argument {
 std::vector<Argument> parse_arguments(std::span<const std::string> words, Family family);
 
 /// For each argument, the language that it is compiled as: an -x option's value, or else its
-/// extension or "header". Empty for anything that is not compiled.
+/// extension, "header" or "fortran". Empty for anything that is not compiled.
 std::vector<std::string> languages_of(std::span<const Argument> arguments);
 
 /// Whether `word` is one of `patterns`, which are separated by spaces. A final * matches anything.
 bool matches(std::string_view word, std::string_view patterns);
 
-bool names_depfile_target(const Argument& argument);
+bool has_option(std::span<const Argument> arguments, std::string_view patterns);
 
-/// Whether an option writes real paths where Kiln can neither find them nor give them fixed names.
-bool demands_exact_paths(const Argument& argument, Family family);
+/// The options that ask for a depfile beside the compiler's other work.
+inline constexpr std::string_view depfile_options =
+    "-MD -MMD --generate-dependencies-with-compile --generate-nonsystem-dependencies-with-compile";
+bool names_depfile_target(const Argument& argument);
+bool concerns_depfile(const Argument& argument);
+/// Whether an option stops the compiler short of linking.
+bool names_step(const Argument& argument);
 
 }  // namespace kiln::toolchain

@@ -180,10 +180,16 @@ std::string Compiler::prefix() const { return wrapper ? "" : installation_of(pat
 
 std::optional<Family> family_by_name(std::string_view program) {
   const std::string_view name = name_parts(program).back();
-  if (name == "gcc" || name == "g++" || name == "cc" || name == "c++") return Family::gcc;
+  constexpr std::array<std::string_view, 6> gnu{"gcc", "g++", "cc", "c++", "gfortran", "cpp"};
+  if (among(name, gnu)) return Family::gcc;
   if (name == "clang" || name == "clang++") return Family::clang;
   if (name == "nvcc") return Family::nvcc;
   return std::nullopt;
+}
+
+bool is_known_compiler(const std::string& file) {
+  const auto family = family_by_name(file);
+  return family && is_genuine(file, *family);
 }
 
 std::optional<std::string> find_program(std::string_view name, std::string_view search_path) {

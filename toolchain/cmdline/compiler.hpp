@@ -39,6 +39,9 @@ struct Compiler {
 /// The family that a program's name suggests, with any target prefix and version suffix.
 std::optional<Family> family_by_name(std::string_view program);
 
+/// Whether a file is a known compiler's own executable, and does not only have such a name.
+bool is_known_compiler(const std::string& file);
+
 /// The path of the program that `execvp` would run.
 std::optional<std::string> find_program(std::string_view name, std::string_view search_path);
 

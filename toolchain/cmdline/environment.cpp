@@ -1,76 +1,72 @@
 #include "toolchain/cmdline/environment.hpp"
 
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 
-#include "base/digest.hpp"
 #include "base/text.hpp"
 
 namespace kiln::toolchain {
 namespace {
 
-// docs/caching.md lists these tables. An entry without "=" is a prefix.
+// An entry that ends in * is a prefix.
 constexpr auto known_variables = std::to_array<std::string_view>(
     {// Searches.
-     "CPATH=", "C_INCLUDE_PATH=", "CPLUS_INCLUDE_PATH=", "OBJC_INCLUDE_PATH=",
-     "OBJCPLUS_INCLUDE_PATH=", "LIBRARY_PATH=", "COMPILER_PATH=", "SDKROOT=",
-     "CONDA_BUILD_SYSROOT=",
+     "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "OBJC_INCLUDE_PATH", "OBJCPLUS_INCLUDE_PATH",
+     "LIBRARY_PATH", "COMPILER_PATH", "SDKROOT", "CONDA_BUILD_SYSROOT",
      // The loader and the linker.
-     "LD_", "LDEMULATION=", "GNUTARGET=", "COLLECT_NO_DEMANGLE=", "MOLD_", "LLD_",
+     "LD_*", "LDEMULATION", "GNUTARGET", "COLLECT_NO_DEMANGLE", "MOLD_*", "LLD_*",
      // GCC and Clang.
-     "GCC_", "CCC_", "CLANG_",
-     "SOURCE_DATE_EPOCH=", "TZ=", "DEPENDENCIES_OUTPUT=", "SUNPRO_DEPENDENCIES=",
+     "GCC_*", "CCC_*", "CLANG_*", "SOURCE_DATE_EPOCH", "TZ", "DEPENDENCIES_OUTPUT",
+     "SUNPRO_DEPENDENCIES",
      // Diagnostics.
-     "LANG=", "LANGUAGE=", "LC_ALL=", "LC_CTYPE=", "LC_MESSAGES=", "LOCPATH=", "LOCALE_ARCHIVE=",
+     "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LC_MESSAGES", "LOCPATH", "LOCALE_ARCHIVE",
      // nvcc, and the variables that its profile extends.
-     "NVCC_", "NVRTC_", "NVVM",
-     "NV_NVVM_VERSION=", "OCG_FLAGS=", "NVLINK_FLAGS=", "INCLUDES=", "SYSTEM_INCLUDES=",
-     "LIBRARIES=", "CUDAFE_FLAGS=", "PTXAS_FLAGS=", "CUDA_HOME=", "CUDA_PATH="});
+     "NVCC_*", "NVRTC_*", "NVVM*", "NV_NVVM_VERSION", "OCG_FLAGS", "NVLINK_FLAGS", "INCLUDES",
+     "SYSTEM_INCLUDES", "LIBRARIES", "CUDAFE_FLAGS", "PTXAS_FLAGS"});
 
-constexpr auto terminal_variables = std::to_array<std::string_view>(
-    {"TERM=", "TERMINFO", "TERM_URLS=", "COLUMNS=", "COLORTERM=", "NO_COLOR=", "VTE_VERSION="});
-
-/// These choose among the machine's GPUs. They affect the key only by what `native` resolves to.
-constexpr auto gpu_variables = std::to_array<std::string_view>(
-    {"CUDA_VISIBLE_DEVICES=", "CUDA_DEVICE_ORDER=", "CUDA_MPS_PIPE_DIRECTORY="});
-
-/// A wrapper gets these, but its key omits them because they differ from one call to the next.
-constexpr auto unkeyed_variables = std::to_array<std::string_view>(
-    {"KILN_", "PWD=", "OLDPWD=", "SHLVL=", "_=", "TMPDIR=", "MAKEFLAGS=", "MAKELEVEL=", "MFLAGS="});
-
-bool listed(std::string_view variable, std::span<const std::string_view> table) {
-  return !variable.empty() && std::ranges::any_of(table, [&](std::string_view entry) {
-    return entry.front() == variable.front() && variable.starts_with(entry);
-  });
-}
-
-std::vector<std::string_view> each_variable(std::string_view all) {
-  auto variables = split(all, std::string_view("\0", 1));
-  std::erase(variables, "");
-  return variables;
+/// The width of the terminal on a descriptor, or "-" if there is none.
+std::string width_of(int descriptor) {
+  winsize size{};
+  return ioctl(descriptor, TIOCGWINSZ, &size) == 0 ? concat(size.ws_col) : "-";
 }
 
 }  // namespace
 
-std::string_view search_path_in(std::span<const std::string> variables) {
-  for (std::string_view variable : variables) {
-    if (variable.starts_with("PATH=")) return variable.substr(5);
-  }
-  return "/bin:/usr/bin";
+bool is_known_variable(std::string_view name) {
+  return !name.empty() && std::ranges::any_of(known_variables, [&](std::string_view entry) {
+    if (entry.front() != name.front()) return false;
+    return entry.ends_with('*') ? name.starts_with(entry.substr(0, entry.size() - 1))
+                                : name == entry;
+  });
 }
 
-Environment::Environment() : all_(1, '\0'), search_path_(search_path_in({})) {
+Environment::Environment() {
   all_.reserve(4096);
-  for (char** at = environ; at != nullptr && *at != nullptr; ++at) {
-    const std::string_view variable = *at;
-    all_.append(variable).push_back('\0');
-    if (listed(variable, known_variables)) known_.emplace_back(variable);
-    if (variable.starts_with("PATH=")) search_path_ = variable.substr(5);
-  }
+  for (char** at = environ; at != nullptr && *at != nullptr; ++at) add(*at);
   std::ranges::sort(known_);
+}
+
+Environment::Environment(std::span<const std::string> variables) {
+  for (const std::string& variable : variables) add(variable);
+  std::ranges::sort(known_);
+}
+
+void Environment::add(std::string_view variable) {
+  all_.append(variable).push_back('\0');
+  const size_t equals = variable.find('=');
+  if (equals == std::string_view::npos) return;
+  if (is_known_variable(variable.substr(0, equals))) known_.emplace_back(variable);
+  if (variable.starts_with("PATH=")) search_path_ = variable.substr(5);
+}
+
+std::vector<std::string_view> Environment::variables() const {
+  auto variables = split(all_, std::string_view("\0", 1));
+  std::erase(variables, "");
+  return variables;
 }
 
 std::string_view Environment::value(std::string_view name) const {
@@ -79,41 +75,15 @@ std::string_view Environment::value(std::string_view name) const {
   return at == std::string::npos ? "" : all_.c_str() + at + label.size();
 }
 
-void Environment::note_terminal() {
-  winsize size{};
-  if (isatty(STDERR_FILENO) == 0 || ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return;
-  columns_ = size.ws_col;
-  for (std::string_view variable : each_variable(all_)) {
-    if (listed(variable, terminal_variables)) terminal_variables_.emplace_back(variable);
-  }
-  input_columns_ = ioctl(STDIN_FILENO, TIOCGWINSZ, &size) == 0 ? size.ws_col : 0;
-  std::ranges::sort(terminal_variables_);
-  terminal_ = concat(columns_, ' ', input_columns_, ' ', join(terminal_variables_, " "));
-}
-
-std::vector<std::string> Environment::for_key(bool wrapper) const {
-  if (!wrapper) return known_;
-  auto variables = each_variable(all_);
-  std::ranges::sort(variables);
-  Hasher hasher;
-  for (std::string_view variable : variables) {
-    if (!listed(variable, unkeyed_variables)) hasher.field('v', variable);
-  }
-  return {hasher.finish().hex()};
-}
-
-std::vector<std::string> Environment::for_run(bool wrapper) const {
-  if (wrapper) {
-    const auto variables = each_variable(all_);
-    return {variables.begin(), variables.end()};
-  }
-  std::vector<std::string> variables = known_;
-  variables.insert(variables.end(), terminal_variables_.begin(), terminal_variables_.end());
-  for (std::string_view variable : each_variable(all_)) {
-    if (listed(variable, gpu_variables)) variables.emplace_back(variable);
-  }
-  variables.push_back("PATH=" + search_path_);
-  return variables;
+void Environment::note_streams() {
+  struct stat out{};
+  struct stat err{};
+  if (fstat(STDOUT_FILENO, &out) != 0 || fstat(STDERR_FILENO, &err) != 0) return;
+  streams_.are_merged = out.st_dev == err.st_dev && out.st_ino == err.st_ino;
+  if (!S_ISCHR(out.st_mode) && !S_ISCHR(err.st_mode)) return;
+  const std::string widths = concat(width_of(STDOUT_FILENO), ' ', width_of(STDERR_FILENO));
+  // GCC takes its width from standard input.
+  if (widths != "- -") streams_.terminal = concat(width_of(STDIN_FILENO), ' ', widths);
 }
 
 }  // namespace kiln::toolchain

@@ -1,4 +1,4 @@
-// Which environment variables a compiler gets, and how they enter the key.
+// A caller's environment variables and standard streams.
 #pragma once
 
 #include <span>
@@ -6,46 +6,44 @@
 #include <string_view>
 #include <vector>
 
+#include "schema/job_generated.h"
+
 namespace kiln::toolchain {
 
-/// The value of PATH among NAME=VALUE strings, or else the default that `execvp` uses.
-std::string_view search_path_in(std::span<const std::string> variables);
+/// Whether a variable is one that is known to affect compilers. No such value is a secret, so it
+/// may be stored, shown and sent to a sandbox. docs/caching.md lists them.
+bool is_known_variable(std::string_view name);
 
-/// The caller's environment at one moment.
-///
-/// A known compiler runs with only the variables that are known to affect one, and those are keyed
-/// by value. A wrapper can read anything, so it gets everything and is keyed by one digest, which
-/// keeps secrets out of the store. PATH counts through the trace, by the programs found along it.
+/// The caller's environment at one moment. A compiler gets all of it. None of it is in the key: a
+/// trace has the variables that its run consulted.
 class Environment {
  public:
+  /// This process's own.
   Environment();
+  explicit Environment(std::span<const std::string> variables);
 
+  /// Each NAME=VALUE, in order.
+  [[nodiscard]] std::vector<std::string_view> variables() const;
+  /// Empty if the variable is not set.
   [[nodiscard]] std::string_view value(std::string_view name) const;
   /// PATH, or the default that `execvp` uses when it is unset.
   [[nodiscard]] const std::string& search_path() const { return search_path_; }
-  /// The variables that are known to affect compilers, sorted.
+  /// NAME=VALUE for each known variable that is set, sorted.
   [[nodiscard]] const std::vector<std::string>& known() const { return known_; }
+  /// Equal for environments with equal variables.
+  [[nodiscard]] const std::string& text() const { return all_; }
 
-  /// Lets the compiler see that standard error is a terminal, if it is. The key omits this: a
-  /// silent run serves any caller, and the trace of a run that prints records the terminal.
-  void note_terminal();
-  /// The terminal's properties that diagnostics can depend on. Empty if there is no terminal.
-  [[nodiscard]] const std::string& terminal() const { return terminal_; }
-  [[nodiscard]] unsigned columns() const { return columns_; }
-  /// The width of the terminal on standard input, which is the one that GCC measures.
-  [[nodiscard]] unsigned input_columns() const { return input_columns_; }
-
-  [[nodiscard]] std::vector<std::string> for_key(bool wrapper) const;
-  [[nodiscard]] std::vector<std::string> for_run(bool wrapper) const;
+  /// Records what this process's standard streams are, for a compiler that is to print to them.
+  void note_streams();
+  [[nodiscard]] const schema::StreamsT& streams() const { return streams_; }
 
  private:
-  std::string all_;  ///< Each NAME=VALUE between NULs, because one copy is cheaper than many.
+  void add(std::string_view variable);
+
+  std::string all_{'\0'};  ///< Each NAME=VALUE between NULs, because one copy is cheaper than many.
   std::vector<std::string> known_;
-  std::string search_path_;
-  std::vector<std::string> terminal_variables_;
-  std::string terminal_;
-  unsigned columns_ = 0;
-  unsigned input_columns_ = 0;
+  std::string search_path_ = "/bin:/usr/bin";
+  schema::StreamsT streams_;
 };
 
 }  // namespace kiln::toolchain

@@ -64,10 +64,6 @@ RequestSummary::RequestSummary(const schema::RecipeT& recipe) {
     const std::string pattern = join(words, " ");
     options_.push_back({expand(pattern, roles), expand(pattern, recipe.paths)});
   }
-  for (const std::string& variable : request_.environment) {
-    is_wrapped_ |= !contains(variable, "=");
-    variables_.push_back({variable, variable});
-  }
   for (const auto& input : request_.inputs) {
     const auto leading = leading_placeholder(input->path);
     const bool is_text = !request_.from_launcher && leading &&
@@ -82,7 +78,7 @@ RequestSummary::RequestSummary(const schema::RecipeT& recipe) {
   }
   options_in_order_ = options_;
   inputs_in_order_ = inputs_;
-  for (Items* items : {&options_, &variables_, &inputs_}) std::ranges::sort(*items);
+  for (Items* items : {&options_, &inputs_}) std::ranges::sort(*items);
 }
 
 bool RequestSummary::is_probe() const {
@@ -104,12 +100,11 @@ RequestSummary::Distance RequestSummary::distance_from(const RequestSummary& ear
     return std::max(unmatched(this->*items, earlier.*items).size(),
                     unmatched(earlier.*items, this->*items).size());
   };
-  // The same command in another environment is nearer than a different command.
+  // The same command in another setting is nearer than a different command.
   const size_t words =
       apart(&RequestSummary::options_) +
       (request_.from_launcher != earlier.request_.from_launcher ? options_.size() : 0);
-  const size_t rest =
-      2 * words + apart(&RequestSummary::variables_) + changes_of_setting(earlier).size();
+  const size_t rest = 2 * words + changes_of_setting(earlier).size();
   const bool is_edit = rest == 0 && files_ == earlier.files_ && files_ != Words{"<"};
   return {!is_edit, apart(&RequestSummary::inputs_), rest};
 }
@@ -125,17 +120,11 @@ Causes RequestSummary::changes_from(const RequestSummary& earlier) const {
   // Options cannot be compared across front ends or keyings, which spell every path differently.
   if (request_.from_launcher == earlier.request_.from_launcher &&
       request_.directory.empty() == earlier.request_.directory.empty()) {
-    compare(CauseKind::options, unmatched(earlier.options_, options_),
-            unmatched(options_, earlier.options_), " was added", " was dropped", changes);
+    compare_options(unmatched(earlier.options_, options_), unmatched(options_, earlier.options_),
+                    changes);
   }
-  if (!is_wrapped_ && !earlier.is_wrapped_) {
-    compare(CauseKind::variable, unmatched(earlier.variables_, variables_),
-            unmatched(variables_, earlier.variables_), " was set", " was unset", changes);
-  } else if (variables_ != earlier.variables_ && request_.compiler == earlier.request_.compiler) {
-    changes.push_back(
-        {CauseKind::variable, concat("the environment changed, and all of it counts for ",
-                                     request_.compiler, ", which is or runs a wrapper")});
-  }
+  if (request_.standard_input != earlier.request_.standard_input)
+    changes.push_back({CauseKind::source, "the source on standard input changed"});
   for (Cause& change : changes_of_setting(earlier)) changes.push_back(std::move(change));
   return changes.empty() ? Causes{remaining_change_from(earlier)} : changes;
 }
@@ -246,8 +235,8 @@ RequestSummary::Items RequestSummary::unmatched(const Items& items, const Items&
   return left;
 }
 
-void RequestSummary::compare(CauseKind kind, Items before, const Items& now, std::string_view added,
-                             std::string_view dropped, Causes& changes) {
+void RequestSummary::compare_options(Items before, const Items& now, Causes& changes) {
+  constexpr CauseKind kind = CauseKind::options;
   const bool is_one_for_one = before.size() == 1 && now.size() == 1;
   for (const Item& item : now) {
     const auto twin = std::ranges::find_if(before, [&](const Item& other) {
@@ -255,11 +244,11 @@ void RequestSummary::compare(CauseKind kind, Items before, const Items& now, std
              (is_one_for_one && item.shown.find_first_of("Wfm") == 1 &&
               item.shown.starts_with(other.shown.substr(0, 2)));
     });
-    changes.push_back({kind, twin == before.end() ? concat(item.shown, added)
+    changes.push_back({kind, twin == before.end() ? concat(item.shown, " was added")
                                                   : concat(twin->shown, " became ", item.shown)});
     if (twin != before.end()) before.erase(twin);
   }
-  for (const Item& item : before) changes.push_back({kind, concat(item.shown, dropped)});
+  for (const Item& item : before) changes.push_back({kind, concat(item.shown, " was dropped")});
 }
 
 }  // namespace kiln::toolchain

@@ -41,15 +41,13 @@ class RequestSummary {
   using Items = std::vector<Item>;
 
   static Items unmatched(const Items& items, const Items& others);
-  static void compare(CauseKind kind, Items before, const Items& now, std::string_view added,
-                      std::string_view dropped, std::vector<Cause>& changes);
+  static void compare_options(Items before, const Items& now, std::vector<Cause>& changes);
   [[nodiscard]] std::vector<Cause> changes_of_inputs(const RequestSummary& earlier) const;
   [[nodiscard]] std::vector<Cause> changes_of_setting(const RequestSummary& earlier) const;
   /// For requests that have the same options, inputs and setting.
   [[nodiscard]] Cause remaining_change_from(const RequestSummary& earlier) const;
 
   schema::CompileRequestT request_;
-  bool is_wrapped_ = false;
   std::string ran_in_;  ///< The working directory, keyed or not.
   std::vector<std::string> paths_;
   std::vector<std::string> files_;  ///< The paths of the inputs.
@@ -57,7 +55,6 @@ class RequestSummary {
   Items inputs_in_order_;  ///< As `files_` is.
   // These three are sorted.
   Items options_;
-  Items variables_;
   Items inputs_;  ///< Keyed by their digests.
 };
 

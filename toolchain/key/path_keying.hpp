@@ -8,9 +8,8 @@ namespace kiln::toolchain {
 enum class PathKeying {
   /// Every path is in the key.
   exact,
-  /// The working directory and output path are left out. The run must show they have no effect.
-  relative,
-  /// The caller's own directories are left out. The run must show that they have no effect.
+  /// The caller's own directories are left out. A result that one of them reached requires that
+  /// one.
   movable,
   /// The caller's own directories are left out. Outputs use fixed names, such as /kiln/cwd.
   portable,

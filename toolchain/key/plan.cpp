@@ -4,16 +4,16 @@
 #include <map>
 
 #include "base/files.hpp"
+#include "base/process.hpp"
 #include "base/text.hpp"
 #include "schema/compile_action.hpp"
-#include "toolchain/cmdline/arguments.hpp"
 #include "toolchain/cmdline/limits.hpp"
-#include "toolchain/cmdline/neutral_options.hpp"
 #include "toolchain/cmdline/response_files.hpp"
-#include "toolchain/cmdline/shims.hpp"
+#include "toolchain/cmdline/understood_options.hpp"
+#include "toolchain/key/movable_directories.hpp"
 #include "toolchain/key/placeholders.hpp"
 #include "toolchain/key/target.hpp"
-#include "toolchain/runner/staging_area.hpp"
+#include "toolchain/trace/file_origin.hpp"
 
 namespace kiln::toolchain {
 namespace {
@@ -22,59 +22,51 @@ using schema::PathRole;
 
 constexpr size_t max_kept_source = size_t{4} << 20;
 
-void add_paths_in(std::string_view text, std::vector<std::string>& paths) {
-  if (!contains(text, "/")) return;
-  for (std::string_view piece : split(text, ":,= \"")) {
-    if (piece.starts_with('-')) piece.remove_prefix(std::min(piece.find('/'), piece.size()));
-    if (piece.starts_with('/') && piece.size() > 1) paths.push_back(normalize_path(piece));
-  }
-}
-
-/// The directories that are the same for every caller with this key: the system's, the compiler's,
-/// and those that an option or a variable names literally.
-std::vector<std::string> find_keyed_directories(const Command& command,
-                                                std::span<const Argument> arguments) {
-  std::vector<std::string> keyed{"/bin", "/etc", "/lib", "/lib64", "/usr"};
-  if (auto prefix = command.compiler.prefix(); prefix.size() > 1) keyed.push_back(prefix);
-  for (const std::string& variable : command.environment->known()) add_paths_in(variable, keyed);
+/// The system's directories, the compiler's, and those that an option names literally.
+std::vector<std::string> keyed_directories(const Command& command,
+                                           std::span<const Argument> arguments) {
+  std::vector<std::string> keyed = system_directories(command.compiler);
   for (const Argument& argument : arguments) {
-    if (argument.meaning != Meaning::other) continue;
-    add_paths_in(argument.option, keyed);
-    add_paths_in(argument.value, keyed);
+    if (argument.meaning != Meaning::other || prefix_map_offset(argument.option) != 0 ||
+        names_depfile_target(argument)) {
+      continue;
+    }
+    std::ranges::move(paths_in(concat(argument.option, ' ', argument.value)), back_inserter(keyed));
   }
   return keyed;
 }
 
-bool adds_system_directory(const Argument& argument) {
-  return argument.option == "-isystem" || argument.option == "-idirafter";
-}
-
-/// `wanted` if the command allows that keying, and otherwise exact.
+/// `wanted` if the command allows that keying, and otherwise a stricter one.
 PathKeying allowed_keying(PathKeying wanted, const Command& command,
                           std::span<const Argument> arguments) {
   const Compiler& compiler = command.compiler;
-  // Only GCC's and Clang's depfiles can be rewritten for other paths. GCC's cannot if it may have
+  // Only GCC's and Clang's depfiles can be rewritten from staged paths. GCC's cannot if it may have
   // chosen between a system header's two paths by their lengths.
-  const bool rewrites_depfiles =
-      !compiler.wrapper && !compiler.is_cuda() &&
-      (compiler.family == Family::clang || std::ranges::none_of(arguments, adds_system_directory));
-  auto exact_paths = [&](const Argument& argument) {
-    return demands_exact_paths(argument, compiler.family) ||
-           (argument.meaning == Meaning::depfile && !rewrites_depfiles);
+  auto has_staged_depfile = [&] {
+    return has_option(arguments, depfile_options) &&
+           (compiler.wrapper || compiler.is_cuda() ||
+            (compiler.family == Family::gcc && has_option(arguments, "-isystem -idirafter")));
   };
-  if (wanted == PathKeying::exact || std::ranges::any_of(arguments, exact_paths))
-    return PathKeying::exact;
-  if (wanted == PathKeying::portable) return wanted;
-  const bool is_neutral = has_only_neutral_options(compiler, arguments, *command.environment);
-  return is_neutral ? wanted : PathKeying::exact;
+  auto defeats = [&](const Argument& it) { return defeats_fixed_names(it, compiler.family); };
+  if (wanted == PathKeying::exact) return wanted;
+  if (wanted == PathKeying::portable && std::ranges::none_of(arguments, defeats) &&
+      !has_staged_depfile()) {
+    return wanted;
+  }
+  return is_understood(compiler, arguments, *command.environment) ? PathKeying::movable
+                                                                  : PathKeying::exact;
 }
 
 Expansion expand_within_limits(const Command& command) {
-  Expansion expansion = expand_response_files(command.words, command.compiler.family);
+  // A wrapper may read its response files in its own way. The trace has them.
+  const Family family = command.compiler.wrapper ? Family::nvrtc : command.compiler.family;
+  Expansion expansion = expand_response_files(command.words, family);
   if (command.signature.size() > limits::signature_bytes.most)
     expansion.excess = limits::signature_bytes.reason;
-  if (command.source && command.source->text.size() > limits::source_bytes.most)
+  if ((command.source ? command.source->text.size() : 0) > limits::source_bytes.most ||
+      (command.input ? command.input->text.size() : 0) > limits::source_bytes.most) {
     expansion.excess = limits::source_bytes.reason;
+  }
   return expansion;
 }
 
@@ -96,59 +88,108 @@ class Planner {
     request.from_launcher = command_.from_launcher;
     request.generation = schema::generation;
     request.fixed_names = keying_ == PathKeying::portable;
-    request.environment = command_.environment->for_key(compiler.wrapper);
-    if (is_exact()) request.directory = shown_working_directory();
+    if (const auto& input = command_.input)
+      request.standard_input =
+          concat(input->is_file ? "file " : "pipe ", Digest::of(input->text).hex());
 
-    add_placeholder(PathRole::working, ".");
-    add_placeholder(PathRole::temporary, "/tmp");
+    place_directories();
     request.arguments.push_back(compiler.name);
     for (const Argument& argument : arguments_) {
-      if (!compiler.is_cuda() || !is_native_gpu(argument) || !add_native_gpus()) {
-        argument.write(request.arguments, pattern_for(argument));
+      if (const size_t offset = prefix_map_offset(argument.option); offset != 0) {
+        request.arguments.push_back(prefix_map_pattern(argument.option, offset));
+      } else if (!compiler.is_cuda() || !is_native_gpu(argument) || !add_native_gpus()) {
+        add_argument(argument);
       }
     }
+    key_mapped_directories();
     request.target =
         target_of(compiler, std::span(request.arguments).subspan(1), *command_.environment);
-    if (is_exact()) name_depfile_target();
-    if (!is_exact()) plan_.stricter = stricter_keying();
     return std::move(plan_);
   }
 
  private:
-  [[nodiscard]] bool is_exact() const { return keying_ == PathKeying::exact; }
-  [[nodiscard]] bool moves_directories() const {
-    return keying_ == PathKeying::movable || keying_ == PathKeying::portable;
+  void place_directories() {
+    const std::string real = working_directory();
+    const std::string shown = shown_working_directory(real);
+    add_placeholder(PathRole::working, shown);
+    const std::string_view temporary = command_.environment->value("TMPDIR");
+    add_placeholder(PathRole::temporary, temporary.empty() ? "/tmp" : normalize_path(temporary));
+    std::string& name = plan_.request.placeholders[cwd_placeholder]->name;
+    if (keying_ == PathKeying::exact || !is_ordinary_path(shown)) {
+      keying_ = PathKeying::exact;
+      plan_.request.directory = shown;
+      if (real != shown) name = real;
+      return;
+    }
+    outputs_leave_ = can_outputs_leave();
+    if (keying_ == PathKeying::portable) return;
+    for (std::string& directory : find_movable_directories(
+             command_.compiler, arguments_, shown, outputs_leave_ || !command_.from_launcher)) {
+      directories_.emplace(directory, "");
+    }
+    if (std::string pattern = below_directory(shown); pattern != shown) name = std::move(pattern);
   }
 
-  /// Where `__FILE__` gives a relative path, the working directory can still stay out of the key.
-  /// Not so for system headers, which GCC may name by their real paths.
-  [[nodiscard]] PathKeying stricter_keying() const {
-    const bool are_relative = std::ranges::none_of(
-        directories_, [](const auto& directory) { return directory.first.starts_with('/'); });
-    return keying_ == PathKeying::movable && !directories_.empty() && are_relative &&
-                   std::ranges::none_of(arguments_, adds_system_directory)
-               ? PathKeying::relative
-               : PathKeying::exact;
+  /// The working directory as compilers write it: $PWD, symlinks and all, if that is correct.
+  [[nodiscard]] std::string shown_working_directory(const std::string& real) const {
+    const std::string shown(command_.environment->value("PWD"));
+    const bool is_right =
+        shown == real || (shown.starts_with('/') && status_of(shown).is_same_file(status_of(".")));
+    return is_right ? shown : real;
   }
 
-  std::string pattern_for(const Argument& argument) {
+  /// Whether the paths of the output and the depfile decide nothing but where those two go.
+  [[nodiscard]] bool can_outputs_leave() const {
+    auto names = [&](Meaning meaning) {
+      return std::ranges::count(arguments_, meaning, &Argument::meaning);
+    };
+    auto is_unusual = [&](const Argument& it) {
+      if (it.meaning != Meaning::output && it.meaning != Meaning::depfile)
+        return writes_side_file(it);
+      return !is_ordinary_path(it.value) || normalize_path(it.value) != it.value ||
+             is_within(it.value, "/dev") || is_input(it.value);
+    };
+    return names(Meaning::output) == 1 &&
+           names(Meaning::depfile) == (has_option(arguments_, depfile_options) ? 1 : 0) &&
+           std::ranges::none_of(arguments_, is_unusual);
+  }
+
+  [[nodiscard]] bool is_input(const std::string& path) const {
+    const Status status = status_of(path);
+    return status.error == 0 && std::ranges::any_of(arguments_, [&](const Argument& it) {
+             return it.meaning == Meaning::input && status.is_same_file(status_of(it.value));
+           });
+  }
+
+  void add_argument(const Argument& argument) {
+    std::vector<std::string>& words = plan_.request.arguments;
     const std::string& path = argument.value;
     switch (argument.meaning) {
-      case Meaning::input: return input_pattern(path);
-      case Meaning::directory: return is_movable(path) ? directory_pattern(path) : path;
-      // A relative header is looked for along the include path.
+      case Meaning::input: return argument.write(words, input_pattern(path));
+      case Meaning::directory: return argument.write(words, directory_pattern(path));
       case Meaning::header:
-        return path.starts_with('/') && is_movable(path) ? file_pattern(path) : path;
+        return argument.write(words, path.starts_with('/') ? file_pattern(path) : path);
       case Meaning::output:
-        return add_placeholder(PathRole::output, path,
-                               is_exact() ? std::string(base_name(path))
-                                          : concat(portable_output_name, extension(path)));
-      case Meaning::depfile:
-        return command_.from_launcher ? add_placeholder(PathRole::depfile, path, "kiln_depfile")
-                                      : path;
+      case Meaning::depfile: return argument.write(words, output_pattern(argument));
       case Meaning::other: break;
     }
-    return path;
+    const auto output = std::ranges::find(arguments_, Meaning::output, &Argument::meaning);
+    const bool names_output = outputs_leave_ && names_depfile_target(argument) &&
+                              path == output->value && std::ranges::all_of(path, is_path_character);
+    argument.write(words, names_output ? output_pattern(*output) : path);
+  }
+
+  std::string output_pattern(const Argument& argument) {
+    const std::string& path = argument.value;
+    const bool is_staged = !command_.from_launcher && argument.meaning == Meaning::output;
+    if (!is_staged && !(outputs_leave_ && command_.from_launcher)) return below_directory(path);
+    const auto [known, is_new] = outputs_.try_emplace(path);
+    if (!is_new) return known->second;
+    const bool is_depfile = argument.meaning == Meaning::depfile;
+    return known->second = add_placeholder(
+               is_depfile ? PathRole::depfile : PathRole::output, path,
+               is_staged ? path
+                         : concat(is_depfile ? "kiln_depfile" : "kiln_output", extension(path)));
   }
 
   std::string input_pattern(const std::string& path) {
@@ -164,43 +205,72 @@ class Planner {
       return add_input(add_placeholder(PathRole::text, path, name), Digest::of(source->text));
     }
     // An unreadable input is an unknown option's value, or a mistake for the compiler to report.
-    auto content = inspector_.content(path, status_of(path));
-    if (!content) return path;
-    return add_input(moves_directories() ? file_pattern(path) : path, content->digest);
+    auto content =
+        is_within(path, "/dev") ? std::nullopt : inspector_.content(path, status_of(path));
+    if (!content) return below_directory(path);
+    const bool by_origin =
+        keying_ == PathKeying::movable && is_keyed_by_origin(path, command_.compiler.family);
+    const auto origin =
+        by_origin ? origin_of(inspector_.stat_cache(), path, content->digest) : std::nullopt;
+    return add_input(file_pattern(path), origin.value_or(content->digest));
   }
 
-  /// Names the depfile's target, which would otherwise be the output's path in the staging area.
-  void name_depfile_target() {
-    const auto output = std::ranges::find(arguments_, Meaning::output, &Argument::meaning);
-    if (!command_.from_launcher || output == arguments_.end() ||
-        std::ranges::find(arguments_, Meaning::depfile, &Argument::meaning) == arguments_.end() ||
-        std::ranges::any_of(arguments_, names_depfile_target)) {
-      return;
+  /// A map of "/a" also changes "/ab". It keeps its directory in the key if that could happen.
+  std::string prefix_map_pattern(const std::string& option, size_t offset) {
+    const std::string old = option.substr(offset, option.find('=', offset) - offset);
+    auto is_cut = [&](std::string_view path) {
+      return path.starts_with(old) && !is_within(path, old);
+    };
+    const bool is_unclear =
+        std::ranges::count(option, '=') != 2 || is_cut(plan_.paths[cwd_placeholder]) ||
+        std::ranges::any_of(directories_, [&](const auto& row) { return is_cut(row.first); });
+    const std::string pattern = is_unclear && !old.ends_with('/') ? old : below_directory(old);
+    if (pattern == old && keying_ == PathKeying::movable) mapped_prefixes_.push_back(old);
+    return concat(option.substr(0, offset), pattern, option.substr(offset + old.size()));
+  }
+
+  /// Puts a directory back in the key if a map changes it that has no placeholder itself.
+  void key_mapped_directories() {
+    for (size_t i = 0; i < plan_.paths.size(); ++i) {
+      auto& placeholder = *plan_.request.placeholders[i];
+      auto is_mapped = [&](const std::string& old) { return plan_.paths[i].starts_with(old); };
+      if ((i == cwd_placeholder || placeholder.role == PathRole::directory) &&
+          std::ranges::any_of(mapped_prefixes_, is_mapped)) {
+        placeholder.name = plan_.paths[i];
+      }
     }
-    plan_.request.arguments.insert(plan_.request.arguments.end(),
-                                   {command_.compiler.is_cuda() ? "-MT" : "-MQ", output->value});
-  }
-
-  bool is_movable(const std::string& path) {
-    // "-I-", paths below the sysroot, and nvcc's lists mean more than a directory.
-    if (!moves_directories() || path.empty() || path.find_first_of("-=$") == 0) return false;
-    if (command_.compiler.is_cuda() && path.find_first_of(",\"") != std::string::npos) return false;
-    if (keyed_.empty()) keyed_ = find_keyed_directories(command_, arguments_);
-    return !is_within_any(path, keyed_);
   }
 
   std::string file_pattern(const std::string& path) {
-    const std::string_view directory = directory_name(path);
-    if (directory.size() <= 1 && path.starts_with('/')) return path;
-    return directory.empty() ? path : concat(directory_pattern(directory), '/', base_name(path));
+    const std::string directory(directory_name(path));
+    if (keying_ != PathKeying::portable) return below_directory(path);
+    if (directory.empty() || directory == "/") return path;
+    return concat(directory_pattern(directory), '/', base_name(path));
   }
 
-  std::string directory_pattern(std::string_view path) {
-    while (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
-    if (path == "/") return "/";
-    const auto [known, is_new] = directories_.try_emplace(std::string(path));
-    if (is_new) known->second = add_placeholder(PathRole::directory, known->first);
+  /// With portable paths each directory has a placeholder of its own, which is staged as a symlink.
+  std::string directory_pattern(const std::string& path) {
+    if (keying_ != PathKeying::portable) return below_directory(path);
+    const std::string directory = path.substr(0, path.find_last_not_of('/') + 1);
+    if (keyed_.empty()) keyed_ = keyed_directories(command_, arguments_);
+    if (!is_ordinary_path(directory) || is_within_any(directory, keyed_) ||
+        (command_.compiler.is_cuda() && contains(directory, ","))) {
+      return path;
+    }
+    const auto [known, is_new] = directories_.try_emplace(directory);
+    if (is_new) known->second = add_placeholder(PathRole::directory, directory);
     return known->second;
+  }
+
+  /// `path`, with a placeholder for the movable directory that it lies in, if there is one.
+  std::string below_directory(const std::string& path) {
+    if (keying_ != PathKeying::movable) return path;
+    for (auto& [directory, placeholder] : directories_) {
+      if (!is_within(path, directory)) continue;
+      if (placeholder.empty()) placeholder = add_placeholder(PathRole::directory, directory);
+      return placeholder + path.substr(directory.size());
+    }
+    return path;
   }
 
   std::string add_placeholder(PathRole role, std::string path, std::string name = "") {
@@ -231,19 +301,15 @@ class Planner {
     return !gpus.empty();
   }
 
-  /// The working directory as compilers write it: $PWD, symlinks and all, if that is correct.
-  [[nodiscard]] std::string shown_working_directory() const {
-    const std::string shown(command_.environment->value("PWD"));
-    const bool right = shown.starts_with('/') && status_of(shown).is_same_file(status_of("."));
-    return right ? shown : working_directory();
-  }
-
   const Command& command_;
   FileInspector& inspector_;
   std::vector<Argument> arguments_;
   std::vector<std::string> keyed_;                  ///< The keyed directories, found on first use.
   std::map<std::string, std::string> directories_;  ///< Each directory's placeholder.
+  std::map<std::string, std::string> outputs_;      ///< Each output's placeholder.
+  std::vector<std::string> mapped_prefixes_;
   PathKeying keying_ = PathKeying::exact;
+  bool outputs_leave_ = false;
   Plan plan_;
 };
 
@@ -260,19 +326,26 @@ schema::JobT make_job(const Command& command, const Plan& plan) {
   job.wrapper = command.compiler.wrapper;
   job.paths = plan.paths;
   if (command.source) job.text = command.source->text;
+  if (command.input) job.text = command.input->text;
   const Environment& environment = *command.environment;
-  job.environment = environment.for_run(command.compiler.wrapper);
-  set_variable(job.environment, nested_variable, command.compiler.nesting(environment));
-  job.terminal = environment.terminal();
-  job.columns = environment.columns();
-  // GCC would ask its standard input, which is not the caller's.
-  if (job.family != Family::clang && !job.wrapper && environment.input_columns() != 0 &&
-      environment.value("COLUMNS").empty()) {
-    set_variable(job.environment, "COLUMNS", concat(environment.input_columns()));
-  }
-  job.keyed_directories = find_keyed_directories(
-      command, parse_arguments(expand_within_limits(command).words, job.family));
+  for (const std::string_view variable : environment.variables())
+    job.environment.emplace_back(variable);
+  job.nesting = command.compiler.nesting(environment);
+  if (command.runs_in_place)
+    job.streams = std::make_unique<schema::StreamsT>(environment.streams());
+  job.restores_files = command.from_launcher && !command.runs_in_place;
+  const std::vector<std::string> words = expand_within_limits(command).words;
+  if (words != command.words && command.from_launcher && !plan.request.fixed_names)
+    job.words = command.words;
+  job.keyed_directories = plan.request.fixed_names
+                              ? keyed_directories(command, parse_arguments(words, job.family))
+                              : system_directories(command.compiler);
   return job;
+}
+
+bool is_text_of(const schema::InputT& input, std::string_view text) {
+  const auto keyed = schema::hash_cast<Digest>(input.hash);
+  return Digest::of(text) == keyed || origin_of_source(text) == keyed;
 }
 
 schema::RecipeT make_recipe(const Command& command, const Plan& plan) {
@@ -280,6 +353,7 @@ schema::RecipeT make_recipe(const Command& command, const Plan& plan) {
   recipe.request = std::make_unique<schema::CompileRequestT>(plan.request);
   recipe.paths = plan.paths;
   recipe.directory = working_directory();
+  recipe.variables = command.environment->known();
   schema::add_action(recipe);
   size_t kept = 0;
   for (const auto& input : plan.request.inputs) {
@@ -289,9 +363,11 @@ schema::RecipeT make_recipe(const Command& command, const Plan& plan) {
     std::string& text = recipe.sources.emplace_back();
     if (kept + size > max_kept_source) continue;
     text = is_text ? std::string(command.source->text) : try_read_file(path).value_or("");
-    if (is_binary(text) || Digest::of(text) != schema::hash_cast<Digest>(input->hash)) text.clear();
+    if (is_binary(text) || !is_text_of(*input, text)) text.clear();
     kept += text.size();
   }
+  if (command.input && command.input->text.size() <= max_kept_source)
+    recipe.sources.push_back(command.input->text);
   return recipe;
 }
 

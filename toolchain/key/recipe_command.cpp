@@ -40,9 +40,8 @@ void adopt_variables(const Words& variables) {
     unsetenv(variable.substr(0, variable.find('=')).c_str());
   for (const std::string& variable : variables) {
     const size_t equals = variable.find('=');
-    if (equals == std::string::npos)
-      fail("it ran through a wrapper, whose environment is not kept");
-    setenv(variable.substr(0, equals).c_str(), variable.c_str() + equals + 1, 1);
+    if (equals != std::string::npos)
+      setenv(variable.substr(0, equals).c_str(), variable.c_str() + equals + 1, 1);
   }
 }
 
@@ -51,17 +50,19 @@ class CommandRestorer {
   CommandRestorer(const schema::RecipeT& recipe, const std::string& scratch)
       : recipe_(recipe), request_(*recipe.request), scratch_(scratch), paths_(recipe.paths) {
     if (paths_.size() != request_.placeholders.size() ||
-        recipe.sources.size() != request_.inputs.size() || request_.arguments.empty()) {
+        recipe.sources.size() < request_.inputs.size() || request_.arguments.empty()) {
       schema::reject("recipe");
     }
   }
 
   Command finish() {
-    adopt_variables(request_.environment);
+    adopt_variables(request_.generation < 2 ? request_.environment : recipe_.variables);
     const bool is_exact = !request_.directory.empty();
     const std::string& directory = is_exact ? request_.directory : recipe_.directory;
-    if (chdir(directory.c_str()) != 0 && is_exact) fail_errno("cannot enter ", directory);
-    setenv("PWD", directory.c_str(), 1);
+    const bool has_entered = chdir(directory.c_str()) == 0;
+    if (!has_entered && is_exact) fail_errno("cannot enter ", directory);
+    if (has_entered && (std::getenv("PWD") != nullptr || directory != working_directory()))
+      setenv("PWD", directory.c_str(), 1);
 
     std::optional<SourceText> source;
     for (size_t i = 0; i < request_.inputs.size(); ++i) {
@@ -70,11 +71,14 @@ class CommandRestorer {
         const size_t at = leading->placeholder;
         const bool is_file = at >= 2 && request_.placeholders[at - 2]->role == PathRole::stem;
         source = {paths_[at], source_of(i), is_file};
+      } else if (!is_exact && extension(path_of(i)) == ".o" && status_of(path_of(i)).is_file()) {
+        continue;  // The key may have only its origin, and no copy is kept.
       } else if (!matches(i, try_read_file(path_of(i)))) {
         if (is_exact) fail(path_of(i), " has changed, and exact paths rule out using a copy");
         restore(i);
       }
     }
+    place_outputs();
     auto environment = std::make_shared<Environment>();
     Command command{.signature = request_.signature,
                     .compiler = Compiler::find(request_.arguments.front(), *environment),
@@ -84,11 +88,27 @@ class CommandRestorer {
                     .from_launcher = request_.from_launcher};
     for (const std::string& pattern : std::span(request_.arguments).subspan(1))
       command.words.push_back(expand(pattern, paths_));
+    if (!request_.standard_input.empty()) {
+      if (recipe_.sources.size() == request_.inputs.size()) fail("its input was too large to keep");
+      command.input = {recipe_.sources.back(), request_.standard_input.starts_with("file")};
+    }
     command.keying = is_exact ? PathKeying::exact : keying_of(command);
     return command;
   }
 
  private:
+  /// Where the outputs' paths are not in the key, the builder's own files need not be touched.
+  void place_outputs() {
+    if (!request_.from_launcher || !request_.directory.empty() || request_.generation < 2) return;
+    for (size_t i = 0; i < paths_.size(); ++i) {
+      const PathRole role = request_.placeholders[i]->role;
+      if (role != PathRole::output && role != PathRole::depfile) continue;
+      const std::string directory = concat(scratch_, "-outputs/", i);
+      make_directories(directory);
+      paths_[i] = concat(directory, '/', base_name(paths_[i]));
+    }
+  }
+
   /// The keying of a request whose paths were not exact. A request of generation 0 does not record
   /// whether it asked for fixed names, so it gets what the default settings would choose.
   [[nodiscard]] PathKeying keying_of(const Command& command) const {
@@ -101,7 +121,8 @@ class CommandRestorer {
     const bool is_generated =
         request_.inputs.size() == 1 && output != request_.placeholders.end() &&
         recognise_generated(expand(request_.inputs[0]->path, recipe_.paths),
-                            recipe_.paths[output - request_.placeholders.begin()]) != Generated::no;
+                            recipe_.paths[output - request_.placeholders.begin()],
+                            {}) != Generated::no;
     return is_generated ? PathKeying::portable : PathKeying::movable;
   }
 
@@ -110,7 +131,7 @@ class CommandRestorer {
   }
 
   [[nodiscard]] bool matches(size_t input, const std::optional<std::string>& bytes) const {
-    return bytes && Digest::of(*bytes) == schema::hash_cast<Digest>(request_.inputs[input]->hash);
+    return bytes && is_text_of(*request_.inputs[input], *bytes);
   }
 
   [[nodiscard]] const std::string& source_of(size_t input) const {
@@ -130,6 +151,8 @@ class CommandRestorer {
       const std::string old = absolute_path(paths_[placeholder]);
       make_directories(mirror);
       for (const std::string& other : names_in(old)) {
+        if (toolchain::matches(extension(other), ".d .o .out"))
+          continue;  // The run may write these.
         std::ignore = symlink(concat(old, '/', other).c_str(), concat(mirror, '/', other).c_str());
       }
       if (leading) paths_[placeholder] = mirror;

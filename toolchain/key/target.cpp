@@ -58,10 +58,11 @@ std::string identify_processor() {
 
 std::string ask_for_gpus(const Environment& environment) {
   const std::string runner = find_own_program("libexec/kiln/kiln-run");
+  const auto variables = environment.variables();
   Pipe output;
   Child child({.program = runner,
                .arguments = {runner, "--gpus"},
-               .environment = environment.for_run(true),
+               .environment = {variables.begin(), variables.end()},
                .descriptors = {-1, output.writer.get(), -1}});
   output.writer = Fd();
   return read_all(output.reader);
@@ -147,7 +148,7 @@ std::string native_processor() {
 
 std::vector<std::string> native_gpus(const Environment& environment) {
   static constinit LatestAnswer gpus;
-  const std::string question = environment.for_key(true).front();  // Any variable may matter.
+  const std::string question = Digest::of(environment.text()).hex();  // Any variable may matter.
   const std::string lines = gpus.get(question, [&] { return ask_for_gpus(environment); });
   std::vector<std::string> capabilities;
   for (std::string_view line : split(lines, "\n")) {

@@ -5,7 +5,7 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "toolchain/cmdline/arguments.hpp"
-#include "toolchain/cmdline/invocation.hpp"
+#include "toolchain/cmdline/understood_options.hpp"
 #include "toolchain/key/placeholders.hpp"
 
 namespace kiln::toolchain {
@@ -36,8 +36,7 @@ class ScanPlanner {
 
   [[nodiscard]] std::vector<DependencyScan> plan() const {
     const bool has_sources = std::ranges::any_of(languages_, [](auto& it) { return !it.empty(); });
-    auto is_step = [&](const Argument& it) { return names_step(it.option, job_.family); };
-    const bool links = job_.family != Family::nvrtc && std::ranges::none_of(arguments_, is_step);
+    const bool links = job_.family != Family::nvrtc && std::ranges::none_of(arguments_, names_step);
     std::vector<DependencyScan> jobs;
     if (has_sources && !is_self_contained()) jobs.push_back({preprocessing(), true});
     if (links && (!has_sources || may_link_private_files())) jobs.push_back({linking(), false});
@@ -56,7 +55,7 @@ class ScanPlanner {
   }
 
   [[nodiscard]] bool has_private_variable() const {
-    return std::ranges::any_of(job_.request->environment,
+    return std::ranges::any_of(Environment(job_.environment).known(),
                                [&](auto& variable) { return mentions_private_path(variable); });
   }
 
@@ -64,10 +63,13 @@ class ScanPlanner {
   /// sharing, since the sandbox's trace will not hold. Clang always searches /opt and elsewhere.
   [[nodiscard]] bool is_self_contained() const {
     if (job_.family == Family::clang || has_private_variable()) return false;
+    // The scan also shows whether the sources use their paths.
+    const bool is_movable = job_.request->directory.empty() && !job_.request->fixed_names;
     for (size_t i = 0; i < arguments_.size(); ++i) {
       const Argument& argument = arguments_[i];
       if (argument.meaning == Meaning::output || argument.meaning == Meaning::depfile) continue;
       if (!languages_[i].empty()) {
+        if (is_movable && leading_placeholder(argument.value)) return false;
         const std::string text = text_of(argument.value);
         const bool is_nvrtc = job_.family == Family::nvrtc;
         if (is_nvrtc ? contains(text, "include") : !includes_only_by_search(text)) return false;
@@ -85,7 +87,7 @@ class ScanPlanner {
   [[nodiscard]] std::string text_of(const std::string& pattern) const {
     const auto at = leading_placeholder(pattern);
     const bool is_text = at && job_.request->placeholders[at->placeholder]->role == PathRole::text;
-    return is_text ? job_.text : read_file(expand(pattern, job_.paths));
+    return is_text || pattern == "-" ? job_.text : read_file(expand(pattern, job_.paths));
   }
 
   /// Any option for the linker itself counts: those can name a file in too many ways to tell.
@@ -105,7 +107,9 @@ class ScanPlanner {
 
   [[nodiscard]] schema::JobT without_arguments() const {
     schema::JobT job = job_;
-    job.terminal.clear();
+    job.streams.reset();
+    job.words.clear();
+    job.restores_files = false;
     job.request->from_launcher = false;
     job.request->arguments.resize(1);
     return job;
@@ -121,7 +125,6 @@ class ScanPlanner {
     }
     const auto options = std::span(job_.request->arguments).subspan(1);
     std::ranges::move(words_for_preprocessor(options, job.family), back_inserter(words));
-    words.insert(words.end(), {"-M", "-w"});
     if (job.family == Family::gcc) words.emplace_back("-fpch-preprocess");
     return job;
   }
@@ -129,15 +132,25 @@ class ScanPlanner {
   [[nodiscard]] schema::JobT linking() const {
     schema::JobT job = without_arguments();
     job.text.clear();
-    auto& source = job.request->placeholders.emplace_back(std::make_unique<schema::PlaceholderT>());
-    source->role = PathRole::text;
-    source->name = job.paths.emplace_back("kiln_empty.c");
-    const std::string empty = placeholder_text(job.paths.size() - 1);
+    job.request->standard_input.clear();
+    auto add_placeholder = [&](PathRole role, const char* name) {
+      auto& added =
+          job.request->placeholders.emplace_back(std::make_unique<schema::PlaceholderT>());
+      added->role = role;
+      added->name = job.paths.emplace_back(name);
+      return placeholder_text(job.paths.size() - 1);
+    };
+    const std::string empty = add_placeholder(PathRole::text, "kiln_empty.c");
     // Otherwise the linker would not look for the libraries that a library needs in turn.
-    job.request->arguments.insert(job.request->arguments.end(), {"-Xlinker", "--no-as-needed"});
+    job.request->arguments.insert(
+        job.request->arguments.end(),
+        {"-Xlinker", "--no-as-needed", "-o", add_placeholder(PathRole::output, "kiln_linked")});
     for (size_t i = 0; i < arguments_.size(); ++i) {
       const Argument& argument = arguments_[i];
-      if (concerns_depfile(argument) || argument.meaning == Meaning::header) continue;
+      if (concerns_depfile(argument) || writes_side_file(argument) ||
+          argument.meaning == Meaning::header || argument.meaning == Meaning::output) {
+        continue;
+      }
       argument.write(job.request->arguments, languages_[i].empty() ? argument.value : empty);
     }
     job.request->arguments.emplace_back("-w");

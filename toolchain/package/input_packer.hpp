@@ -8,7 +8,7 @@
 
 #include "base/memory.hpp"
 #include "schema/job_generated.h"
-#include "toolchain/trace/trace_recorder.hpp"
+#include "toolchain/trace/recording.hpp"
 
 namespace kiln::toolchain {
 

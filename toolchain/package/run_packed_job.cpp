@@ -13,7 +13,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "schema/codec.hpp"
-#include "toolchain/cmdline/invocation.hpp"
+#include "toolchain/cmdline/arguments.hpp"
 #include "toolchain/key/target.hpp"
 
 namespace kiln::toolchain {
@@ -84,9 +84,8 @@ void choose_seed(schema::JobT& job, std::string_view encoded, std::string_view i
     return std::ranges::any_of(words, has_part) || std::ranges::any_of(job.environment, has_part);
   };
   const bool is_nvcc = job.family == schema::Family::nvcc;
-  const bool keeps_lto =
-      job.family == schema::Family::gcc && mentions("-flto") &&
-      std::ranges::any_of(words, [&](auto& word) { return names_step(word, job.family); });
+  const bool keeps_lto = job.family == schema::Family::gcc && mentions("-flto") &&
+                         std::ranges::any_of(parse_arguments(words, job.family), names_step);
   if ((!is_nvcc && !keeps_lto) || mentions("frandom-seed")) return;
   if (is_nvcc && !has_string(job.request->compiler, "frandom-seed")) {
     if (mentions("-dc") || mentions("-rdc") || mentions("-device-c")) {
@@ -112,9 +111,11 @@ RunResult run_packed_job(std::string_view encoded, const Fd& input_files,
   const Mapping files = Mapping::of_sealed(input_files);
   unpack_inputs(sandbox_job, files.bytes());
   choose_seed(job, encoded, files.bytes());
-  const std::string directory = std::exchange(job.paths[cwd_placeholder], ".");
+  const std::string& directory = job.paths[cwd_placeholder];
   make_directories(directory);
+  make_directories(std::string(sandbox_outputs));
   if (chdir(directory.c_str()) != 0) fail_errno("cannot enter ", directory);
+  job.streams.reset();
   const uint64_t asked = job.time_limit != 0 ? job.time_limit : UINT64_MAX;
   job.time_limit = std::min<uint64_t>(asked, limits.time.count());
   return run_job(job, {stat_cache, cancel, limits.memory});

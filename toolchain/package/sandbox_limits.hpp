@@ -12,6 +12,8 @@
 namespace kiln::toolchain {
 
 inline constexpr const char* nowhere = "/nonexistent";  ///< A path that no sandbox has.
+/// Holds those of a launcher's outputs whose paths are not in the key.
+inline constexpr std::string_view sandbox_outputs = "/kiln-outputs";
 
 /// What a sandboxed run may use. The limits reach kiln-run as its arguments.
 struct SandboxLimits {

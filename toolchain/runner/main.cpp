@@ -1,7 +1,8 @@
 // kiln-run: everything that must not happen inside a caller's process, or the daemon's.
 //
 // With no arguments it reads one RunRequest from the socket that is its standard input, and answers
-// with a RunReply. With --sandboxed it reads a PackedJob, and answers with an Outcome. When that
+// with a RunReply. With --in-place it does the same on another descriptor, since it has the
+// caller's own. With --sandboxed it reads a PackedJob, and answers with an Outcome. When that
 // socket closes, it ends the compiler and cleans up.
 
 #include <fcntl.h>
@@ -21,47 +22,63 @@
 namespace kiln::toolchain {
 namespace {
 
-Frame answer_run_request(const Frame& frame, int cancel) {
+Frame make_reply(RunResult result) {
+  schema::RunReplyT reply;
+  reply.outcome = std::make_unique<schema::OutcomeT>(std::move(result.outcome));
+  reply.is_early = result.is_early;
+  return {schema::encode(reply), std::move(result.outputs)};
+}
+
+Frame answer_run_request(const Frame& frame, Channel& caller) {
   const auto request = schema::decode<schema::RunRequest>(frame.payload, "run request");
   auto stat_cache = frame.descriptors.empty() ? StatCache() : StatCache(frame.descriptors.front());
-  schema::RunReplyT reply;
-  Frame answer;
+  const RunContext context{stat_cache, caller.socket().get(), std::nullopt,
+                           [&](RunResult result) { caller.send(make_reply(std::move(result))); }};
+  // This keeps a staging area usable. The modes of a launcher's outputs need the caller's own
+  // umask.
+  if (!request.job->request->from_launcher) umask(umask(0) & 0077);
   Reason unshared{};
   try {
     if (request.capabilities) {
-      schema::PackedJob packed =
-          pack_job(*request.job, *request.capabilities, {stat_cache, cancel});
+      schema::PackedJob packed = pack_job(*request.job, *request.capabilities, context);
+      schema::RunReplyT reply;
       reply.sandbox_job = std::move(packed.encoded);
+      Frame answer{schema::encode(reply)};
       answer.descriptors.push_back(std::move(packed.input_files));
+      return answer;
     }
   } catch (const Unshareable& error) {
     unshared = error.reason;
   } catch (const std::runtime_error&) {
     unshared = Reason::cannot_be_sent;
   }
-  if (reply.sandbox_job.empty()) {
-    RunResult result = run_job(*request.job, {stat_cache, cancel});
-    result.outcome.unshared = unshared;
-    reply.outcome = std::make_unique<schema::OutcomeT>(std::move(result.outcome));
-    answer.descriptors = std::move(result.outputs);
-  }
-  answer.payload = schema::encode(reply);
-  return answer;
+  RunResult result = run_job(*request.job, context);
+  result.outcome.unshared = unshared;
+  return make_reply(std::move(result));
 }
 
-Frame answer_packed_job(const Frame& frame, const SandboxLimits& limits, int cancel) {
+Frame answer_packed_job(const Frame& frame, const SandboxLimits& limits, Channel& caller) {
+  umask(0022);
   StatCache stat_cache = StatCache::in_sandbox(frame.descriptors.at(1));
-  RunResult result =
-      run_packed_job(frame.payload, frame.descriptors[0], limits, stat_cache, cancel);
+  RunResult result = run_packed_job(frame.payload, frame.descriptors[0], limits, stat_cache,
+                                    caller.socket().get());
   return {schema::encode(result.outcome), std::move(result.outputs)};
 }
 
-void serve(const std::function<Frame(const Frame&, int cancel)>& answer) try {
-  umask(umask(0) & 0077);  // Keeps the staging area usable. The caller sets outputs' modes.
-  Channel caller{Fd(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3))};
-  if (const auto frame = caller.receive()) caller.send(answer(*frame, caller.socket().get()));
+void serve(int socket, const std::function<Frame(const Frame&, Channel&)>& answer) try {
+  fcntl(socket, F_SETFD, FD_CLOEXEC);
+  Channel caller{Fd(socket)};
+  if (const auto frame = caller.receive()) caller.send(answer(*frame, caller));
 } catch (const Abandoned&) {
   return;
+}
+
+/// Standard error is the caller's, so trouble is not reported. The launcher does without kiln-run.
+int serve_in_place(int socket) try {
+  serve(socket, answer_run_request);
+  return 0;
+} catch (const std::exception&) {
+  return 1;
 }
 
 }  // namespace
@@ -71,10 +88,14 @@ int main(int argc, char** argv) try {
   using namespace kiln::toolchain;
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   if (arguments.empty()) {
-    serve(answer_run_request);
+    serve(dup(STDIN_FILENO), answer_run_request);
+  } else if (arguments.front() == "--in-place") {
+    return serve_in_place(std::stoi(arguments.at(1)));
   } else if (arguments.front() == "--sandboxed") {
     const SandboxLimits limits = SandboxLimits::parse(std::span(arguments).subspan(1));
-    serve([&](const auto& frame, int cancel) { return answer_packed_job(frame, limits, cancel); });
+    serve(dup(STDIN_FILENO), [&](const auto& frame, auto& caller) {
+      return answer_packed_job(frame, limits, caller);
+    });
   } else if (arguments.front() == "--nvrtc") {
     // Tearing NVRTC down would take longer than many compiles.
     _exit(run_nvrtc(std::span(arguments).subspan(1)));

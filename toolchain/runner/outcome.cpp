@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstring>
@@ -12,10 +13,9 @@
 #include "base/memory.hpp"
 #include "base/text.hpp"
 #include "schema/codec.hpp"
-#include "schema/outputs.hpp"
+#include "toolchain/cmdline/frameworks.hpp"
 #include "toolchain/explain/diagnostics.hpp"
-#include "toolchain/runner/path_reach.hpp"
-#include "toolchain/trace/file_inspector.hpp"
+#include "toolchain/runner/output_gatherer.hpp"
 
 namespace kiln::toolchain {
 namespace {
@@ -62,6 +62,7 @@ void set_reuse(schema::OutcomeT& outcome, Reuse reuse, Reason reason, std::strin
 
 void classify_ending(const StagingArea& staging, const ProcessOutcome& run,
                      schema::OutcomeT& outcome) {
+  auto dont_cache = [&](Reason reason) { set_reuse(outcome, Reuse::uncacheable, reason); };
   if (run.timed_out) {
     set_reuse(outcome, Reuse::timed_out, Reason::time_limit,
               format_duration(Duration(staging.job().time_limit)));
@@ -69,85 +70,54 @@ void classify_ending(const StagingArea& staging, const ProcessOutcome& run,
     set_reuse(outcome, Reuse::interrupted, Reason::memory_limit);
   } else if (WIFSIGNALED(run.status)) {
     set_reuse(outcome, Reuse::interrupted, Reason::signalled, strsignal(WTERMSIG(run.status)));
-  } else if (run.status != 0 &&
-             (WEXITSTATUS(run.status) >= 126 || lost_process(run) || run.faulted ||
-              is_machine_failure(run.err) || is_nearly_full(staging.scratch()) ||
-              (staging.is_exact() && says_command_too_long(run.err)))) {
+  } else if (run.was_signalled) {
+    set_reuse(outcome, Reuse::interrupted, Reason::signalled);
+  } else if (run.status != 0 && (WEXITSTATUS(run.status) >= 126 || lost_process(run) ||
+                                 run.faulted || run.lost_output || is_machine_failure(run.err) ||
+                                 is_nearly_full(staging.temporary_directory()) ||
+                                 (!staging.has_fixed_names() && says_command_too_long(run.err)))) {
     set_reuse(outcome, Reuse::interrupted, Reason::crashed);
   } else if (run.status != 0 && has_resource_limit()) {
-    mark_uncacheable(outcome, Reason::fails_under_limit);
-  } else if (lost_process(run)) {  // A script may have gone on without that process's output.
-    mark_uncacheable(outcome, Reason::process_killed);
-  } else if (run.left_running && !staging.job().request->from_launcher) {
-    mark_uncacheable(outcome, Reason::leaves_process);
+    dont_cache(Reason::fails_under_limit);
+  } else if (lost_process(run) || run.lost_output) {  // A script may have gone on without it.
+    dont_cache(Reason::process_killed);
+  } else if (run.left_running) {
+    dont_cache(Reason::leaves_process);
   } else if (run.truncated) {
-    mark_uncacheable(outcome, Reason::prints_too_much);
+    dont_cache(Reason::prints_too_much);
   }
 }
 
 /// An old or unusual compiler may not know the options that fix names, and the staging area's paths
 /// can make a command too long.
 bool fails_by_staging(const StagingArea& staging, const ProcessOutcome& run) {
-  if (run.status == 0 || staging.is_exact()) return false;
-  return says_command_too_long(run.err) ||
-         (staging.has_fixed_names() &&
-          (contains(run.err, "-prefix-map") || contains(run.err, "canonical-system-headers")));
+  return run.status != 0 && staging.has_fixed_names() &&
+         (says_command_too_long(run.err) || contains(run.err, "-prefix-map") ||
+          contains(run.err, "canonical-system-headers"));
 }
 
-bool leaks_path(const StagingArea& staging, const PathClassifier& classifier,
-                std::string_view bytes) {
-  return !staging.is_exact() && (staging.shows_in(bytes) || classifier.shows_in(bytes));
+/// A configure script's test is as likely to fail as to pass, and is not run twice in one build.
+bool is_probe(const schema::JobT& job) {
+  return !job.wrapper && std::ranges::any_of(job.request->inputs, [&](const auto& input) {
+    return is_configure_probe(absolute_path(expand(input->path, job.paths)));
+  });
 }
 
-/// Of a failed run, only the depfile and the fact that an output was removed are kept.
-std::vector<Fd> gather_outputs(const StagingArea& staging, const PathClassifier& classifier,
-                               schema::ReportT& report, Redirection& redirection) {
-  const schema::CompileRequestT& request = *staging.job().request;
-  std::vector<Fd> files;
-  for (size_t i = 0; i < request.placeholders.size(); ++i) {
-    const PathRole role = request.placeholders[i]->role;
-    if (role != PathRole::output && role != PathRole::depfile) continue;
-    const auto effect = staging.effect_on(i);
-    const bool made = effect && effect != schema::OutputEffect::removed;
-    if (request.from_launcher && report.status == 0 && !made)
-      redirection.to_bare(Reason::unknown_call);
-    if (!effect || (made && report.status != 0 && role == PathRole::output)) continue;
-
-    const std::string& path = staging.paths()[i];
-    std::string bytes = made ? read_file(path) : "";
-    if (role == PathRole::depfile && !staging.is_exact()) bytes = staging.pattern_of_message(bytes);
-    if (leaks_path(staging, classifier, bytes) ||
-        (staging.is_movable() && has_cuda_path_hash(staging, bytes))) {
-      redirection.to_exact();
-    } else if (request.from_launcher && contains(bytes, directory_name(path))) {
-      redirection.to_bare(Reason::embeds_output_path);
-    }
-    schema::OutputT& output = add_output(report, files, placeholder_text(i), bytes);
-    output.executable = status_of(path).kind == Kind::executable;
-    output.effect = *effect;
-  }
-  for (const Fd& file : files) seal(file);
-  return files;
+RunResult make_redirect(schema::OutcomeT outcome, schema::Redirect kind, Reason reason = {}) {
+  schema::ReportT report;
+  report.redirect = kind;
+  report.reason = reason;
+  outcome.report = schema::encode(report);
+  return {.outcome = std::move(outcome), .outputs = {}};
 }
 
 }  // namespace
 
-void mark_uncacheable(schema::OutcomeT& outcome, Reason reason, std::string detail) {
-  set_reuse(outcome, Reuse::uncacheable, reason, std::move(detail));
-}
-
-RunResult make_redirect(schema::OutcomeT outcome, const Redirection& redirection) {
-  schema::ReportT report;
-  report.redirect = redirection.kind;
-  report.reason = redirection.reason;
-  outcome.report = schema::encode(report);
-  return {.outcome = std::move(outcome), .outputs = {}, .redirects = true};
-}
-
-RunResult make_result(const StagingArea& staging, const PathClassifier& classifier,
-                      const ProcessOutcome& run, Redirection redirection) {
+RunResult make_result(PathMap& paths, const ProcessOutcome& run, Recording& recording) {
+  const StagingArea& staging = paths.staging();
   RunResult result;
   schema::OutcomeT& outcome = result.outcome;
+  result.is_early = run.left_running && staging.is_in_place() && !run.was_signalled;
   outcome.milliseconds = run.duration.count();
   outcome.peak_memory = run.peak_memory;
   const bool may_hide_kill = !run.traced && is_machine_failure(run.err);  // Only its log can tell.
@@ -157,27 +127,37 @@ RunResult make_result(const StagingArea& staging, const PathClassifier& classifi
   schema::ReportT report;
   report.signal = WIFSIGNALED(run.status) ? WTERMSIG(run.status) : 0;
   report.status = report.signal != 0 ? 128 + report.signal : WEXITSTATUS(run.status);
-  report.out = staging.pattern_of_message(run.out);
-  report.err = staging.pattern_of_message(run.err);
-  if (leaks_path(staging, classifier, report.out) || leaks_path(staging, classifier, report.err) ||
-      fails_by_staging(staging, run)) {
-    redirection.to_exact();
+  const bool can_store = outcome.reuse == Reuse::cacheable && !recording.uncacheable;
+  if (can_store || !relays_output(staging.job())) {
+    gather_streams(run.out, run.err, paths, report);
+    result.outputs = gather_outputs(recording, paths, report);
   }
-  result.outputs = gather_outputs(staging, classifier, report, redirection);
-  if (staging.job().request->from_launcher) {
-    if (staging.has_stray_outputs()) redirection.to_bare(Reason::writes_files);
-    if (run.left_running) redirection.to_bare(Reason::leaves_process);
-    if (run.truncated) redirection.to_bare(Reason::prints_too_much);
-  } else if (staging.has_stray_outputs()) {
-    mark_uncacheable(outcome, Reason::writes_files, "those beside the output are dropped");
-  }
-
-  if (redirection.kind != schema::Redirect::none && report.signal == 0)
-    return make_redirect(std::move(outcome), redirection);
+  const bool is_ended = report.signal != 0 || run.was_signalled;
+  // A redirect is always safe to cache.
+  if (recording.has_conflict && !result.is_early && !is_ended)
+    return make_redirect(std::move(outcome), schema::Redirect::bare_compiler, Reason::untraceable);
+  if (staging.has_fixed_names() && !result.is_early && !is_ended &&
+      (paths.needs_exact_paths() || fails_by_staging(staging, run)))
+    return make_redirect(std::move(outcome), schema::Redirect::exact_paths);
+  if (const auto& cause = recording.uncacheable)
+    set_reuse(outcome, Reuse::uncacheable, cause->reason, cause->detail);
   if (report.status != 0) outcome.failure = schema::hash_cast(fingerprint(report));
-  result.printed = !report.out.empty() || !report.err.empty();
+  outcome.is_certain = report.status != 0 && is_probe(staging.job());
   outcome.report = schema::encode(report);
   return result;
+}
+
+schema::OutcomeT make_lasting_redirect() {
+  schema::OutcomeT outcome = make_redirect({}, schema::Redirect::exact_paths).outcome;
+  flatbuffers::FlatBufferBuilder builder;
+  const std::vector<flatbuffers::Offset<schema::Fact>> facts;
+  const std::vector<flatbuffers::Offset<schema::MissingPaths>> missing;
+  const std::vector<schema::FileAlias> aliases;
+  const std::vector<flatbuffers::Offset<schema::Program>> programs;
+  const schema::Hash none;
+  builder.Finish(schema::CreateTraceDirect(builder, &facts, &missing, &aliases, &none, &programs));
+  outcome.trace = schema::finished_bytes(builder);
+  return outcome;
 }
 
 RunResult run_directly(const schema::JobT& job, std::string cause) {
@@ -195,9 +175,10 @@ RunResult run_directly(const schema::JobT& job, std::string cause) {
   if (WIFSIGNALED(run.status) && !run.timed_out) run.fatal_signals = {WTERMSIG(run.status)};
   run.out = read_all(out.reopen());
   run.err = read_all(err.reopen());
-  RunResult result = make_result(staging, PathClassifier(staging), run, {});
-  mark_uncacheable(result.outcome, Reason::untraceable, std::move(cause));
-  return result;
+  PathMap paths(staging);
+  Recording recording;
+  recording.dont_cache(Reason::untraceable, std::move(cause));
+  return make_result(paths, run, recording);
 }
 
 }  // namespace kiln::toolchain

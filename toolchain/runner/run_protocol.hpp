@@ -1,6 +1,8 @@
 // The caller's side of kiln-run.
 #pragma once
 
+#include <array>
+#include <csignal>
 #include <optional>
 #include <variant>
 
@@ -12,8 +14,16 @@
 
 namespace kiln::toolchain {
 
+inline constexpr std::array ending_signals{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+/// A launcher tells its kiln-run of an ending signal by this one, with the number as its value. The
+/// two are kept apart because a signal to the whole process group has reached the compiler already.
+inline int forwarded_signal() { return SIGRTMIN; }
+
 /// Starts kiln-run as `child`, and returns a socket to it. Closing the socket ends kiln-run.
-Fd start_runner(std::optional<Child>& child);
+Fd start_runner(std::optional<Child>& child, const schema::JobT& job);
+
+/// The kiln-run that traces this process, or zero. Its environment has the job's `nesting`.
+pid_t tracing_runner();
 
 /// `stat_cache` may be null.
 void send_run_request(Channel& runner, const schema::RunRequestT& request, const Fd* stat_cache);

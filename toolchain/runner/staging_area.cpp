@@ -1,15 +1,12 @@
 #include "toolchain/runner/staging_area.hpp"
 
-#include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "base/files.hpp"
 #include "toolchain/cmdline/arguments.hpp"
-#include "toolchain/trace/file_inspector.hpp"
+#include "toolchain/cmdline/shims.hpp"
 
 namespace kiln::toolchain {
 namespace {
@@ -17,84 +14,64 @@ namespace {
 /// A name for the working directory that is the same for everyone. Compilers take it from $PWD.
 constexpr std::string_view any_working_directory = "/proc/self/cwd";
 
-/// A dummy is not empty, since some tools spare an empty file. Its mtime of zero reveals a write.
-Fd make_dummy_output(const std::string& path) {
-  Fd file = open_file(path, O_WRONLY | O_CREAT | O_EXCL, 0666);
-  write_all(file.get(), "\n");
-  const std::array<timespec, 2> long_ago{};
-  futimens(file.get(), long_ago.data());
-  return file;
-}
-
 }  // namespace
 
 StagingArea::StagingArea(const schema::JobT& job, bool sandboxed)
-    : job_(job),
-      sandboxed_(sandboxed),
-      scratch_(sandboxed ? ScratchDirectory("/kiln-stage") : ScratchDirectory()) {
+    : job_(job), sandboxed_(sandboxed) {
+  if (sandboxed) {
+    scratch_.emplace("/kiln-stage");
+  } else if (!job.request->from_launcher || has_fixed_names()) {
+    scratch_.emplace();
+  }
   for (size_t i = 0; i < job.paths.size(); ++i) paths_.push_back(set_up(i));
 }
 
 std::string StagingArea::set_up(size_t placeholder) {
   const std::string& name = job_.request->placeholders.at(placeholder)->name;
+  const std::string& real = job_.paths[placeholder];
   auto folder = [&](std::string_view folder_name) {
-    std::string path = concat(scratch(), '/', folder_name);
+    std::string path = concat(scratch_.value().path(), '/', folder_name);
     make_directories(path);
     return path;
   };
-  switch (job_.request->placeholders[placeholder]->role) {
-    case PathRole::working: return std::string(any_working_directory);
-    case PathRole::temporary: return folder("tmp");
+  switch (role_of(placeholder)) {
+    case PathRole::working: return has_fixed_names() ? std::string(any_working_directory) : real;
+    case PathRole::temporary: return scratch_ ? folder("tmp") : real;
     case PathRole::stem: return name;
     case PathRole::output:
-    case PathRole::depfile: {
-      std::string path = concat(folder("out"), '/', name);
-      if (job_.request->from_launcher) dummy_outputs_[placeholder] = make_dummy_output(path);
-      return path;
-    }
+    case PathRole::depfile:
+      return job_.request->from_launcher ? real : concat(folder("out"), '/', name);
     case PathRole::text: {
       std::string path = concat(folder("source"), '/', name);
       replace_file(path, job_.text, 0600);
       return path;
     }
     case PathRole::directory: {
-      const std::string& real = job_.paths[placeholder];
+      if (!has_fixed_names()) return real;
       std::string link = concat(folder("dirs"), '/', placeholder);
-      if (symlink(real_path(real).value_or(absolute_path(real)).c_str(), link.c_str()) != 0) {
+      if (symlink(real_path(real).value_or(absolute_path(real)).c_str(), link.c_str()) != 0)
         fail_errno("cannot create ", link);
-      }
       return link;
     }
   }
   fail("malformed job");
 }
 
-bool StagingArea::keeps_system_header_paths() const {
-  const std::vector<std::string>& words = job_.request->arguments;
-  auto names_placeholder = [](std::string_view option, std::string_view next) {
-    if (!matches(option, "-isystem* -idirafter*")) return false;
-    return contains(option, std::string_view("\0", 1)) || leading_placeholder(next);
-  };
-  return is_movable() && job_.family == Family::gcc &&
-         (std::ranges::adjacent_find(words, names_placeholder) != words.end() ||
-          names_placeholder(words.back(), ""));
-}
-
 std::vector<std::string> StagingArea::mapping_options() const {
-  if (keeps_system_header_paths()) return {"-fno-canonical-system-headers"};
   if (!has_fixed_names() || job_.family == Family::nvrtc) return {};
   std::vector<std::string> options{
-      concat("-ffile-prefix-map=", scratch(), '=', fixed_root),
+      concat("-ffile-prefix-map=", scratch_.value().path(), '=', fixed_root),
       concat("-fdebug-prefix-map=", any_working_directory, '=', fixed_root, "/cwd")};
   // GCC opens a system header by its real path whenever that is shorter, unless told not to.
   auto picks_host = [](const std::string& text) {
     return contains(text, "-ccbin") || contains(text, "-bindir") || text.starts_with("NVCC_");
   };
+  const std::vector<std::string>& words = job_.request->arguments;
   const bool gcc_hosts_nvcc = job_.family == Family::nvcc &&
-                              std::ranges::none_of(job_.request->arguments, picks_host) &&
+                              std::ranges::none_of(words, picks_host) &&
                               std::ranges::none_of(job_.environment, picks_host);
   // A depfile, though, must list headers as it does without Kiln.
-  if (!job_.wrapper && !has_placeholder(PathRole::depfile) &&
+  if (!job_.wrapper && !has_option(parse_arguments(words, job_.family), depfile_options) &&
       (job_.family == Family::gcc || gcc_hosts_nvcc)) {
     options.emplace_back("-fno-canonical-system-headers");
   }
@@ -102,7 +79,7 @@ std::vector<std::string> StagingArea::mapping_options() const {
   return options;
 }
 
-Launch StagingArea::launch() const {
+Launch StagingArea::expanded_launch() const {
   const schema::CompileRequestT& request = *job_.request;
   Launch launch{.program = request.compiler, .arguments = {}, .environment = job_.environment};
   for (const auto& word : request.arguments) launch.arguments.push_back(expand(word, paths_));
@@ -112,79 +89,76 @@ Launch StagingArea::launch() const {
     launch.arguments.at(0) = request.compiler;
     launch.arguments.insert(launch.arguments.begin(), {launch.program, "--nvrtc"});
   }
-  set_variable(launch.environment, "TMPDIR", paths_[tmp_placeholder]);
-  set_variable(launch.environment, "PWD", is_exact() ? request.directory : any_working_directory);
+  if (scratch_) set_variable(launch.environment, "TMPDIR", temporary_directory());
+  if (has_fixed_names() || sandboxed_)
+    set_variable(launch.environment, "PWD", paths_[cwd_placeholder]);
+  if (!is_in_place()) set_variable(launch.environment, nested_variable, job_.nesting);
+  return launch;
+}
+
+Launch StagingArea::launch() const {
+  Launch launch = expanded_launch();
+  if (job_.words.empty()) return launch;
+  launch.arguments.resize(1);
+  launch.arguments.insert(launch.arguments.end(), job_.words.begin(), job_.words.end());
   return launch;
 }
 
 std::optional<std::string> StagingArea::pattern_of(const std::string& path, bool of_link) const {
-  if (!is_within(path, scratch())) return path;
-  std::string walked = scratch();
-  const std::string_view below = std::string_view(path).substr(scratch().size());
+  if (!is_staged(path)) return path;
+  std::string walked = scratch_.value().path();
+  const std::string_view below = std::string_view(path).substr(walked.size());
   for (std::string_view name : split(below, "/")) {
     if (name.empty()) continue;
     walked = name == ".." ? std::string(directory_name(walked)) : concat(walked, '/', name);
     const std::string_view rest(name.end(), below.end());
-    if (!is_within(walked, scratch())) return concat(walked, rest);
+    if (!is_staged(walked)) return concat(walked, rest);
     const size_t i = std::ranges::find(paths_, walked) - paths_.begin();
-    if (i == paths_.size() || job_.request->placeholders[i]->role != PathRole::directory) continue;
+    if (i == paths_.size() || role_of(i) != PathRole::directory) continue;
     if (of_link && rest.empty()) break;
     return concat(placeholder_text(i), rest);
   }
   return std::nullopt;
 }
 
-std::string StagingArea::pattern_of_message(std::string_view message) const {
-  std::vector<PathBinding> bindings;
-  for (size_t i = 0; i < paths_.size(); ++i) {
-    const bool is_staged = is_within(paths_[i], scratch());
-    if (is_staged || !is_exact()) bindings.push_back({paths_[i], i});
-    // A linker takes the paths in its messages from the debugging information.
-    if (is_staged && has_fixed_names())
-      bindings.push_back({concat(fixed_root, paths_[i].substr(scratch().size())), i});
-  }
-  if (has_fixed_names()) bindings.push_back({concat(fixed_root, "/cwd"), cwd_placeholder});
-  return to_pattern(message, bindings);
-}
-
-bool StagingArea::has_placeholder(PathRole role) const {
-  return std::ranges::any_of(job_.request->placeholders,
-                             [&](auto& it) { return it->role == role; });
-}
-
-std::optional<schema::OutputEffect> StagingArea::effect_on(size_t placeholder) const {
-  using schema::OutputEffect;
-  const Status now = status_of(paths_[placeholder]);
-  const auto dummy = dummy_outputs_.find(placeholder);
-  if (dummy == dummy_outputs_.end())
-    return now.is_file() ? std::optional(OutputEffect::replaced) : std::nullopt;
-  if (!now.is_file()) return OutputEffect::removed;
-  if (!now.is_same_file(status_of(concat("/proc/self/fd/", dummy->second.get()))))
-    return OutputEffect::replaced;
-  return now.stamp.modified != 0 ? std::optional(OutputEffect::written) : std::nullopt;
-}
-
-bool StagingArea::has_stray_outputs() const {
-  const std::string folder = scratch() + "/out";
-  auto is_stray = [&](auto& name) { return is_beside_output(concat(folder, '/', name)); };
-  return std::ranges::any_of(names_in(folder), is_stray);
-}
-
-bool StagingArea::is_beside_output(const std::string& path) const {
-  return (path.starts_with(scratch() + "/out/") || directory_name(path) == scratch()) &&
-         std::ranges::find(paths_, path) == paths_.end();
-}
-
 std::optional<std::string> StagingArea::beside_source(const std::string& path) const {
-  const std::string folder = scratch() + "/source/";
+  const std::string folder = scratch_.value().path() + "/source/";
   const size_t stem = std::ranges::find(paths_, anonymous_stem) - paths_.begin();
   if (stem == paths_.size() || !path.starts_with(folder)) return std::nullopt;
   return concat(placeholder_text(stem + 1), '/', path.substr(folder.size()));
 }
 
+std::vector<PathBinding> StagingArea::bindings() const {
+  std::vector<PathBinding> bindings;
+  for (size_t i = 0; i < paths_.size(); ++i) {
+    const std::string placeholder = placeholder_text(i);
+    if (role_of(i) == PathRole::text && i > 2 && role_of(i - 2) == PathRole::stem) {
+      const std::string_view name = base_name(paths_[i]);
+      bindings.push_back(
+          {std::string(name), concat(placeholder_text(i - 2), extension(name)), true});
+    }
+    if (!is_staged(paths_[i])) continue;
+    bindings.push_back({paths_[i], placeholder});
+    // A linker takes the paths in its messages from the debugging information.
+    const std::string below = paths_[i].substr(scratch_.value().path().size());
+    if (has_fixed_names()) bindings.push_back({concat(fixed_root, below), placeholder});
+  }
+  if (!has_fixed_names()) return bindings;
+  bindings.push_back({std::string(any_working_directory), placeholder_text(cwd_placeholder)});
+  bindings.push_back({concat(fixed_root, "/cwd"), placeholder_text(cwd_placeholder)});
+  return bindings;
+}
+
 bool StagingArea::shows_in(std::string_view output) const {
-  return contains(output, scratch() + "/dirs") || contains(output, any_working_directory) ||
-         contains(output, portable_output_name);
+  return has_fixed_names() && (contains(output, scratch_.value().path() + "/dirs") ||
+                               contains(output, any_working_directory));
+}
+
+bool StagingArea::has_stray_outputs() const {
+  const std::string folder = scratch_.value().path() + "/out";
+  return std::ranges::any_of(names_in(folder), [&](const std::string& name) {
+    return std::ranges::count(paths_, concat(folder, '/', name)) == 0;
+  });
 }
 
 }  // namespace kiln::toolchain

@@ -1,22 +1,22 @@
-// The scratch directory in which one job runs.
+// Where one job's compiler finds its files, and the command that runs it there.
+//
+// A launcher's command needs nothing: it runs with the caller's own paths. A library's command, a
+// sandboxed one and one with portable paths have a scratch directory:
 //
 //   SCRATCH/tmp/          the compiler's TMPDIR
 //   SCRATCH/source/NAME   source that came as text
-//   SCRATCH/out/NAME      the outputs, which no other process can touch before they are read
-//   SCRATCH/dirs/N        a symlink to each directory that is left out of the key
+//   SCRATCH/out/NAME      a library's output
+//   SCRATCH/dirs/N        with portable paths, a symlink to each directory that is not in the key
 //
-// Those links do two things. A path through one is easy to find in an output, or to give a fixed
-// name by mapping SCRATCH to /kiln. And the trace can tell a file found through the directory,
-// which differs between callers, from the same file named by an absolute #include, which does not.
+// A path through one of those links gets a fixed name by mapping SCRATCH to /kiln.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "base/descriptor.hpp"
+#include "base/files.hpp"
 #include "base/process.hpp"
 #include "schema/job_generated.h"
 #include "toolchain/key/placeholders.hpp"
@@ -26,11 +26,7 @@ namespace kiln::toolchain {
 
 using schema::PathRole;
 
-/// An output's stem, unless paths are exact. Finding it in the output shows that the name mattered.
-inline constexpr std::string_view portable_output_name = "kiln_output";
-/// The stem that is given to the source of a build system's test program.
-inline constexpr std::string_view anonymous_stem = "kiln_source";
-/// What outputs call the scratch directory.
+/// What outputs call the scratch directory, with portable paths.
 inline constexpr std::string_view fixed_root = "/kiln";
 
 class StagingArea {
@@ -41,41 +37,43 @@ class StagingArea {
   StagingArea& operator=(const StagingArea&) = delete;
 
   [[nodiscard]] const schema::JobT& job() const { return job_; }
-  // One of these three holds. toolchain/key/plan.hpp explains them.
+  // One of these three holds. toolchain/key/path_keying.hpp explains them.
   [[nodiscard]] bool is_exact() const { return !job_.request->directory.empty(); }
   [[nodiscard]] bool has_fixed_names() const { return !is_exact() && job_.request->fixed_names; }
   [[nodiscard]] bool is_movable() const { return !is_exact() && !job_.request->fixed_names; }
   [[nodiscard]] bool is_sandboxed() const { return sandboxed_; }
-  [[nodiscard]] const std::string& scratch() const { return scratch_.path(); }
+  /// Whether the compiler has the caller's descriptors, and leaves its files for the caller.
+  [[nodiscard]] bool is_in_place() const { return job_.streams != nullptr; }
+  [[nodiscard]] bool is_cuda() const {
+    return job_.family == schema::Family::nvcc || job_.family == schema::Family::nvrtc;
+  }
+
   /// Where the compiler finds each placeholder's path.
   [[nodiscard]] const std::vector<std::string>& paths() const { return paths_; }
-
-  /// Whether paths are movable, and GCC is told to open each system header by the path that found
-  /// it. It would otherwise take the real path if that is shorter, bypassing the link in dirs/.
-  [[nodiscard]] bool keeps_system_header_paths() const;
+  [[nodiscard]] PathRole role_of(size_t placeholder) const {
+    return job_.request->placeholders.at(placeholder)->role;
+  }
+  [[nodiscard]] const std::string& temporary_directory() const { return paths_[tmp_placeholder]; }
+  [[nodiscard]] bool is_staged(std::string_view path) const {
+    return scratch_ && is_within(path, scratch_->path());
+  }
 
   /// The compiler's command and environment.
   [[nodiscard]] Launch launch() const;
+  /// The same, with response files expanded.
+  [[nodiscard]] Launch expanded_launch() const;
 
-  /// A path that the compiler used, as a trace names it; nothing if only the staging area has it.
-  /// `of_link` says that a symlink at its end was not followed.
+  /// A path that the compiler used, with a placeholder for a staged link; nothing if only the
+  /// staging area has it. `of_link` says that a symlink at its end was not followed.
   [[nodiscard]] std::optional<std::string> pattern_of(const std::string& path, bool of_link) const;
-  /// What the compiler printed, with placeholders for the staging area's paths.
-  [[nodiscard]] std::string pattern_of_message(std::string_view message) const;
+  /// For a path beside a source with a random name: the pattern of the one beside the real source.
+  [[nodiscard]] std::optional<std::string> beside_source(const std::string& path) const;
+  /// The placeholder for each path that the staging area has made up.
+  [[nodiscard]] std::vector<PathBinding> bindings() const;
   /// Whether an output has a staging path that stands for one of the caller's.
   [[nodiscard]] bool shows_in(std::string_view output) const;
-
-  [[nodiscard]] bool has_placeholder(PathRole role) const;
-  [[nodiscard]] bool has_directories() const { return has_placeholder(PathRole::directory); }
-  /// What the compiler did to an output; nothing if it left it alone. For the launcher's jobs, a
-  /// dummy file is put at each output's path to show that.
-  [[nodiscard]] std::optional<schema::OutputEffect> effect_on(size_t placeholder) const;
-  /// Whether the compiler left something beside its outputs.
+  /// Whether the compiler left something beside a library's output.
   [[nodiscard]] bool has_stray_outputs() const;
-  /// Whether `path` is beside or above an output, where the caller may have a file of that name.
-  [[nodiscard]] bool is_beside_output(const std::string& path) const;
-  /// For a path beside a test program's source: the pattern of the one beside the real source.
-  [[nodiscard]] std::optional<std::string> beside_source(const std::string& path) const;
 
  private:
   std::string set_up(size_t placeholder);
@@ -83,9 +81,8 @@ class StagingArea {
 
   const schema::JobT& job_;
   bool sandboxed_;
-  ScratchDirectory scratch_;
+  std::optional<ScratchDirectory> scratch_;
   std::vector<std::string> paths_;
-  std::map<size_t, Fd> dummy_outputs_;
 };
 
 }  // namespace kiln::toolchain

@@ -3,21 +3,24 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
-#include <termios.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <csignal>
 #include <cstring>
+#include <mutex>
 #include <thread>
 
 #include "base/error.hpp"
 #include "base/process_table.hpp"
-#include "base/scratch_buffer.hpp"
+#include "toolchain/cmdline/shims.hpp"
+#include "toolchain/runner/run_protocol.hpp"
+#include "toolchain/runner/stream_relay.hpp"
+#include "toolchain/trace/descriptor_recorder.hpp"
 #include "toolchain/trace/tracer.hpp"
 
 namespace kiln::toolchain {
@@ -25,13 +28,11 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr size_t max_printed_bytes = size_t{8} << 20;
-
-/// Orphans come to this process, so killing its children again and again reaches every descendant,
-/// even one that left the process group.
-void kill_children() {
+/// Orphans come to this process, so signalling its children again and again reaches every
+/// descendant, even one that left the process group.
+void signal_children(int number) {
   for (const ProcessStatus& process : all_processes()) {
-    if (process.parent == getpid()) kill(process.id, SIGKILL);
+    if (process.parent == getpid()) kill(process.id, number);
   }
 }
 
@@ -41,52 +42,67 @@ bool is_fault(int number) {
          number == SIGABRT;
 }
 
-/// Turns a pipe into a terminal that passes every byte as it is.
-void make_terminal(Pipe& pipe, uint16_t columns) {
-  pipe.reader = open_file("/dev/ptmx", O_RDWR);
-  unlockpt(pipe.reader.get());
-  pipe.writer = Fd(ioctl(pipe.reader.get(), TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC));
-  termios modes{};
-  if (tcgetattr(pipe.writer.get(), &modes) != 0) fail_errno("cannot make a terminal");
-  cfmakeraw(&modes);
-  tcsetattr(pipe.writer.get(), TCSANOW, &modes);
-  const winsize size{24, columns, 0, 0};
-  ioctl(pipe.writer.get(), TIOCSWINSZ, &size);
+/// How this process handled signals when it started, which is how a compiler must.
+class InheritedSignals {
+ public:
+  /// The first call also has this process hear of its children, even if its parent ignored them.
+  static const InheritedSignals& save() {
+    static const InheritedSignals saved;
+    return saved;
+  }
+
+  void restore() const {
+    std::signal(SIGCHLD, on_child_);
+    sigprocmask(SIG_SETMASK, &blocked_, nullptr);
+  }
+
+ private:
+  InheritedSignals() { sigprocmask(SIG_SETMASK, nullptr, &blocked_); }
+
+  sigset_t blocked_{};
+  sighandler_t on_child_ = std::signal(SIGCHLD, SIG_DFL);
+};
+
+/// Only an unfiltered process can be let go, should it turn out to conflict with a tracer.
+std::vector<bool> filterings_to_try(const schema::JobT& job) {
+  if (job.tracer == schema::Tracer::none) return {};
+  if (job.tracer != schema::Tracer::any) return {job.tracer == schema::Tracer::seccomp};
+  if (job.wrapper || std::ranges::count(job.request->arguments, "-wrapper") != 0) return {false};
+  return {true, false};
 }
 
 class Supervisor {
  public:
-  Supervisor(const Launch& launch, const Supervision& options)
-      : launch_(launch), options_(options) {}
+  Supervisor(Launch launch, const Supervision& options)
+      : launch_(std::move(launch)), options_(options) {
+    signals_ = catch_signals({SIGHUP, SIGINT, SIGQUIT, SIGTERM, forwarded_signal()}, SFD_NONBLOCK);
+    // In place, a signal to the process group is for the compiler. The others come from writing to
+    // the caller's streams, and from the lease that WriteWatch takes.
+    catch_signals({SIGUSR1, SIGUSR2, SIGPIPE, SIGXFSZ, SIGIO});
+  }
 
   std::optional<ProcessOutcome> run() {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    if (options_.terminal_columns) make_terminal(err_, *options_.terminal_columns);
-    const auto start = Clock::now();
     start_compiler();
-    out_.writer = Fd();
-    err_.writer = Fd();
-    const bool is_limited = options_.time_limit != Duration(0);
-    const auto deadline = is_limited ? start + options_.time_limit : Clock::time_point::max();
-    std::thread watchdog([&] { watch(deadline); });
+    out_.writer() = Fd();
+    err_.writer() = Fd();
+    std::thread watchdog([&] { watch(); });
     reap();
     watchdog.join();
-
-    rusage usage{};
-    getrusage(RUSAGE_CHILDREN, &usage);
-    execution_.peak_memory = static_cast<uint64_t>(usage.ru_maxrss) << 10;
-    execution_.duration = std::chrono::ceil<Duration>(Clock::now() - start);
-    return abandoned_ ? std::nullopt : std::optional(std::move(execution_));
+    return abandoned_ || has_let_go_ ? std::nullopt : std::optional(take_outcome());
   }
 
  private:
   enum class Phase { running, compiler_ended, all_ended };
 
   void start_compiler() {
-    using Choice = schema::Tracer;
-    for (const Choice choice : {Choice::seccomp, Choice::ptrace}) {
-      if (options_.tracer != Choice::any && options_.tracer != choice) continue;
-      tracer_.emplace(/*is_filtered=*/choice == Choice::seccomp, options_.observer);
+    auto observe = [this](const Access& access) {
+      const std::scoped_lock lock(mutex_);
+      has_let_go_ ? tracer_.value().let_all_go() : options_.observer(access);
+    };
+    for (const bool is_filtered :
+         options_.observer ? filterings_to_try(job_) : std::vector<bool>()) {
+      tracer_.emplace(is_filtered, observe);
       fork_compiler();
       execution_.traced = tracer_->attach(compiler_);
       if (execution_.traced) return;
@@ -94,6 +110,8 @@ class Supervisor {
       waitpid(compiler_, nullptr, 0);
     }
     tracer_.reset();
+    // A launcher below can see a tracer. Without one it has to be told.
+    set_variable(launch_.environment, nested_variable, job_.nesting);
     fork_compiler();
   }
 
@@ -104,16 +122,16 @@ class Supervisor {
   }
 
   [[noreturn]] void become_compiler() noexcept {
-    setpgid(0, 0);
+    if (!is_in_place_) setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     prctl(PR_SET_DUMPABLE, 1);  // Otherwise the tracer could not read this process.
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, nullptr);
+    inherited_signals_.restore();
+    const bool is_merged = is_in_place_ && job_.streams->are_merged;
     dup2(options_.input, STDIN_FILENO);
-    dup2(options_.output >= 0 ? options_.output : out_.writer.get(), STDOUT_FILENO);
-    dup2(err_.writer.get(), STDERR_FILENO);
-    if (!tracer_ || tracer_->enter()) {
+    dup2(options_.output >= 0 ? options_.output : (is_merged ? err_ : out_).writer().get(),
+         STDOUT_FILENO);
+    dup2(err_.writer().get(), STDERR_FILENO);
+    if (!tracer_ || tracer_->enter(options_.watched_descriptors)) {
       // Unlike execve, this runs a script that has no #! line, as a shell would.
       execvpe(launch_.program.c_str(), exec_list(launch_.arguments).data(),
               exec_list(launch_.environment).data());
@@ -128,14 +146,14 @@ class Supervisor {
     auto wait = [&] { return tracer_ ? tracer_->wait(status) : waitpid(-1, &status, __WALL); };
     for (pid_t process = 0; (process = uninterrupted(wait)) > 0;) {
       if (WIFSTOPPED(status)) {
-        if (is_fault(WSTOPSIG(status))) execution_.faulted = true;
-        tracer_->resume(process, status);
+        if (is_fault(WSTOPSIG(status)) && phase_ == Phase::running) execution_.faulted = true;
+        tracer_.value().resume(process, status);
         continue;
       }
       // A tracer hears of each process's end, and not only of its own child's.
       if (WIFSIGNALED(status) && phase_ == Phase::running && !ending_)
         execution_.fatal_signals.insert(WTERMSIG(status));
-      if (process == compiler_) {
+      if (process == compiler_ && phase_ == Phase::running) {
         execution_.status = status;
         set_phase(Phase::compiler_ended);
       }
@@ -148,40 +166,88 @@ class Supervisor {
     eventfd_write(phase_changed_.get(), 1);
   }
 
-  /// Captures what is printed. Ends the tree when time is up or the run is abandoned, and whatever
-  /// still runs a while after the compiler has ended.
-  void watch(Clock::time_point deadline) {
-    constexpr Duration between_kills(10);
-    constexpr Duration grace(2000);
+  /// Relays what is printed. Ends the tree when time is up or the run is abandoned, and deals with
+  /// whatever still runs a while after the compiler has ended.
+  void watch() {
+    constexpr auto never = Clock::time_point::max();
+    const Duration grace(is_in_place_ ? 250 : 2000);
     const Duration longest_wait(options_.memory_limit != 0 ? 100 : 10'000);
+    auto deadline = job_.time_limit != 0 ? start_ + Duration(job_.time_limit) : never;
     bool is_in_grace = false;
-    while (phase_ != Phase::all_ended || out_.reader || err_.reader) {
+    while (phase_ != Phase::all_ended || out_.reader() >= 0 || err_.reader() >= 0) {
       if (phase_ != Phase::running && !std::exchange(is_in_grace, true))
         deadline = Clock::now() + grace;
       const auto left = std::chrono::ceil<Duration>(deadline - Clock::now());
-      const Duration wait = ending_ ? between_kills : std::clamp(left, Duration(0), longest_wait);
-      std::array<pollfd, 5> watched{{{out_.reader.get(), POLLIN, 0},
-                                     {err_.reader.get(), POLLIN, 0},
+      const Duration wait = ending_ ? Duration(10) : std::clamp(left, Duration(0), longest_wait);
+      const bool can_cancel = !ending_ && !has_let_go_;
+      std::array<pollfd, 5> watched{{{out_.reader(), POLLIN, 0},
+                                     {err_.reader(), POLLIN, 0},
                                      {phase_changed_.get(), POLLIN, 0},
-                                     {ending_ ? -1 : options_.cancel, POLLIN, 0},
-                                     {ending_ ? -1 : signals_.get(), POLLIN, 0}}};
+                                     {can_cancel ? options_.cancel : -1, POLLIN, 0},
+                                     {can_cancel ? signals_.get() : -1, POLLIN, 0}}};
       const bool quiet = poll(watched.data(), watched.size(), wait.count()) == 0;
-      if (watched[0].revents != 0) capture(out_.reader, execution_.out);
-      if (watched[1].revents != 0) capture(err_.reader, execution_.err);
+      const auto before = Clock::now();
+      if (watched[0].revents != 0) out_.transfer();
+      if (watched[1].revents != 0) err_.transfer();
+      // Time spent waiting for the caller's reader is not the compiler's.
+      if (is_in_grace && deadline != never) deadline += Clock::now() - before;
       if (eventfd_t count = 0; watched[2].revents != 0) eventfd_read(phase_changed_.get(), &count);
-      abandoned_ |= watched[3].revents != 0 || watched[4].revents != 0;
+      abandoned_ |= watched[3].revents != 0;
+      if (watched[4].revents != 0) take_signals();
       check_memory();
       if (!ending_ && Clock::now() >= deadline) {
         execution_.timed_out = phase_ == Phase::running;
-        execution_.left_running = phase_ == Phase::compiler_ended;
-        ending_ = true;
+        execution_.left_running = !execution_.timed_out;
+        deadline = never;
+        is_in_place_&& execution_.left_running && !execution_.was_signalled ? let_go()
+                                                                            : void(ending_ = true);
       }
+      if (has_let_go_) close_ended_streams();
       if (abandoned_ || execution_.out_of_memory) ending_ = true;
-      if (!ending_) continue;
-      if (phase_ == Phase::all_ended && quiet) break;  // An unrelated process holds the pipes.
-      if (phase_ == Phase::running) kill(-compiler_, SIGKILL);
-      kill_children();
+      if (ending_ && phase_ == Phase::all_ended && quiet)
+        break;  // Another process holds the pipes.
+      if (ending_) end_processes();
     }
+  }
+
+  /// In place, it is for the compiler to decide what an ending signal does.
+  void take_signals() {
+    for (signalfd_siginfo event{}; read(signals_.get(), &event, sizeof event) > 0;) {
+      const bool is_forwarded = static_cast<int>(event.ssi_signo) == forwarded_signal();
+      const int number = is_forwarded ? event.ssi_int : static_cast<int>(event.ssi_signo);
+      struct sigaction action{};
+      if (sigaction(number, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) continue;
+      abandoned_ |= !is_in_place_;
+      execution_.was_signalled = true;
+      if (!is_forwarded) {
+        group_signals_.insert(number);
+      } else if (group_signals_.erase(number) == 0 && phase_ == Phase::running) {
+        kill(compiler_, number);
+      }
+    }
+  }
+
+  /// In place, the compiler first gets a moment to remove its temporary and partial files.
+  void end_processes() {
+    if (is_in_place_ && !kill_time_) signal_children(SIGTERM);
+    if (!kill_time_) kill_time_ = Clock::now() + Duration(is_in_place_ ? 200 : 0);
+    if (phase_ == Phase::running && Clock::now() < *kill_time_) return;
+    if (phase_ == Phase::running && !is_in_place_) kill(-compiler_, SIGKILL);
+    signal_children(SIGKILL);
+  }
+
+  /// From now on this process must keep nothing of the caller's open that the others have closed.
+  void let_go() {
+    const std::scoped_lock lock(mutex_);
+    has_let_go_ = true;
+    options_.on_process_left(take_outcome());
+    for (const int number : inheritable_descriptors()) close(number);
+    dup2(null_.get(), STDIN_FILENO);
+  }
+
+  void close_ended_streams() {
+    if (out_.reader() < 0) dup2(null_.get(), STDOUT_FILENO);
+    if (err_.reader() < 0) dup2(null_.get(), STDERR_FILENO);
   }
 
   void check_memory() {
@@ -192,32 +258,46 @@ class Supervisor {
     execution_.out_of_memory |= total > options_.memory_limit;
   }
 
-  void capture(Fd& pipe, std::string& printed) {
-    const ScratchBuffer bytes(16 << 10);
-    const ssize_t count = read(pipe.get(), bytes.data(), bytes.size());
-    if (count <= 0) {
-      pipe = Fd();
-      return;
+  ProcessOutcome take_outcome() {
+    ProcessOutcome outcome = execution_;
+    outcome.out = std::exchange(out_.text(), {});
+    outcome.err = std::exchange(err_.text(), {});
+    outcome.truncated = out_.is_truncated() || err_.is_truncated();
+    outcome.lost_output = out_.error() == EPIPE || err_.error() == EPIPE;
+    // The compiler would have met this error itself, had it written straight to the caller's file.
+    if (const int error = out_.error(); error != 0 && outcome.status == 0) {
+      outcome.lost_output = true;
+      outcome.status = error == EPIPE ? SIGPIPE : W_EXITCODE(1, 0);
+      if (error != EPIPE)
+        dprintf(STDERR_FILENO, "kiln: cannot write to standard output: %s\n", strerror(error));
     }
-    printed.append(bytes.data(), count);
-    if (printed.size() > max_printed_bytes) {  // The error is usually at one end.
-      printed.replace(max_printed_bytes / 2, max_printed_bytes / 4,
-                      "\n[Kiln left out the middle of this output]\n");
-      execution_.truncated = true;
-    }
+    rusage usage{};
+    getrusage(RUSAGE_CHILDREN, &usage);
+    outcome.peak_memory = static_cast<uint64_t>(usage.ru_maxrss) << 10;
+    outcome.duration = std::chrono::ceil<Duration>(Clock::now() - start_);
+    return outcome;
   }
 
-  const Launch& launch_;
+  Launch launch_;
   const Supervision& options_;
-  Fd signals_ = catch_signals({SIGHUP, SIGINT, SIGTERM});
+  const schema::JobT& job_ = options_.job;
+  const bool is_in_place_ = options_.on_process_left != nullptr;
+  StreamRelay out_{is_in_place_ ? STDOUT_FILENO : -1, relays_output(job_)};
+  StreamRelay err_{is_in_place_ ? STDERR_FILENO : -1, relays_output(job_)};
+  Fd null_ = is_in_place_ ? open_file("/dev/null", O_RDWR) : Fd();
+  const InheritedSignals& inherited_signals_ = InheritedSignals::save();
+  Fd signals_;
+  std::set<int> group_signals_;  ///< Those that the launcher has yet to forward, needlessly.
   Fd phase_changed_{eventfd(0, EFD_CLOEXEC)};
-  Pipe out_;
-  Pipe err_;
   std::optional<Tracer> tracer_;
   pid_t compiler_ = 0;
+  std::mutex mutex_;                  ///< Held while the observer runs.
   std::atomic<bool> ending_ = false;  ///< The signals that processes now get are Kiln's own.
   std::atomic<Phase> phase_ = Phase::running;
   bool abandoned_ = false;
+  bool has_let_go_ = false;
+  Clock::time_point start_ = Clock::now();
+  std::optional<Clock::time_point> kill_time_;
   Clock::time_point next_memory_check_;
   ProcessOutcome execution_;
 };

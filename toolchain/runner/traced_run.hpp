@@ -1,29 +1,34 @@
-// Runs one job in a staging area, and gives its outcome and trace. For kiln-run alone.
+// Runs one job under a tracer, and gives its outcome and trace. For kiln-run alone.
 #pragma once
 
+#include <functional>
 #include <optional>
 
-#include "toolchain/trace/trace_recorder.hpp"
+#include "toolchain/runner/outcome.hpp"
 
 namespace kiln::toolchain {
 
-/// Thrown when the process that asked for the run has gone.
+/// Thrown when the process that asked for the run has gone, or has had its answer.
 struct Abandoned : std::exception {};
 
 struct RunContext {
   StatCache& stat_cache;
   int cancel;                              ///< The run is abandoned when this can be read.
   std::optional<uint64_t> memory_limit{};  ///< Set in a sandbox, and only there.
+  /// Takes the result of a job that runs in place and leaves a process running.
+  std::function<void(RunResult)> answer_early{};
 };
 
 RunResult run_job(const schema::JobT& job, const RunContext& context);
 
 struct ScanResult {
-  Recording recording;
+  Recording recording;  ///< Restated.
   bool succeeded;
+  bool
+      requires_paths;  ///< The result of the job that is scanned would not serve other directories.
 };
 
-/// Runs a job only to learn what it looks at.
+/// Runs a job only to learn what it looks at. It is ended before it can change a file.
 ScanResult run_scan(const schema::JobT& job, const RunContext& context);
 
 }  // namespace kiln::toolchain

@@ -63,6 +63,8 @@ class FileInspector {
   /// Whether the loader's cache, which has this status, still lists what it did.
   bool lists(const Status& status, const schema::Libraries& libraries);
 
+  [[nodiscard]] StatCache& stat_cache() const { return stat_cache_; }
+
   /// Whether any answer, since this was last asked, needed more than the stat cache.
   bool has_examined() { return std::exchange(examined_, false); }
 

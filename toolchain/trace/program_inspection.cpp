@@ -5,13 +5,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
+#include <map>
 
 #include "base/descriptor.hpp"
 #include "base/files.hpp"
+#include "base/memory.hpp"
 #include "base/text.hpp"
-#include "toolchain/cmdline/compiler.hpp"
+#include "toolchain/cmdline/arguments.hpp"
 
 namespace kiln::toolchain {
 
@@ -47,34 +50,85 @@ bool gains_privilege(const std::string& program) {
           ((status.st_mode & S_ISGID) != 0 && status.st_gid != getegid()));
 }
 
-bool is_clang(const std::string& program) { return family_by_name(program) == Family::clang; }
-
-bool is_linker(const std::string& program) {
-  const std::string_view name = split(without_extension(base_name(program)), "-").back();
-  return name == "ld" || name == "lld" || name == "mold";
-}
-
-bool ignores_volatile_files(const std::string& program) {
-  const std::string_view name = base_name(program);  // Perl seeds its hash tables.
-  return is_tool(program) || name == "kiln-run" || name.starts_with("perl");
-}
-
-bool is_tool(const std::string& program) {
-  constexpr auto tools = std::to_array<std::string_view>(
-      {"as", "cc1", "cc1plus", "cicc", "collect2", "cudafe++", "fatbinary", "ld", "lld", "lto1",
-       "mold", "nvlink", "ptxas"});
+ProgramKind kind_of(std::string_view program) {
   const std::string_view name = base_name(program);
-  return family_by_name(name) || name == "lto-wrapper" ||
-         among(split(without_extension(name), "-").back(), tools);
+  if (const auto family = family_by_name(name)) {
+    static std::map<std::string, bool, std::less<>> known;
+    auto found = known.find(program);
+    if (found == known.end())
+      found = known.emplace(program, is_known_compiler(std::string(program))).first;
+    if (!found->second) return ProgramKind::other;
+    return family == Family::clang ? ProgramKind::preprocessor : ProgramKind::tool;
+  }
+  // This takes off a target before the name, and the kind of linker after it.
+  const std::string_view stem = split(without_extension(name), "-").back();
+  if (matches(name, "cc1 cc1plus cc1obj* f951")) return ProgramKind::preprocessor;
+  if (matches(name, "lto-wrapper kiln kiln-run __nvcc_device_query") ||
+      matches(stem,
+              "as cicc collect2 cudafe++ fatbinary ld lld lto1 mold nvlink objcopy ptxas "
+              // These drivers time their steps, but only pass the work on to those above.
+              "hipcc icx icpx opal_wrapper")) {
+    return ProgramKind::tool;
+  }
+  if (matches(name, "bash dash sh ash ksh* mksh make gmake")) return ProgramKind::shell;
+  if (name.starts_with("python")) return ProgramKind::python;
+  return name.starts_with("perl") ? ProgramKind::perl : ProgramKind::other;
+}
+
+bool is_clang(std::string_view program) { return family_by_name(program) == Family::clang; }
+
+bool is_linker(std::string_view program) {
+  return matches(split(without_extension(base_name(program)), "-").back(), "ld lld mold");
 }
 
 bool is_tool_or_shell(const std::string& path) {
   // nvcc runs its steps through a shell, and GCC those of link-time optimisation through make.
-  constexpr auto others = std::to_array<std::string_view>(
-      {"bash", "dash", "sh", "make", "mv", "touch", "kiln", "kiln-run", "__nvcc_device_query"});
   const std::string program = real_path(path).value_or(path);
   const bool is_script = !interpreter_of(interpreter_of(program)).empty();
-  return !is_script && (is_tool(program) || among(base_name(program), others));
+  return !is_script &&
+         (kind_of(program) <= ProgramKind::shell || matches(base_name(program), "mv touch"));
+}
+
+bool ignores_times(pid_t process) {
+  const std::string command = try_read_file(concat("/proc/", process, "/cmdline")).value_or("");
+  auto concerns_times = [](std::string_view word) {
+    return word.starts_with("--") ||
+           (word.starts_with('-') && word.find_first_of("apu") != std::string_view::npos);
+  };
+  return matches(base_name(program_of(process)),
+                 "cat chmod cmp cp ln mkdir mv readlink realpath rm") &&
+         std::ranges::none_of(split(command, std::string_view("\0", 1)), concerns_times);
+}
+
+bool is_plain_awk(pid_t process) {
+  if (!matches(base_name(program_of(process)), "awk gawk mawk")) return false;
+  const std::string command = try_read_file(concat("/proc/", process, "/cmdline")).value_or("");
+  return std::ranges::none_of(split(command, std::string_view("\0", 1)), [](std::string_view word) {
+    return matches(word, "-f* --file* -i* -E*") || contains(word, "ENVIRON") ||
+           contains(word, "rand") || contains(word, "time");
+  });
+}
+
+bool imports_environ(const std::string& program) try {
+  const Mapping file = Mapping::copy_on_write(open_file(program, O_RDONLY));
+  const std::string_view bytes = file.bytes();
+  Elf64_Ehdr header;
+  if (bytes.size() < sizeof header) return true;
+  std::memcpy(&header, bytes.data(), sizeof header);
+  auto section = [&](size_t index) {
+    Elf64_Shdr found{};
+    bytes.substr(header.e_shoff + index * sizeof found)
+        .copy(reinterpret_cast<char*>(&found), sizeof found);
+    return found;
+  };
+  for (size_t i = 0; i < header.e_shnum; ++i) {
+    if (section(i).sh_type != SHT_DYNSYM) continue;
+    const Elf64_Shdr names = section(section(i).sh_link);
+    return contains(bytes.substr(names.sh_offset, names.sh_size), concat("environ", '\0'));
+  }
+  return true;
+} catch (const std::exception&) {
+  return true;
 }
 
 }  // namespace kiln::toolchain

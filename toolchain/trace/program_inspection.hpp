@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <string>
+#include <string_view>
 
 namespace kiln::toolchain {
 
@@ -15,13 +16,28 @@ std::string interpreter_of(const std::string& program);
 /// Whether `program` is set-user-ID or set-group-ID to another, which a traced process is denied.
 bool gains_privilege(const std::string& program);
 
-bool is_clang(const std::string& program);
-bool is_linker(const std::string& program);
-/// Whether `program` reads random numbers and the machine's load only for its own housekeeping.
-bool ignores_volatile_files(const std::string& program);
-/// Whether this real path is a compiler or one of its own tools, whose behaviour Kiln knows.
-bool is_tool(const std::string& program);
-/// Whether a known compiler may run this without needing the whole environment.
+/// What Kiln knows of a program's behaviour, by its real path.
+enum class ProgramKind {
+  preprocessor,  ///< Clang, and GCC's cc1 and its kin. They expand macros.
+  tool,          ///< Another part of a known compiler, or of Kiln.
+  shell,         ///< Also make, whose variables are written as a shell's are.
+  python,
+  perl,
+  other,
+};
+ProgramKind kind_of(std::string_view program);
+inline bool is_tool(ProgramKind kind) { return kind <= ProgramKind::tool; }
+
+bool is_clang(std::string_view program);
+bool is_linker(std::string_view program);
+/// Whether a known compiler runs this as one of its ordinary steps.
 bool is_tool_or_shell(const std::string& path);
+/// Whether a process is a file utility, such as `mv`, with no option that concerns files' times.
+bool ignores_times(pid_t process);
+/// Whether a process is an awk whose script asks for neither variables nor the time. Each awk takes
+/// both as it starts.
+bool is_plain_awk(pid_t process);
+/// Whether an executable takes the list of all variables, and so can read one without `getenv`.
+bool imports_environ(const std::string& program);
 
 }  // namespace kiln::toolchain

@@ -28,16 +28,20 @@ sock_filter jump(uint16_t test, uint32_t value, uint8_t if_true, uint8_t if_fals
   return {static_cast<uint16_t>(BPF_JMP | test | BPF_K), if_true, if_false, value};
 }
 
-std::vector<sock_filter> filter_for(const WatchedCall& call) {
+std::vector<sock_filter> filter_for(const WatchedCall& call, std::span<const int> descriptors) {
   const sock_filter stop = goes_to_listener(call.number) ? notify : trace;
-  if (call.effect == Effect::read_input) {
-    return {load_argument(0), jump(BPF_JEQ, 0, 0, 1), stop, allow};
+  if (call.is_on_descriptor()) {
+    std::vector<sock_filter> body{load_argument(call.descriptor)};
+    for (size_t i = 0; i < descriptors.size(); ++i)
+      body.push_back(jump(BPF_JEQ, descriptors[i], descriptors.size() - i, 0));
+    body.insert(body.end(), {allow, stop});
+    return body;
   }
   if (call.only_with != 0) {
     return {load_argument(call.flags), jump(BPF_JSET, call.only_with, 0, 1), stop, allow};
   }
   if (call.effect == Effect::look && call.flags >= 0) {  // Lets glibc's `fstat` through.
-    return {load_argument(call.directory),
+    return {load_argument(call.descriptor),
             jump(BPF_JEQ, static_cast<uint32_t>(AT_FDCWD), 3, 0),
             load_argument(call.flags),
             jump(BPF_JSET, AT_EMPTY_PATH, 0, 1),
@@ -47,12 +51,12 @@ std::vector<sock_filter> filter_for(const WatchedCall& call) {
   return {stop};
 }
 
-std::vector<sock_filter> make_filter() {
+std::vector<sock_filter> make_filter(std::span<const int> descriptors) {
   std::vector<sock_filter> filter{load(offsetof(seccomp_data, arch)),
                                   jump(BPF_JEQ, native_architecture(), 1, 0), trace,
                                   load(offsetof(seccomp_data, nr))};
   for (const WatchedCall& call : watched_calls()) {
-    const std::vector<sock_filter> body = filter_for(call);
+    const std::vector<sock_filter> body = filter_for(call, descriptors);
     filter.push_back(jump(BPF_JEQ, call.number, 0, body.size()));
     filter.insert(filter.end(), body.begin(), body.end());
   }
@@ -70,8 +74,9 @@ bool can_use_listener() {
 
 }  // namespace
 
-Fd install_seccomp_filter() {
-  std::vector<sock_filter> filter = make_filter();
+Fd install_seccomp_filter(std::span<const int> descriptors) {
+  if (descriptors.size() > 200) return {};  // A filter's jumps are short.
+  std::vector<sock_filter> filter = make_filter(descriptors);
   const sock_fprog program{static_cast<unsigned short>(filter.size()), filter.data()};
   constexpr auto flags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_SPEC_ALLOW;
   return Fd(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program));

@@ -8,8 +8,9 @@ namespace kiln::toolchain {
 
 /// Makes each watched call of this process and its children wait for the listener that this
 /// returns, or else for their ptrace tracer. Empty if the kernel refuses, as it does under another
-/// filter with a listener, which could take calls before Kiln sees them.
-Fd install_seccomp_filter();
+/// filter with a listener, which could take calls before Kiln sees them. Calls on a
+/// descriptor are watched only for those in `descriptors`.
+Fd install_seccomp_filter(std::span<const int> descriptors);
 
 /// Whether calls with this number go to the listener. They are the frequent ones that take a path.
 bool goes_to_listener(long number);

@@ -9,17 +9,22 @@
 #include <sys/uio.h>
 #include <sys/un.h>
 
+#include <csignal>
 #include <cstring>
+#include <thread>
 
 #include <climits>
 
 #include "base/files.hpp"
 #include "base/memory.hpp"
+#include "base/process_table.hpp"
 #include "base/text.hpp"
-#include "toolchain/trace/loader_cache.hpp"
+#include "toolchain/preload/notice.hpp"
 
 namespace kiln::toolchain {
 namespace {
+
+constexpr long fchmodat2_number = 452;
 
 // A call with two paths has two rows.
 constexpr auto calls = std::to_array<WatchedCall>({
@@ -33,23 +38,37 @@ constexpr auto calls = std::to_array<WatchedCall>({
     {SYS_getcwd, Effect::locate},
     {SYS_execve, Effect::run, -1, 0},
     {SYS_execveat, Effect::run, 0, 1},
-    {SYS_mkdirat, Effect::write, 0, 1},
-    {SYS_mknodat, Effect::write, 0, 1},
-    {SYS_unlinkat, Effect::write, 0, 1},
-    {SYS_fchmodat, Effect::write, 0, 1},
-    {SYS_fchownat, Effect::write, 0, 1},
-    {SYS_utimensat, Effect::write, 0, 1},
-    {SYS_truncate, Effect::write, -1, 0},
-    {SYS_symlinkat, Effect::write, 1, 2},
+    {SYS_mkdirat, Effect::make, 0, 1},
+    {SYS_mknodat, Effect::make, 0, 1},
+    {SYS_unlinkat, Effect::remove, 0, 1},
+    {SYS_fchmodat, Effect::change, 0, 1},
+    {fchmodat2_number, Effect::change, 0, 1},
+    {SYS_fchownat, Effect::change, 0, 1},
+    {SYS_utimensat, Effect::change, 0, 1},
+    {SYS_truncate, Effect::change, -1, 0},
+    {SYS_symlinkat, Effect::make, 1, 2},
     {SYS_linkat, Effect::open, 0, 1},
-    {SYS_linkat, Effect::write, 2, 3},
-    {SYS_renameat, Effect::write, 0, 1},
-    {SYS_renameat, Effect::write, 2, 3},
-    {SYS_renameat2, Effect::write, 0, 1},
-    {SYS_renameat2, Effect::write, 2, 3},
+    {SYS_linkat, Effect::make, 2, 3},
+    {SYS_renameat, Effect::rename_from, 0, 1},
+    {SYS_renameat, Effect::rename_to, 2, 3},
+    {SYS_renameat2, Effect::rename_from, 0, 1},
+    {SYS_renameat2, Effect::rename_to, 2, 3, 4},
     {SYS_connect, Effect::connect},
-    {SYS_read, Effect::read_input},
-    {SYS_readv, Effect::read_input},
+    {SYS_bind, Effect::connect},
+    {SYS_sendto, Effect::connect, -1, -1, 5, ~0U},
+    {SYS_read, Effect::use_descriptor, 0},
+    {SYS_readv, Effect::use_descriptor, 0},
+    {SYS_pread64, Effect::use_descriptor, 0},
+    {SYS_write, Effect::use_descriptor, 0},
+    {SYS_writev, Effect::use_descriptor, 0},
+    {SYS_pwrite64, Effect::use_descriptor, 0},
+    {SYS_sendmsg, Effect::use_descriptor, 0},
+    {SYS_sendfile, Effect::use_descriptor, 1},
+    {SYS_splice, Effect::use_descriptor, 0},
+    {SYS_copy_file_range, Effect::use_descriptor, 0},
+    {SYS_dup, Effect::copy_descriptor, 0},
+    {SYS_dup3, Effect::copy_descriptor, 0},
+    {SYS_fcntl, Effect::copy_descriptor, 0},
     {SYS_openat2, Effect::unknown},
     {SYS_open_by_handle_at, Effect::unknown},
     {SYS_io_uring_setup, Effect::unknown},
@@ -67,27 +86,22 @@ constexpr auto calls = std::to_array<WatchedCall>({
     {SYS_lstat, Effect::look_at_link, -1, 0},
     {SYS_access, Effect::look, -1, 0},
     {SYS_creat, Effect::write, -1, 0},
-    {SYS_mkdir, Effect::write, -1, 0},
-    {SYS_rmdir, Effect::write, -1, 0},
-    {SYS_mknod, Effect::write, -1, 0},
-    {SYS_unlink, Effect::write, -1, 0},
-    {SYS_chmod, Effect::write, -1, 0},
-    {SYS_chown, Effect::write, -1, 0},
-    {SYS_utime, Effect::write, -1, 0},
-    {SYS_utimes, Effect::write, -1, 0},
-    {SYS_symlink, Effect::write, -1, 1},
+    {SYS_mkdir, Effect::make, -1, 0},
+    {SYS_rmdir, Effect::remove, -1, 0},
+    {SYS_mknod, Effect::make, -1, 0},
+    {SYS_unlink, Effect::remove, -1, 0},
+    {SYS_chmod, Effect::change, -1, 0},
+    {SYS_chown, Effect::change, -1, 0},
+    {SYS_utime, Effect::change, -1, 0},
+    {SYS_utimes, Effect::change, -1, 0},
+    {SYS_symlink, Effect::make, -1, 1},
     {SYS_link, Effect::open, -1, 0},
-    {SYS_link, Effect::write, -1, 1},
-    {SYS_rename, Effect::write, -1, 0},
-    {SYS_rename, Effect::write, -1, 1},
+    {SYS_link, Effect::make, -1, 1},
+    {SYS_rename, Effect::rename_from, -1, 0},
+    {SYS_rename, Effect::rename_to, -1, 1},
+    {SYS_dup2, Effect::copy_descriptor, 0},
 #endif
 });
-
-ssize_t read_memory(pid_t process, uint64_t address, void* to, size_t size) {
-  iovec local{to, size};
-  iovec remote{reinterpret_cast<void*>(address), size};  // NOLINT(performance-no-int-to-ptr)
-  return process_vm_readv(process, &local, 1, &remote, 1, 0);
-}
 
 /// Reads another process's string, never across a page in one piece. Sets errno if it fails.
 std::optional<std::string> read_string(pid_t process, uint64_t address) {
@@ -106,18 +120,17 @@ std::optional<std::string> read_string(pid_t process, uint64_t address) {
   return text;
 }
 
-Effect effect_of(const WatchedCall& row, const SystemCall& call) {
-  const uint64_t flags = row.flags < 0 ? 0 : call.arguments[row.flags];
+int flags_of(const WatchedCall& row, const SystemCall& call) {
+  if (row.effect == Effect::write) return O_WRONLY | O_CREAT | O_TRUNC;  // creat
+  return row.flags < 0 ? 0 : static_cast<int>(call.arguments[row.flags]);
+}
+
+Effect effect_of(const WatchedCall& row, int flags) {
   if (row.effect == Effect::look && (flags & AT_SYMLINK_NOFOLLOW) != 0) return Effect::look_at_link;
   if (row.effect != Effect::open) return row.effect;
   if ((flags & O_PATH) != 0) return (flags & O_NOFOLLOW) != 0 ? Effect::look_at_link : Effect::look;
+  if ((flags & O_TMPFILE) == O_TMPFILE) return Effect::look;  // The file has no name.
   return (flags & (O_ACCMODE | O_CREAT | O_TRUNC)) != 0 ? Effect::write : Effect::open;
-}
-
-bool is_from_loader(const SystemCall& call) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  const auto code = mapped_file_at(reinterpret_cast<void*>(call.instruction), concat(call.process));
-  return code && base_name(code->path).starts_with("ld-linux-");
 }
 
 void decode_path(const WatchedCall& row, const SystemCall& call, const Observer& observer) {
@@ -127,12 +140,15 @@ void decode_path(const WatchedCall& row, const SystemCall& call, const Observer&
     if (errno != EFAULT && errno != ESRCH) observer({Effect::unknown, call.process});
     return;
   }
+  const int from = row.descriptor < 0 ? AT_FDCWD : static_cast<int>(call.arguments[row.descriptor]);
+  if (from == notice_descriptor)
+    return observer({Effect::notice, call.process, *path, static_cast<int>(call.arguments[2])});
   if (path->empty() && row.effect != Effect::run) return;  // The call acts on an open descriptor.
   if (is_within(*path, "/proc/self/cwd")) path->replace(0, 14, ".");
 
-  Access access{effect_of(row, call), call.process};
+  const int flags = flags_of(row, call);
+  Access access{effect_of(row, flags), call.process, "", flags};
   if (!path->starts_with('/')) {
-    const int from = row.directory < 0 ? AT_FDCWD : static_cast<int>(call.arguments[row.directory]);
     const auto base = link_target(from == AT_FDCWD ? concat("/proc/", call.process, "/cwd")
                                                    : concat("/proc/", call.process, "/fd/", from));
     if (!base) {
@@ -143,18 +159,38 @@ void decode_path(const WatchedCall& row, const SystemCall& call, const Observer&
     if (access.resolved) path = concat(*base, '/', *path);
   }
   access.path = normalize_path(*path);
-  access.finds_libraries = access.path == loader_cache_path && is_from_loader(call);
+  access.instruction = call.instruction;
   observer(access);
 }
 
 void decode_connect(const SystemCall& call, const Observer& observer) {
   sockaddr_un address{};
-  read_memory(call.process, call.arguments[1], &address,
-              std::min<size_t>(call.arguments[2], sizeof address - 1));
+  const size_t at = call.number == SYS_sendto ? 4 : 1;
+  read_memory(call.process, call.arguments[at], &address,
+              std::min<size_t>(call.arguments[at + 1], sizeof address - 1));
   observer({Effect::connect, call.process, address.sun_family == AF_UNIX ? address.sun_path : ""});
 }
 
 }  // namespace
+
+ssize_t read_memory(pid_t process, uint64_t address, void* to, size_t size) {
+  iovec local{to, size};
+  iovec remote{reinterpret_cast<void*>(address), size};  // NOLINT(performance-no-int-to-ptr)
+  return process_vm_readv(process, &local, 1, &remote, 1, 0);
+}
+
+void kill_before_call(pid_t process) {
+  kill(process, SIGKILL);
+  // A process that is told to go on, before it has noticed the signal, still makes the call.
+  while (process_status(process).value_or(ProcessStatus{.name = "", .state = 'Z'}).state != 'Z')
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+bool Access::is_from_loader() const {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const auto code = mapped_file_at(reinterpret_cast<void*>(instruction), concat(process));
+  return code && base_name(code->path).starts_with("ld-linux-");
+}
 
 std::span<const WatchedCall> watched_calls() { return calls; }
 
@@ -177,10 +213,11 @@ void decode(const SystemCall& call, const Observer& observer) {
       decode_path(row, call, observer);
     } else if (row.effect == Effect::connect) {
       decode_connect(call, observer);
-    } else if (row.effect != Effect::read_input) {
+    } else if (!row.is_on_descriptor()) {
       observer({row.effect, call.process});
-    } else if (call.arguments[0] == 0) {
-      observer({Effect::read_input, call.process, concat("/proc/", call.process, "/fd/0")});
+    } else if (call.number != SYS_fcntl || call.arguments[1] == F_DUPFD ||
+               call.arguments[1] == F_DUPFD_CLOEXEC) {
+      observer({row.effect, call.process, "", 0, static_cast<int>(call.arguments[row.descriptor])});
     }
   }
 }

@@ -52,6 +52,8 @@ bool mentions_time_macro(std::string_view text) {
          contains(text, "__TIMESTAMP__");
 }
 
+bool has_dependency_pragma(std::string_view source) { return contains(source, dependency_pragma); }
+
 bool may_use_time_macro(std::string_view piece) {
   return contains(piece, dependency_pragma) || mentions_time_macro(piece);
 }

@@ -9,6 +9,8 @@ namespace kiln::toolchain {
 bool mentions_time_macro(std::string_view text);
 /// Whether C or C++ source has one outside comments and literals, or GCC's `dependency` pragma.
 bool uses_time_macro(std::string_view source);
+/// Whether source has that pragma, which compares mtimes.
+bool has_dependency_pragma(std::string_view source);
 /// A quick test. If uses_time_macro() holds for a source, this holds for some 16 bytes of it.
 bool may_use_time_macro(std::string_view piece);
 

@@ -10,12 +10,16 @@
 #include "toolchain/cmdline/compiler.hpp"
 #include "toolchain/key/placeholders.hpp"
 #include "toolchain/trace/file_aliases.hpp"
+#include "toolchain/trace/file_origin.hpp"
 #include "toolchain/trace/loader_cache.hpp"
+#include "toolchain/trace/output_state.hpp"
+#include "toolchain/trace/variable_checker.hpp"
 
 namespace kiln::toolchain {
 namespace {
 
 using schema::hash_cast;
+using schema::MissCause;
 
 /// Shorter traces are checked path by path, which a later batch can repeat more cheaply still.
 constexpr size_t long_trace = 160;
@@ -31,7 +35,7 @@ bool is_absolute(const flatbuffers::String* path) { return path->string_view().s
 /// Whether a BatchStatCheck can check this fact.
 bool is_batchable(const schema::Fact& fact) {
   return has_content(fact) && is_absolute(fact.path()) && fact.modified() == 0 &&
-         schema::text(fact.link()).empty();
+         fact.origin() == nullptr && schema::text(fact.link()).empty();
 }
 
 /// Says that a file has appeared, and which of the run's inputs it probably shadows: the one whose
@@ -51,6 +55,16 @@ std::string describe_appearance(const std::string& path, const schema::Trace& tr
     most = std::max(most, common);
   }
   return hidden.empty() ? path + " appeared" : concat(path, " now shadows ", hidden);
+}
+
+std::optional<std::string> stream_difference(const schema::Trace& trace,
+                                             const schema::StreamsT& streams) {
+  if (trace.terminal() != nullptr && trace.terminal()->string_view() != streams.terminal)
+    return "its diagnostics were for another kind of terminal";
+  if (trace.streams() ==
+      (streams.are_merged ? schema::StreamUse::separate : schema::StreamUse::merged))
+    return "standard output and standard error are now, or are no longer, the same file";
+  return std::nullopt;
 }
 
 std::vector<Expectation> expectations_of(const schema::Trace& trace) {
@@ -74,16 +88,42 @@ std::vector<Expectation> expectations_of(const schema::Trace& trace) {
 }  // namespace
 
 TraceChecker::Change TraceChecker::difference(const schema::Trace& trace, Paths paths) {
-  Change change = first_change(trace, paths);
+  if (auto change = check_paths(trace, paths)) return change;
+  if (auto text = stream_difference(trace, environment_.streams()))
+    return Difference{"", *text, false, MissCause::terminal};
+  if (auto text = variable_difference(trace, environment_))
+    return Difference{"", *text, false, MissCause::variable};
+  for (const schema::PriorOutput* prior : schema::items(trace.prior_outputs())) {
+    const std::string path = expand(prior->path()->string_view(), paths);
+    if (state_of_output(path, prior->mode()) != prior->state()->string_view())
+      return difference_at(path, "is now, or is no longer, a link or a file with another mode");
+  }
+  Change change = file_difference(trace, paths);
   if (change && change->has_appeared)
     change->text = describe_appearance(normalize_path(change->path), trace, paths);
   return change;
 }
 
-TraceChecker::Change TraceChecker::first_change(const schema::Trace& trace, Paths paths) {
-  if (trace.terminal() != nullptr && trace.terminal()->string_view() != terminal_) {
-    return Difference{"", "its diagnostics were for another kind of terminal"};
+TraceChecker::Change TraceChecker::check_paths(const schema::Trace& trace, Paths paths) {
+  for (const schema::RequiredPath* required : schema::items(trace.required_paths())) {
+    used_placeholders_ = true;
+    if (required->placeholder() >= paths.size()) schema::reject("trace");
+    const std::string_view then = required->path()->string_view();
+    const std::string_view now = paths[required->placeholder()];
+    if (required->is_name() ? base_name(now) == base_name(then) : now == then) continue;
+    return Difference{"",
+                      concat(schema::text(required->subject()), ' ', then, ", which is now ", now),
+                      false, required->cause()};
   }
+  used_placeholders_ |= trace.needs_plain_paths();
+  const auto odd =
+      trace.needs_plain_paths() ? std::ranges::find_if_not(paths, is_plain_path) : paths.end();
+  if (odd == paths.end()) return std::nullopt;
+  return Difference{"", concat("an output would have to escape the path ", *odd), false,
+                    MissCause::path_in_output};
+}
+
+TraceChecker::Change TraceChecker::file_difference(const schema::Trace& trace, Paths paths) {
   // Later traces go path by path, so that what they share is looked at once.
   const bool is_batched = !std::exchange(has_checked_, true) && trace.facts()->size() >= long_trace;
   const auto expectations = is_batched ? expectations_of(trace) : std::vector<Expectation>();
@@ -160,12 +200,14 @@ TraceChecker::Change TraceChecker::check_aliases(const schema::Trace& trace, Pat
 }
 
 TraceChecker::Change TraceChecker::check_programs(const schema::Trace& trace) {
-  if (hash_cast<Digest>(*trace.search_path()) == Digest::of(search_path_)) return std::nullopt;
+  const std::string& search_path = environment_.search_path();
+  if (hash_cast<Digest>(*trace.search_path()) == Digest::of(search_path)) return std::nullopt;
   looked_beyond_stamps_ = true;
   for (const schema::Program* program : *trace.programs()) {
-    const auto found = find_program(program->name()->string_view(), search_path_);
+    const auto found = find_program(program->name()->string_view(), search_path);
     if ((found ? normalize_path(*found) : "") != program->path()->string_view()) {
-      return Difference{"", concat("PATH leads to another ", program->name()->string_view())};
+      return Difference{"", concat("PATH leads to another ", program->name()->string_view()), false,
+                        MissCause::variable};
     }
   }
   return std::nullopt;
@@ -234,8 +276,12 @@ TraceChecker::Change TraceChecker::check(const schema::Fact& fact, Paths paths) 
     if (auto content = inspector_.content(path_, now)) seen.digest = content->digest;
   }
   if (!seen.digest) return unless(errno == fact.error(), "cannot be read");
-  const bool same = fact.hash() != nullptr && *seen.digest == hash_cast<Digest>(*fact.hash());
-  return unless(same, "changed");
+  if (fact.hash() != nullptr && *seen.digest == hash_cast<Digest>(*fact.hash()))
+    return std::nullopt;
+  looked_beyond_stamps_ = true;
+  return unless(fact.origin() != nullptr && origin_of(stat_cache_, path_, *seen.digest) ==
+                                                hash_cast<Digest>(*fact.origin()),
+                "changed");
 }
 
 }  // namespace kiln::toolchain

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "toolchain/cmdline/environment.hpp"
 #include "toolchain/trace/batch_stat_check.hpp"
 
 namespace kiln::toolchain {
@@ -17,17 +18,15 @@ struct Difference {
   std::string path;  ///< The path that differs, if one does.
   std::string text;
   bool has_appeared = false;  ///< The path did not exist when the trace was recorded.
+  schema::MissCause cause = schema::MissCause::file;
 };
 
 /// One look at the file system: each path is examined once, however many traces name it. So each
 /// batch needs a new TraceChecker, or revalidate().
 class TraceChecker {
  public:
-  TraceChecker(StatCache& stat_cache, std::string search_path, std::string terminal)
-      : stat_cache_(stat_cache),
-        inspector_(stat_cache),
-        search_path_(std::move(search_path)),
-        terminal_(std::move(terminal)) {}
+  TraceChecker(StatCache& stat_cache, Environment environment)
+      : stat_cache_(stat_cache), inspector_(stat_cache), environment_(std::move(environment)) {}
 
   using Change = std::optional<Difference>;
   using Paths = std::span<const std::string>;
@@ -36,9 +35,12 @@ class TraceChecker {
   /// caller's for the request's placeholders.
   Change difference(const schema::Trace& trace, Paths paths);
 
+  /// The same for the part of the trace that is about the files that the run read.
+  Change file_difference(const schema::Trace& trace, Paths paths);
+
   /// Whether a call to difference() has depended on its `paths`, since this was last asked.
   bool used_placeholders() { return std::exchange(used_placeholders_, false); }
-  [[nodiscard]] const std::string& search_path() const { return search_path_; }
+  [[nodiscard]] const Environment& environment() const { return environment_; }
 
   /// Examines every path again. True if that alone shows that each trace that held still does:
   /// nothing differs, and stamps vouched for everything.
@@ -56,7 +58,7 @@ class TraceChecker {
   Seen& visit(std::string_view pattern, Paths paths);
   const Status& status(Seen& seen, Links links);
 
-  Change first_change(const schema::Trace& trace, Paths paths);
+  Change check_paths(const schema::Trace& trace, Paths paths);
   Change check(const schema::Fact& fact, Paths paths);
   Change check(const schema::MissingPaths& missing, Paths paths);
   Change check(std::span<const Expectation> group, const schema::Trace& trace);
@@ -65,8 +67,7 @@ class TraceChecker {
 
   StatCache& stat_cache_;
   FileInspector inspector_;
-  std::string search_path_;
-  std::string terminal_;
+  Environment environment_;
   std::pmr::monotonic_buffer_resource memory_{size_t{48} << 10};
   std::pmr::unordered_map<std::string_view, Seen> seen_{256, &memory_};  ///< Keys end in NUL.
   std::string path_;

@@ -1,58 +1,42 @@
 #include "toolchain/trace/trace_recorder.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <thread>
 
 #include "base/text.hpp"
 #include "schema/codec.hpp"
-#include "toolchain/cmdline/compiler.hpp"
-#include "toolchain/key/placeholders.hpp"
+#include "toolchain/cmdline/arguments.hpp"
+#include "toolchain/cmdline/frameworks.hpp"
+#include "toolchain/trace/file_origin.hpp"
 #include "toolchain/trace/ignored_paths.hpp"
-#include "toolchain/trace/program_inspection.hpp"
-#include "toolchain/trace/time_macros.hpp"
+#include "toolchain/trace/loader_cache.hpp"
+#include "toolchain/trace/preload_injection.hpp"
+#include "toolchain/trace/variable_checker.hpp"
 
 namespace kiln::toolchain {
 namespace {
 
 std::string read_or_empty(const std::string& path) { return try_read_file(path).value_or(""); }
 
-/// A preprocessor loads the time zone only to expand a time macro, even a pasted-together one.
-bool is_expanding_time_macro(const Access& access) {
-  if (access.effect != Effect::open) return false;
-  if (access.path != "/etc/localtime" && !contains(access.path, "/zoneinfo/")) return false;
-  const std::string program = program_of(access.process);
-  return base_name(program).starts_with("cc1") || is_clang(program);
-}
+ProgramKind kind_of(const Access& access) { return toolchain::kind_of(program_of(access.process)); }
 
 /// `#include __FILE__` opens a path by its fixed name. And a wrapper, unlike a compiler's own
 /// tools, may do anything with its working directory.
 bool depends_on_staging(const Access& access, bool wrapper) {
-  if (is_within(access.path, fixed_root)) return access.effect != Effect::look_at_link;
+  if (is_within(access.path, fixed_root))
+    return access.effect != Effect::look_at_link && access.effect != Effect::notice;
   return wrapper && (access.effect == Effect::enter ||
-                     (access.effect == Effect::locate && !is_tool(program_of(access.process))));
-}
-
-/// Whether GCC's specs or Clang's configuration bring in something that the key lacks: the value
-/// of any variable, or the processor.
-bool adds_unkeyed_input(const std::string& path, const schema::CompileRequestT& request) {
-  auto has = [&](std::string_view part) { return contains(read_or_empty(path), part); };
-  if (extension(path) == ".cfg") return request.target.empty() && has("=native");
-  return contains(base_name(path), "spec") && has("%:getenv");
+                     (access.effect == Effect::locate && !is_tool(kind_of(access))));
 }
 
 /// A linker script can place an input's sections by matching its path.
-bool matches_paths(const Access& access) {
-  if (!is_linker(program_of(access.process))) return false;
-  if (status_of(access.path).stamp.size >= (1 << 20)) return false;
+bool places_by_path(const Access& access, const Status& status) {
+  if (status.stamp.size >= (1 << 20) || !is_linker(program_of(access.process))) return false;
   const std::string text = read_or_empty(access.path);
   return !is_binary(text) && contains(text, "SECTIONS");
-}
-
-/// Whether GCC, left to itself, would have called this header by its real path.
-bool has_shorter_path(const Access& access) {
-  return !contains(base_name(access.path), ".so") &&
-         real_path(access.path).value_or(access.path).size() < access.path.size() &&
-         base_name(program_of(access.process)).starts_with("cc1");
 }
 
 /// Lets the kernel's coarse clock tick, so that any further change to the file shows in its stamp.
@@ -68,189 +52,266 @@ bool is_unchanged(const Status& before, const Status& now) {
   return before.is_file() ? before.stamp == now.stamp : before.is_same_file(now);
 }
 
-bool is_input(const schema::JobT& job, const std::string& pattern) {
-  auto is_same = [&](const auto& input) { return normalize_path(input->path) == pattern; };
-  return std::ranges::any_of(job.request->inputs, is_same);
+/// Clang's precompiled headers and modules hold the mtimes of their inputs, and check them.
+bool is_clang_precompiled(const FileChange& change) {
+  return change.bytes.starts_with("CPCH") ||
+         (matches(extension(change.path), ".pch .pcm") && contains(change.bytes, "CPCH"));
 }
 
 }  // namespace
 
-TraceRecorder::TraceRecorder(const StagingArea& staging, PathClassifier& classifier,
-                             StatCache& stat_cache, const Fd& input)
+TraceRecorder::TraceRecorder(const StagingArea& staging, PathMap& paths,
+                             const Environment& environment, StatCache& stat_cache, int input)
     : staging_(staging),
-      classifier_(classifier),
-      inspector_(stat_cache),
-      input_(status_of(concat("/proc/self/fd/", input.get()))) {
-  if (uses_time_macro(job_.text)) dont_cache(Reason::reads_clock, "the source has a time macro");
-  if (std::ranges::any_of(job_.request->arguments, mentions_time_macro)) {
-    dont_cache(Reason::reads_clock, "an option has a time macro");
-  }
+      paths_(paths),
+      environment_(environment),
+      stat_cache_(stat_cache),
+      outputs_(temporary_directory_, staging.launch().arguments, job_.restores_files),
+      descriptors_(input, staging.is_in_place(), environment) {
+  for (const std::string_view directory : split(environment.value("LD_LIBRARY_PATH"), ":;"))
+    library_directories_.insert(normalize_path(directory));
+  clock_.note_source("the source", job_.text);
+  for (const std::string& argument : job_.request->arguments)
+    clock_.note_source("an option", argument);
 }
 
 void TraceRecorder::observe(const Access& access) {
-  if (!staging_.is_exact() && depends_on_staging(access, job_.wrapper))
-    recording_.redirection.to_exact();
+  if (staging_.has_fixed_names() && depends_on_staging(access, job_.wrapper))
+    paths_.need_exact_paths();
+  if (access.effect == Effect::notice) return note_notice(access);
+  if (access.effect == Effect::started) return note_start(access.process);
   if (access.effect == Effect::locate || note_special(access)) return;
-  const auto pattern = staging_.pattern_of(access.path, access.effect == Effect::look_at_link);
-  if (!pattern) return note_staged(access);
-  if (access.effect == Effect::write) {
-    const std::string path = expand(*pattern, job_.paths);
-    written_.insert(path);
-    return dont_cache(Reason::writes_files, path);
-  }
-  note(access, *pattern);
+  const auto path = staging_.pattern_of(access.path, access.effect == Effect::look_at_link);
+  if (!path) return note_staged(access);
+  if (changes_files(access.effect)) return note_change(access, *path);
+  if (!outputs_.is_own(access, recording_)) note(access, *path);
   if (access.effect == Effect::run) note_program(access);
 }
 
-// The staging area has nothing beside a source or an output, but the caller's directories might.
+void TraceRecorder::note_start(pid_t process) {
+  const std::string program = program_of(process);
+  variables_.note_start(process, program);
+  clock_.note_start(process);
+  // Fortran has rules of its own: see toolchain/runner/path_reach.cpp.
+  if (kind_of(program) == ProgramKind::preprocessor && base_name(program) != "f951")
+    ++silent_preprocessors_;
+}
+
+void TraceRecorder::note_notice(const Access& access) {
+  const auto notice = static_cast<Notice>(access.flags);
+  if (notice == Notice::loaded) return variables_.note_preload();
+  if (notice == Notice::variable)
+    return variables_.note_look_up(program_of(access.process), access.path);
+  if (notice != Notice::file_name)
+    return clock_.note(notice, access.process, program_of(access.process));
+  if (!access.path.empty()) {
+    paths_.note_path_in_result(access.path);
+    if (!staging_.has_fixed_names() && cython_sources_.erase(access.path) == 0)
+      paths_.require_mentioned(access.path, MissCause::file_macro, "__FILE__");
+  } else if (base_name(program_of(access.process)).starts_with("cc1")) {
+    --silent_preprocessors_;
+  }
+}
+
+// The staging area has nothing beside a source with a random name, but its real directory might.
 void TraceRecorder::note_staged(const Access& access) {
   const bool is_read = access.effect == Effect::open || access.effect == Effect::look;
-  if (!job_.request->from_launcher || !is_read || status_of(access.path).error == 0) return;
-  if (const auto pattern = staging_.beside_source(access.path)) {
-    const bool is_missing = status_of(expand(*pattern, job_.paths)).error == ENOENT;
-    return is_missing ? note(access, *pattern) : recording_.redirection.to_exact();
-  }
-  // Tools look before they make a temporary file there.
-  if (staging_.is_beside_output(access.path) &&
-      (access.effect == Effect::open || !is_tool(program_of(access.process)))) {
-    recording_.redirection.to_bare(Reason::reads_beside_output);
-  }
+  const auto pattern = is_read ? staging_.beside_source(access.path) : std::nullopt;
+  if (!pattern || status_of(access.path).error == 0) return;
+  status_of(expand(*pattern, job_.paths)).error == ENOENT ? note(access, *pattern)
+                                                          : paths_.need_exact_paths();
 }
 
-// A file that holds staging paths must be made again with real ones. A wrapper's log need not be.
-void TraceRecorder::review_written_files() {
-  auto has_staging_paths = [&](const std::string& path) {
-    return !job_.wrapper ||
-           (status_of(path).is_file() && contains(read_or_empty(path), staging_.scratch()));
-  };
-  if (std::ranges::none_of(written_, has_staging_paths)) return;
-  if (!staging_.is_exact()) recording_.redirection.to_exact();
-  if (job_.request->from_launcher) recording_.redirection.to_bare(Reason::writes_files);
+/// Whether a tool is only finding the temporary directory usable, or using nvcc's files in it.
+bool TraceRecorder::is_in_temporary_directory(const Access& access) const {
+  if (access.path != temporary_directory_) {
+    return directory_name(access.path) == temporary_directory_ &&
+           base_name(access.path).starts_with("tmpxft_");
+  }
+  return ::access(access.path.c_str(), W_OK | X_OK) == 0 &&
+         kind_of(access) != ProgramKind::preprocessor &&
+         (access.effect != Effect::open || is_tool(kind_of(access)));
 }
 
-void TraceRecorder::note_input() {
-  dont_cache(Reason::reads_input);
-  if (job_.request->from_launcher) recording_.redirection.to_bare(Reason::reads_input);
+bool TraceRecorder::is_lasting_change(const Access& access) const {
+  return changes_files(access.effect) && !is_ignored(access.path) &&
+         !is_within(access.path, temporary_directory_) && staging_.pattern_of(access.path, false);
 }
 
 bool TraceRecorder::note_special(const Access& access) {
   const std::string& path = access.path;
+  const bool is_opened = access.effect == Effect::open || access.effect == Effect::write;
   if (access.effect == Effect::unknown) {
-    dont_cache(Reason::untraceable, "it makes a system call that Kiln cannot follow");
+    recording_.dont_cache(Reason::untraceable, "it makes a system call that Kiln cannot follow");
   } else if (access.effect == Effect::conflict) {
-    recording_.redirection.to_bare(Reason::untraceable);
+    recording_.has_conflict = true;
   } else if (access.effect == Effect::connect) {
-    if (!is_ignored(path)) dont_cache(Reason::talks_to_server, path);
-  } else if (access.effect == Effect::read_input) {
-    if (status_of(path).is_same_file(input_)) note_input();
-  } else if (path == "/dev/stdin" || path == "/dev/fd/0" || path == "/proc/self/fd/0") {
-    if (access.effect == Effect::open) note_input();
-  } else if (is_expanding_time_macro(access)) {
-    dont_cache(Reason::reads_clock, "a time macro was expanded");
-  } else if (job_.wrapper && access.effect == Effect::open && is_volatile(path) &&
-             !ignores_volatile_files(program_of(access.process))) {
-    dont_cache(Reason::reads_special_file, path);
+    if (!is_ignored(path)) recording_.dont_cache(Reason::talks_to_server, path);
+  } else if (descriptors_.note(access, recording_, variables_) ||
+             is_in_temporary_directory(access)) {
+    return true;
+  } else if (path == "/etc/localtime" || contains(path, "/zoneinfo/")) {
+    if (is_opened) clock_.note_time_zone();
+  } else if (path == "/dev/tty") {  // A shell opens it both ways, only to see that it is there.
+    if (is_opened && (access.flags & O_ACCMODE) != O_RDWR)
+      recording_.dont_cache(Reason::reads_special_file, path);
+  } else if (access.effect == Effect::open && is_volatile(path)) {
+    const ProgramKind kind = kind_of(access);  // Perl seeds its hash tables.
+    if (!is_tool(kind) && kind != ProgramKind::perl)
+      recording_.dont_cache(Reason::reads_special_file, path);
   } else if (is_within(path, "/proc") || is_within(path, "/sys")) {
-    if (access.effect == Effect::open && !is_ignored(path))
-      dont_cache(Reason::reads_special_file, path);
+    if (is_opened && base_name(path) == "environ" && !is_tool(kind_of(access)))
+      variables_.count_all();
+    if (is_opened && !is_ignored(path)) recording_.dont_cache(Reason::reads_special_file, path);
   } else {
-    return is_ignored(path);
+    return is_ignored(path) || path == preload_path();
   }
   return true;
 }
 
-void TraceRecorder::note(const Access& access, const std::string& pattern) {
-  const std::string& path = access.path;
-  auto [entry, is_new] = recording_.observations.try_emplace(pattern);
-  Observation& observation = entry->second;
-  if (is_new) observation.status = status_of(path);
-  const Status& status = observation.status;
-  if (!is_new && status.kind != Kind::directory && !is_unchanged(status, status_of(path))) {
-    dont_cache(Reason::input_changed, expand(pattern, job_.paths));
+void TraceRecorder::note_change(const Access& access, const std::string& path) {
+  if (!job_.request->from_launcher && !is_within(path, temporary_directory_) &&
+      access.effect == Effect::write && (access.flags & O_EXCL) == 0 &&
+      !contains(path, "__pycache__")) {
+    recording_.dont_cache(Reason::writes_files, expand(path, job_.paths));
   }
+  if (path != access.path) return paths_.need_exact_paths();  // It writes through a staged link.
+  using Dependence = OutputRecorder::Dependence;
+  const auto dependence = outputs_.dependence_of(access);
+  const std::string directory = normalize_path(directory_name(path));
+  if (dependence == Dependence::old_file)
+    note({Effect::look, access.process, path, 0, -1, access.resolved}, path);
+  if (dependence == Dependence::directory) {
+    if (paths_.is_output(path))
+      recording_.dont_cache(Reason::unusual_output, directory + " is missing");
+    note({Effect::look, access.process, directory, 0, -1, access.resolved}, directory);
+  }
+  outputs_.note_change(access, recording_);
+}
+
+void TraceRecorder::note(const Access& access, const std::string& path) {
+  auto [entry, is_new] = recording_.observations.try_emplace(path);
+  Observation& observation = entry->second;
+  if (observation.is_changed_by_run) return;  // Its directory has gone again.
+  if (is_new) observation.status = status_of(access.path);
+  const Status& status = observation.status;
+  if (!is_new && status.kind != Kind::directory && !is_unchanged(status, status_of(access.path)))
+    recording_.dont_cache(Reason::input_changed, expand(path, job_.paths));
   if (is_new && status.is_file()) {
     if (!staging_.is_sandboxed()) wait_for_clock_tick(status);  // A sandbox traces every writer.
-    const auto content = inspector_.content(path, status);
+    const auto content = inspector_.content(access.path, status);
     observation.read_error = content ? 0 : errno;
     if (content) observation.digest = content->digest;
-    if (content && content->uses_clock) {
-      dont_cache(Reason::reads_clock, expand(pattern, job_.paths) + " has a time macro");
-    }
+    if (content && content->uses_clock)
+      clock_.note_source(expand(path, job_.paths), read_or_empty(access.path));
   }
 
   // make, for one, asks for its working directory and then looks at that.
   observation.resolved |=
       access.resolved || access.effect == Effect::look_at_link || path == working_directory_;
-  observation.only_by_loader &= access.finds_libraries;
-  // A script may be comparing mtimes.
-  observation.uses_mtime |= job_.wrapper && access.effect == Effect::look &&
-                            status.kind == Kind::file && !is_tool(program_of(access.process));
-  if (access.effect == Effect::look_at_link && !observation.link)
-    observation.link = link_target(path).value_or("");
-  if (access.effect != Effect::open || std::exchange(observation.opened, true)) return;
-  const bool is_precompiled = contains(path, ".pch") || contains(path, ".gch");
-  uses_clang_pch_ |= status.is_file() && is_precompiled && is_clang(program_of(access.process));
-  if (!job_.wrapper && status.is_file() && adds_unkeyed_input(path, *job_.request)) {
-    recording_.redirection.to_whole_environment();
-  }
-  if (staging_.is_movable() && status.is_file() && staging_.has_directories()) {
-    // A precompiled header can hold macros that the preprocessor alone does not show.
-    if ((!classifier_.is_keyed(path) && (is_precompiled || matches_paths(access))) ||
-        (pattern.starts_with('/') && keeps_system_header_paths_ && has_shorter_path(access))) {
-      recording_.redirection.to_exact();
+  observation.only_by_loader = observation.only_by_loader &&
+                               (path == loader_cache_path || library_directories_.contains(path)) &&
+                               access.is_from_loader();
+  if (recording_.has_foreign_program && !is_tool(kind_of(access))) {
+    observation.only_by_tools = false;
+    const bool is_look = access.effect == Effect::look || access.effect == Effect::look_at_link;
+    if (is_look && status.kind == Kind::file) {
+      const std::string program = program_of(access.process);
+      const bool is_compiled = kind_of(program) == ProgramKind::other;
+      // Most wrappers look at their inputs only to see that they are there.
+      observation.uses_mtime |=
+          matches(base_name(program), "[ find ls make stat test") ||
+          (is_compiled && !paths_.is_input(path) && !ignores_times(access.process));
+      if (is_compiled && !paths_.is_keyed(path) && !leading_placeholder(path))
+        examined_modes_.insert(path);
+      if (!is_compiled) examined_by_scripts_.insert(path);
     }
   }
-  if (status.kind == Kind::special) dont_cache(Reason::reads_special_file, path);
-  if (status.kind == Kind::directory) {
-    observation.digest = inspector_.listing(path, status);
-    observation.read_error = observation.digest ? 0 : errno;
+  if (access.effect == Effect::look_at_link && !observation.link)
+    observation.link = link_target(access.path).value_or("");
+  if (access.effect != Effect::open) return;
+  if (status.is_file() && recording_.has_foreign_program) {
+    const ProgramKind kind = kind_of(access);
+    if (!is_tool(kind) && kind != ProgramKind::other)
+      variables_.note_script(access.process, kind, access.path);
   }
+  if (!std::exchange(observation.opened, true)) note_opened(access, observation);
+}
+
+void TraceRecorder::note_opened(const Access& access, Observation& observation) {
+  const std::string& path = access.path;
+  const Status& status = observation.status;
+  if (status.kind == Kind::special) recording_.dont_cache(Reason::reads_special_file, path);
+  if (status.kind == Kind::directory) {
+    const bool is_readable = inspector_.listing(path, status).has_value();
+    observation.read_error = is_readable ? 0 : errno;
+    if (is_readable) observation.digest = Digest::of(join(outputs_.names_before(path), "/"));
+  }
+  if (!observation.digest || !status.is_file()) return;
+  if (contains(path, ".gch") || contains(path, ".pch") || extension(path) == ".pcm") {
+    const bool by_clang = is_clang(program_of(access.process));
+    uses_clang_pch_ |= by_clang;
+    if (!by_clang) observation.origin = origin_of(stat_cache_, path, *observation.digest);
+  }
+  if (staging_.is_movable() && paths_.is_input(path) && is_keyed_by_origin(path, job_.family)) {
+    observation.origin = origin_of(stat_cache_, path, *observation.digest);
+    if (observation.origin && contains(read_or_empty(path), cython_file_name))
+      cython_sources_.insert(path);
+  }
+  if (staging_.is_movable() && !paths_.is_keyed(path) && places_by_path(access, status))
+    paths_.require_all(MissCause::path_in_input,
+                       concat("the linker script ", base_name(path), " may match"));
+  // Clang's configuration files can ask for the processor.
+  if (extension(path) == ".cfg" && contains(read_or_empty(path), "=native"))
+    variables_.note_property(std::string(property::processor));
 }
 
 void TraceRecorder::note_program(const Access& access) {
   if (status_of(access.path).kind != Kind::executable) return;
-  if (gains_privilege(access.path)) recording_.redirection.to_bare(Reason::untraceable);
-  if (base_name(access.path) == "date") dont_cache(Reason::reads_clock, "it runs date");
-  if (!job_.wrapper && !is_tool_or_shell(access.path))
-    recording_.redirection.to_whole_environment();
+  recording_.has_foreign_program |= job_.wrapper || !is_tool_or_shell(access.path);
   std::string program = access.path;
   for (int depth = 0; depth < 5; ++depth) {
     std::string interpreter = interpreter_of(program);
     if (interpreter.empty()) break;
     // A binary's loader ends the chain. Unlike a script, a binary is installed at a fixed path.
-    if (status_of(interpreter).is_file() && interpreter_of(interpreter).empty()) {
-      classifier_.add_keyed_directory(installation_of(program));
-    }
+    if (status_of(interpreter).is_file() && interpreter_of(interpreter).empty())
+      paths_.add_keyed_directory(installation_of(program));
     program = normalize_path(interpreter);
     note({Effect::look, access.process, program}, program);
   }
 }
 
-// Compilers resolve symlinks, the staging area's too, and so look at real paths that another caller
-// lacks. Those become patterns, or are dropped if they lie above a placeholder's directory. If the
-// compiler went on to read by a real path, nothing says what it would read for another caller.
-void TraceRecorder::make_portable() {
-  Observations restated;
+bool TraceRecorder::needs_preprocessing() const {
+  if (saw_every_file_macro() || recording_.uncacheable || recording_.has_foreign_program)
+    return false;
+  return std::ranges::any_of(recording_.observations, [&](const auto& row) {
+    const bool is_linked = matches(extension(row.first), ".o .a .so");
+    return row.second.opened && row.second.status.is_file() && !is_linked &&
+           paths_.directory_of(row.first);
+  });
+}
+
+void TraceRecorder::settle_mtimes() {
+  const bool makes_clang_pch =
+      std::ranges::any_of(recording_.changes, is_clang_precompiled) &&
+      std::ranges::count(job_.request->arguments, "-fno-pch-timestamp") == 0;
+  // These are the shell's -nt and -ot, and what other languages call a file's age.
+  const bool compares_ages = variables_.has_word("nt ot stat mtime st_mtime getmtime");
   for (auto& [path, observation] : recording_.observations) {
-    const bool only_passed = observation.status.kind == Kind::directory && !observation.opened;
-    if (only_passed && observation.resolved && classifier_.leads_to_placeholder(path)) continue;
-    std::string pattern = path;
-    if (observation.resolved && path.starts_with('/') && !classifier_.is_keyed(path)) {
-      if (observation.opened && !recording_.uncacheable) recording_.redirection.to_exact();
-      pattern = classifier_.pattern_of(path);
-    }
-    auto [entry, is_new] = restated.try_emplace(pattern, observation);
-    if (is_new) continue;
-    Observation& kept = entry->second;
-    if (!is_unchanged(kept.status, observation.status)) dont_cache(Reason::input_changed, path);
-    if (observation.opened) std::swap(kept, observation);
-    if (!kept.link) kept.link = observation.link;
+    const bool is_precompiled = matches(extension(path), ".gch .pch .pcm");
+    observation.uses_mtime |= (compares_ages && examined_by_scripts_.contains(path)) ||
+                              (makes_clang_pch && observation.opened) ||
+                              (uses_clang_pch_ && !paths_.is_input(path) && !is_precompiled);
+    observation.uses_mtime &= observation.status.kind == Kind::file;
   }
-  recording_.observations = std::move(restated);
 }
 
 void TraceRecorder::recheck_inputs() {
+  auto changed = [&](const std::string& path) {
+    recording_.dont_cache(Reason::input_changed, path);
+  };
   for (const auto& [pattern, observation] : recording_.observations) {
+    if (observation.is_changed_by_run) continue;
     const std::string path = expand(pattern, job_.paths);
     const Status now = status_of(path);
     bool same = is_unchanged(observation.status, now);
@@ -259,34 +320,51 @@ void TraceRecorder::recheck_inputs() {
       const auto content = inspector_.content(path, now);
       same = content && content->digest == observation.digest;
     } else if (same && observation.digest) {
-      same = inspector_.listing(path, now) == observation.digest;
+      same = Digest::of(join(outputs_.names_before(path), "/")) == observation.digest;
     }
-    if (!same) return dont_cache(Reason::input_changed, path);
+    if (!same) return changed(path);
   }
   // The key was made before the run, so an input may have changed in between.
   for (const auto& input : job_.request->inputs) {
-    const auto seen = recording_.observations.find(normalize_path(input->path));
-    if (seen != recording_.observations.end() &&
-        seen->second.digest != schema::hash_cast<Digest>(input->hash)) {
-      return dont_cache(Reason::input_changed, expand(input->path, job_.paths));
-    }
+    const auto seen = recording_.observations.find(paths_.traced_path(input->path));
+    const auto keyed = schema::hash_cast<Digest>(input->hash);
+    if (seen != recording_.observations.end() && seen->second.digest != keyed &&
+        seen->second.origin != keyed)
+      return changed(expand(input->path, job_.paths));
   }
 }
 
-Recording TraceRecorder::finish() && {
-  if (!staging_.is_exact()) make_portable();
-  review_written_files();
+Recording TraceRecorder::finish(bool has_printed) && {
+  outputs_.finish(recording_);
+  // A directory of LD_LIBRARY_PATH counts only by the libraries in it.
+  std::erase_if(recording_.observations, [](const auto& row) {
+    return row.second.only_by_loader && row.first != loader_cache_path;
+  });
+  settle_mtimes();
   recheck_inputs();
-  // Clang refuses a precompiled header if one of its inputs has another mtime.
-  for (auto& [pattern, observation] : recording_.observations) {
-    observation.uses_mtime = (observation.uses_mtime || uses_clang_pch_) &&
-                             observation.status.kind == Kind::file && !is_input(job_, pattern);
-  }
-  return std::move(recording_);
-}
+  if (auto cause = clock_.finish(recording_, variables_, environment_))
+    recording_.dont_cache(Reason::reads_clock, *cause);
+  if (job_.restores_files) outputs_.restore();
 
-void TraceRecorder::dont_cache(Reason reason, std::string detail) {
-  if (!recording_.uncacheable) recording_.uncacheable = {reason, std::move(detail)};
+  // A copy has its source's mode. An output's own old mode is among the prior outputs.
+  for (const std::string& path : examined_modes_) {
+    const auto seen = recording_.observations.find(path);
+    if (seen != recording_.observations.end() && !seen->second.is_changed_by_run)
+      variables_.note_property(concat(property::mode, path));
+  }
+  if (recording_.has_foreign_program && job_.request->from_launcher)
+    variables_.note_property(std::string(property::umask));
+  if (::access(temporary_directory_.c_str(), W_OK | X_OK) != 0) variables_.count_all();
+  auto is_report = [](const FileChange& change) {
+    return !is_binary(change.bytes) && !matches(extension(change.path), ".d .ptx") &&
+           !change.bytes.empty();
+  };
+  const bool has_text =
+      has_printed || staging_.is_exact() || std::ranges::any_of(recording_.changes, is_report);
+  recording_.variables = std::move(variables_)
+                             .finish({recording_.has_foreign_program, has_text, has_printed,
+                                      job_.streams && !job_.streams->terminal.empty()});
+  return std::move(recording_);
 }
 
 }  // namespace kiln::toolchain

@@ -1,76 +1,73 @@
-// Turns what a running compiler does into what its result depends on.
+// Turns what a running compiler does into what its result depends on, and what it changed.
 //
 // A tracer sees a call's path but not its result, so the recorder looks for itself, while the
 // compiler waits. It looks again at each later access and after the run: an input that differs at
 // any of those times, even if it was changed back, keeps the result out of the cache.
 #pragma once
 
-#include <map>
-#include <optional>
 #include <set>
 #include <string>
 
-#include "base/files.hpp"
-#include "toolchain/runner/outcome.hpp"
-#include "toolchain/runner/path_classifier.hpp"
-#include "toolchain/trace/file_inspector.hpp"
-#include "toolchain/trace/system_calls.hpp"
+#include "toolchain/runner/path_map.hpp"
+#include "toolchain/trace/clock_recorder.hpp"
+#include "toolchain/trace/descriptor_recorder.hpp"
+#include "toolchain/trace/output_recorder.hpp"
 
 namespace kiln::toolchain {
 
-/// What was found at a path, and how the compiler came to it.
-struct Observation {
-  Status status;
-  std::optional<Digest> digest{};     ///< Of a file's bytes, or an opened directory's names.
-  int read_error = 0;                 ///< Why there is no digest.
-  std::optional<std::string> link{};  ///< If the compiler asked: the symlink's target, or empty.
-  bool opened = false;
-  bool only_by_loader = true;  ///< Only the dynamic loader read it, as its cache.
-  bool uses_mtime = false;
-  bool resolved = false;  ///< The compiler may have come here by resolving symlinks.
-};
-using Observations = std::map<std::string, Observation>;  ///< By pattern.
-
-struct Uncacheable {
-  Reason reason;
-  std::string detail;
-};
-
-struct Recording {
-  Observations observations;
-  std::optional<Uncacheable> uncacheable;  ///< Why the result cannot be cached.
-  Redirection redirection;
-};
-
 class TraceRecorder {
  public:
-  /// `input` is the standard input that the compiler gets.
-  TraceRecorder(const StagingArea& staging, PathClassifier& classifier, StatCache& stat_cache,
-                const Fd& input);
+  /// `input` is as for DescriptorRecorder.
+  TraceRecorder(const StagingArea& staging, PathMap& paths, const Environment& environment,
+                StatCache& stat_cache, int input);
 
+  [[nodiscard]] std::vector<int> watched_descriptors() const { return descriptors_.watched(); }
   void observe(const Access& access);
-  Recording finish() &&;
+  void dont_cache(Reason reason, std::string detail) {
+    recording_.dont_cache(reason, std::move(detail));
+  }
+
+  /// Whether an access would change a file that is not a temporary one.
+  [[nodiscard]] bool is_lasting_change(const Access& access) const;
+  /// Whether each program that expands macros has reported its uses of `__FILE__` and its kin.
+  [[nodiscard]] bool saw_every_file_macro() const { return silent_preprocessors_ == 0; }
+  /// Whether one has not, though the run read files in a directory that is left out of the key.
+  [[nodiscard]] bool needs_preprocessing() const;
+
+  /// The paths in the result are still the compiler's. See restate() in path_reach.hpp.
+  Recording finish(bool has_printed) &&;
 
  private:
-  void note(const Access& access, const std::string& pattern);
+  void note(const Access& access, const std::string& path);
+  void note_opened(const Access& access, Observation& observation);
+  void note_change(const Access& access, const std::string& path);
   void note_program(const Access& access);
+  void note_start(pid_t process);
+  void note_notice(const Access& access);
   bool note_special(const Access& access);  ///< False if the access is to an ordinary path.
   void note_staged(const Access& access);
-  void note_input();
-  void review_written_files();
-  void make_portable();
+  [[nodiscard]] bool is_in_temporary_directory(const Access& access) const;
+  void settle_mtimes();
   void recheck_inputs();
-  void dont_cache(Reason reason, std::string detail = "");
 
   const StagingArea& staging_;
   const schema::JobT& job_ = staging_.job();
-  PathClassifier& classifier_;
-  FileInspector inspector_;
-  Status input_;
+  PathMap& paths_;
+  const Environment& environment_;
+  StatCache& stat_cache_;
+  FileInspector inspector_{stat_cache_};
   std::string working_directory_ = working_directory();
-  bool keeps_system_header_paths_ = staging_.keeps_system_header_paths();
+  std::string temporary_directory_ = staging_.temporary_directory();
+  std::set<std::string> library_directories_;  ///< Those of LD_LIBRARY_PATH.
   Recording recording_;
-  std::set<std::string> written_;
+  OutputRecorder outputs_;
+  VariableRecorder variables_{environment_};
+  ClockRecorder clock_{job_.family == schema::Family::nvrtc};
+  DescriptorRecorder descriptors_;
+  std::set<std::string> examined_by_scripts_;
+  std::set<std::string> examined_modes_;
+  std::set<std::string> cython_sources_;  ///< Those whose own use of `__FILE__` is still to come.
+  int silent_preprocessors_ = 0;
   bool uses_clang_pch_ = false;
 };
 

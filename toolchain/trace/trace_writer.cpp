@@ -1,5 +1,6 @@
 #include "toolchain/trace/trace_writer.hpp"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "base/files.hpp"
@@ -9,6 +10,7 @@
 #include "toolchain/key/placeholders.hpp"
 #include "toolchain/trace/file_aliases.hpp"
 #include "toolchain/trace/loader_cache.hpp"
+#include "toolchain/trace/variable_checker.hpp"
 
 namespace kiln::toolchain {
 namespace {
@@ -17,10 +19,11 @@ using flatbuffers::Offset;
 
 class TraceWriter {
  public:
-  TraceWriter(const Observations& observations, std::span<const std::string> paths)
-      : observations_(observations), paths_(paths) {}
+  TraceWriter(const Recording& recording, const PathMap& map, const Environment& environment)
+      : recording_(recording), map_(map), environment_(environment) {}
 
-  std::string finish(std::string_view search_path, const char* terminal) && {
+  std::string finish(const StreamConditions& streams) && {
+    const std::string& search_path = environment_.search_path();
     std::unordered_map<Digest, size_t> copies;
     for (const auto& [pattern, observation] : observations_) {
       if (observation.digest) ++copies[*observation.digest];
@@ -41,8 +44,18 @@ class TraceWriter {
     const auto programs = write_programs(search_path);
     const auto aliases = find_aliases(candidates_);
     const auto path_hash = schema::hash_cast(Digest::of(search_path));
-    builder_.Finish(schema::CreateTraceDirect(builder_, &facts_, &missing, &aliases, &path_hash,
-                                              &programs, terminal, libraries_));
+    const auto variables = write_variables();
+    const auto library_search = write_library_search();
+    const auto required = write_required_paths();
+    std::vector<Offset<schema::PriorOutput>> priors;
+    for (const auto& [pattern, state, mode] : recording_.prior_outputs) {
+      const auto path = builder_.CreateString(pattern);
+      priors.push_back(
+          schema::CreatePriorOutput(builder_, path, builder_.CreateString(state), mode));
+    }
+    builder_.Finish(schema::CreateTraceDirect(
+        builder_, &facts_, &missing, &aliases, &path_hash, &programs, streams.terminal, libraries_,
+        variables, library_search, &required, &priors, streams.use, map_.needs_plain_paths()));
     return schema::finished_bytes(builder_);
   }
 
@@ -52,21 +65,29 @@ class TraceWriter {
     const auto path = builder_.CreateString(pattern);
     const auto link = observation.link ? builder_.CreateString(*observation.link) : 0;
     const auto hash = schema::hash_cast(observation.digest.value_or(Digest{}));
+    const auto origin = schema::hash_cast(observation.origin.value_or(Digest{}));
     facts_.push_back(schema::CreateFact(
         builder_, path, status.kind, status.error != 0 ? status.error : observation.read_error,
         observation.digest ? &hash : nullptr, observation.opened && status.kind == Kind::directory,
-        link, observation.uses_mtime ? status.stamp.modified_hash() : 0));
+        link, observation.uses_mtime ? status.stamp.modified_hash() : 0,
+        observation.origin ? &origin : nullptr));
+  }
+
+  [[nodiscard]] std::set<std::string_view> library_names() const {
+    std::set<std::string_view> names;
+    for (const auto& [pattern, observation] : observations_) {
+      const std::string_view name = base_name(pattern);
+      if (observation.opened && contains(name, ".so") && !name.starts_with('\0'))
+        names.insert(name);
+    }
+    return names;
   }
 
   /// Records only the rows of the loader's cache that the run used. Whatever the cache said of a
   /// library, the loader went on to try a path that ends in its name.
   bool add_libraries(const Observation& cache) {
     const std::string bytes = try_read_file(loader_cache_path).value_or("");
-    std::set<std::string_view> names;
-    for (const auto& [pattern, observation] : observations_) {
-      const std::string_view name = base_name(pattern);
-      if (observation.opened && contains(name, ".so")) names.insert(name);
-    }
+    const std::set<std::string_view> names = library_names();
     const auto digest = digest_libraries(bytes, names);
     if (!digest || Digest::of(bytes) != cache.digest) return false;
     const auto hash = schema::hash_cast(*digest);
@@ -117,8 +138,61 @@ class TraceWriter {
     return programs;
   }
 
-  const Observations& observations_;
-  std::span<const std::string> paths_;
+  Offset<schema::Variable> write_variable(std::string_view name, std::string_view value) {
+    const auto hash = schema::hash_cast(Digest::of(value));
+    const auto shown = is_known_variable(name) ? builder_.CreateString(value) : 0;
+    return schema::CreateVariable(builder_, builder_.CreateString(name), &hash, shown);
+  }
+
+  Offset<schema::Variables> write_variables() {
+    const auto& [names, prefixes, properties] = recording_.variables;
+    std::vector<std::string_view> all = environment_.variables();
+    std::ranges::sort(all);
+    std::vector<Offset<schema::Variable>> set;
+    for (const std::string_view variable : all) {
+      const std::string_view name = variable.substr(0, variable.find('='));
+      auto begins = [&](const std::string& prefix) { return has_prefix(name, prefix); };
+      if (name != variable && (names.contains(name) || std::ranges::any_of(prefixes, begins)))
+        set.push_back(write_variable(name, variable.substr(name.size() + 1)));
+    }
+    std::vector<Offset<schema::Variable>> values;
+    for (const std::string& name : properties)
+      values.push_back(write_variable(name, property_of_process(name)));
+    auto write_names = [&](const VariableNames& list) {
+      return builder_.CreateVectorOfStrings(std::vector(list.begin(), list.end()));
+    };
+    const auto name_list = write_names(names);
+    const auto prefix_list = write_names(prefixes);
+    const auto set_list = builder_.CreateVector(set);
+    return schema::CreateVariables(builder_, name_list, prefix_list, set_list,
+                                   builder_.CreateVector(values));
+  }
+
+  Offset<schema::LibrarySearch> write_library_search() {
+    const std::string_view library_path = environment_.value("LD_LIBRARY_PATH");
+    std::vector<Offset<schema::Program>> libraries;
+    for (const std::string_view name : library_names()) {
+      libraries.push_back(schema::CreateProgramDirect(builder_, std::string(name).c_str(),
+                                                      find_library(name, library_path).c_str()));
+    }
+    const auto hash = schema::hash_cast(Digest::of(library_path));
+    return schema::CreateLibrarySearchDirect(builder_, &hash, &libraries);
+  }
+
+  std::vector<Offset<schema::RequiredPath>> write_required_paths() {
+    std::vector<Offset<schema::RequiredPath>> required;
+    for (const auto& [placeholder, is_name, cause, subject] : map_.requirements()) {
+      required.push_back(schema::CreateRequiredPathDirect(
+          builder_, placeholder, paths_[placeholder].c_str(), is_name, cause, subject.c_str()));
+    }
+    return required;
+  }
+
+  const Recording& recording_;
+  const PathMap& map_;
+  const Environment& environment_;
+  const Observations& observations_ = recording_.observations;
+  std::span<const std::string> paths_ = map_.job().paths;
   flatbuffers::FlatBufferBuilder builder_;
   std::vector<Offset<schema::Fact>> facts_;
   Offset<schema::Libraries> libraries_;
@@ -141,9 +215,9 @@ std::vector<std::string> programs_sought(const Observations& observations,
   return names;
 }
 
-std::string write_trace(const Observations& observations, std::span<const std::string> paths,
-                        std::string_view search_path, const char* terminal) {
-  return TraceWriter(observations, paths).finish(search_path, terminal);
+std::string write_trace(const Recording& recording, const PathMap& paths,
+                        const Environment& environment, const StreamConditions& streams) {
+  return TraceWriter(recording, paths, environment).finish(streams);
 }
 
 }  // namespace kiln::toolchain

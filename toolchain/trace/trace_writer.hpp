@@ -5,7 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "toolchain/trace/trace_recorder.hpp"
+#include "toolchain/runner/path_map.hpp"
+#include "toolchain/trace/recording.hpp"
 
 namespace kiln::toolchain {
 
@@ -13,9 +14,14 @@ namespace kiln::toolchain {
 std::vector<std::string> programs_sought(const Observations& observations,
                                          std::string_view search_path);
 
-/// `paths` are the caller's for the request's placeholders, and `search_path` is the run's PATH.
-/// `terminal` is null if it does not matter.
-std::string write_trace(const Observations& observations, std::span<const std::string> paths,
-                        std::string_view search_path, const char* terminal);
+/// Which callers' streams a run's printing would be the same for.
+struct StreamConditions {
+  const char* terminal = nullptr;  ///< Null if that does not matter.
+  schema::StreamUse use = schema::StreamUse::any;
+};
+
+/// `environment` and the paths in `paths` are those of the run's caller.
+std::string write_trace(const Recording& recording, const PathMap& paths,
+                        const Environment& environment, const StreamConditions& streams);
 
 }  // namespace kiln::toolchain

@@ -5,6 +5,7 @@
 #include <sys/ptrace.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/user.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -15,6 +16,8 @@
 #include "base/channel.hpp"
 #include "base/error.hpp"
 #include "base/socket.hpp"
+#include "toolchain/trace/preload_injection.hpp"
+#include "toolchain/trace/program_inspection.hpp"
 #include "toolchain/trace/seccomp_filter.hpp"
 
 namespace kiln::toolchain {
@@ -54,11 +57,12 @@ Tracer::Tracer(bool is_filtered, Observer observer)
   if (!child_events_) fail_errno("cannot watch a compiler");
 }
 
-bool Tracer::enter() {
-  // A seccomp filter needs this, and is_traced_by() looks for it.
-  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0) return false;
+bool Tracer::enter(std::span<const int> descriptors) {
   Frame ready;
-  if (is_filtered_ && !ready.descriptors.emplace_back(install_seccomp_filter())) return false;
+  if (is_filtered_ && (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
+                       !ready.descriptors.emplace_back(install_seccomp_filter(descriptors)))) {
+    return false;
+  }
   parent_end_ = Fd();
   Channel parent(std::move(child_end_));
   parent.send(std::move(ready));
@@ -70,7 +74,7 @@ bool Tracer::attach(pid_t child) {
   Channel channel(std::move(parent_end_));
   auto ready = channel.receive();
   const long options = PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE |
-                       PTRACE_O_EXITKILL |
+                       PTRACE_O_TRACEEXEC | PTRACE_O_EXITKILL |
                        (is_filtered_ ? PTRACE_O_TRACESECCOMP : PTRACE_O_TRACESYSGOOD);
   if (!ready || ptrace(PTRACE_SEIZE, child, nullptr, options) != 0) return false;
   if (is_filtered_) {
@@ -89,7 +93,8 @@ pid_t Tracer::wait(int& status) {
     std::array<pollfd, 2> watched{{{listener_.get(), POLLIN, 0}, {child_events_.get(), POLLIN, 0}}};
     while (watched[1].revents == 0 && (watched[0].revents & POLLHUP) == 0) {
       uninterrupted([&] { return poll(watched.data(), watched.size(), -1); });
-      if ((watched[0].revents & POLLIN) != 0) answer_call(listener_, observer_);
+      if ((watched[0].revents & POLLIN) != 0)
+        answer_call(listener_, [&](const Access& access) { report(access); });
     }
     if ((watched[0].revents & POLLHUP) != 0) listener_ = Fd();  // No process is left to call.
     signalfd_siginfo event{};
@@ -108,11 +113,36 @@ void Tracer::resume(pid_t process, int status) {
   long delivered = 0;
   if (event == PTRACE_EVENT_SECCOMP || number == system_call_stop) {
     report_call(process);
+  } else if (event == PTRACE_EVENT_EXEC) {
+    if (can_inject_ && !has_conflict_) inject_preload(process);
+    report({Effect::started, process});
   } else if (event == 0) {
     delivered = number;
     undo_interruption(process, number);
   }
-  ptrace(is_filtered_ ? PTRACE_CONT : PTRACE_SYSCALL, process, nullptr, delivered);
+  const auto request = is_filtered_ ? PTRACE_CONT : has_conflict_ ? PTRACE_DETACH : PTRACE_SYSCALL;
+  ptrace(request, process, nullptr, delivered);
+}
+
+void Tracer::report(const Access& access) {
+  if (access.effect == Effect::run && gains_privilege(access.path))
+    return report({Effect::conflict, access.process});
+  has_conflict_ |= access.effect == Effect::conflict;
+  can_inject_ &= access.effect != Effect::unknown;
+  // A process that is let go meets no conflict, and is only no longer followed.
+  const bool is_let_go = access.effect == Effect::conflict && !is_filtered_;
+  observer_(is_let_go ? Access{Effect::unknown, access.process} : access);
+}
+
+void Tracer::let_go(pid_t other) {
+  siginfo_t event{};
+  if (ptrace(PTRACE_INTERRUPT, other, nullptr, nullptr) != 0 ||
+      waitid(P_PID, other, &event, WEXITED | WSTOPPED | WNOWAIT | __WALL) != 0 ||
+      event.si_code != CLD_TRAPPED) {
+    return;
+  }
+  if (int status = 0; waitpid(other, &status, __WALL) == other && WIFSTOPPED(status))
+    resume(other, status);
 }
 
 // Only x86-64 keeps a call's first argument, which repeating the call needs.
@@ -148,16 +178,18 @@ void Tracer::undo_interruption([[maybe_unused]] pid_t process, [[maybe_unused]] 
 void Tracer::report_call(pid_t process) {
   __ptrace_syscall_info info{};
   if (ptrace(PTRACE_GET_SYSCALL_INFO, process, sizeof info, &info) < 0) {
-    if (errno != ESRCH) observer_({Effect::unknown, process});
+    if (errno != ESRCH) report({Effect::unknown, process});
     return;
   }
-  auto report = [&](const auto& entered) {
+  auto decode_call = [&](const auto& entered) {
     SystemCall call{process, info.arch, static_cast<long>(entered.nr), info.instruction_pointer};
     std::ranges::copy(entered.args, call.arguments.begin());
-    decode(call, observer_);
+    decode(call, [&](const Access& access) { report(access); });
+    const auto other = static_cast<pid_t>(call.arguments[1]);
+    if (call.number == SYS_ptrace && !is_filtered_ && other > 0 && other != process) let_go(other);
   };
-  if (info.op == PTRACE_SYSCALL_INFO_SECCOMP) report(info.seccomp);
-  if (info.op == PTRACE_SYSCALL_INFO_ENTRY) report(info.entry);
+  if (info.op == PTRACE_SYSCALL_INFO_SECCOMP) decode_call(info.seccomp);
+  if (info.op == PTRACE_SYSCALL_INFO_ENTRY) decode_call(info.entry);
 }
 
 }  // namespace kiln::toolchain

@@ -21,23 +21,33 @@ Fd catch_signals(std::initializer_list<int> numbers, int flags = 0);
 class Tracer {
  public:
   /// If `is_filtered`, a seccomp filter picks the calls that matter. Otherwise each call stops
-  /// twice, which is for where such a filter is refused or would miss calls.
+  /// twice. That is for where such a filter is refused or would miss calls, and for programs that
+  /// may conflict with a tracer, since only an unfiltered process can be let go.
   Tracer(bool is_filtered, Observer observer);
 
   /// Call in the child, just before exec. False if the kernel refuses, and the child must exit.
-  bool enter();
+  /// `descriptors` are the inherited ones whose use matters.
+  bool enter(std::span<const int> descriptors);
   /// Call in the parent. False if either side was refused, as under a debugger.
   bool attach(pid_t child);
   /// As `waitpid` for any process of the tree. Meanwhile it answers the listener.
   pid_t wait(int& status);
   /// Handles a stop that wait() reported, and lets the process go on.
   void resume(pid_t process, int status);
+  /// Stops tracing each unfiltered process when it next stops.
+  void let_all_go() { has_conflict_ = true; }
 
  private:
   void report_call(pid_t process);
+  void report(const Access& access);
+  /// Stops tracing, so that a call that conflicts with a tracer can succeed. It may be about
+  /// `other`.
+  void let_go(pid_t other);
   void undo_interruption(pid_t process, int signal) const;
 
   bool is_filtered_;
+  bool has_conflict_ = false;
+  bool can_inject_ = true;  ///< False once a process may have another view of the file system.
   Observer observer_;
   Fd parent_end_;
   Fd child_end_;

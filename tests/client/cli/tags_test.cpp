@@ -24,7 +24,7 @@ TEST_CASE(
   const Lab lab;
   write("heavy.h", "#include <regex>\n");
   const std::string usual = build("light", "1") + build("heavy", "2", "-include heavy.h");
-  run("export KILN_TAG=monday; " + usual + usual + "kiln g++ -E light.cpp");
+  run("export KILN_TAG=monday; " + usual + usual + "kiln g++ -time -E light.cpp");
   run(build("untagged", "3"));
   lab.stop_daemon();
   run("export KILN_TAG=tuesday; " + usual + build("fresh", "4") + build("broken", "undeclared") +
@@ -68,7 +68,7 @@ TEST_CASE("a bundle carries a tag's entries, and only those, to another store") 
   write("lib/dep.c", "int dep;\n");
   must("cc -shared -fPIC lib/dep.c -o lib/libdep.so");
   // The second is redirected to exact paths, and the third fails.
-  const std::string builds = build("a", "1") +
+  const std::string builds = build("a", "1") + "KILN_PATHS=portable " +
                              build("b", "2", "-Wl,--no-as-needed $PWD/lib/libdep.so") +
                              build("c", "error");
   run("export KILN_TAG=night; " + builds + builds + "unset KILN_TAG; " + build("other", "4"));
@@ -189,13 +189,35 @@ TEST_CASE(
   write("include/v.h", "#define V 6\n");
   write("object.cpp", kernel("7"));
   const Ran again = run("kiln warm --tag old");
-  CHECK_THAT(again.err, Contains("object.cpp has changed") &&
-                            Contains("2 built, 2 already warm, 1 skipped, 0 failed"));
+  CHECK(again.err == "kiln: 2 built, 3 already warm, 0 skipped, 0 failed\n");
   CHECK(run("kiln warm --tag old --arch no-such-processor").status == 1);
   CHECK_THAT(run("kiln warm --tag old --arch sm_90").err, Contains("replaces nothing"));
   CHECK_THAT(run("kiln warm --tag old --compiler g++-99").err,
              Contains("cannot find the compiler"));
   CHECK(must("ls -A " + lab.temporary()).empty());
+}
+
+TEST_CASE("kiln warm leaves the files of a command that it runs again as they were") {
+  const Lab lab;
+  write("v.h", "#define V 1\n");
+  write("k.c", "int v = V;\n");
+  const std::string command =
+      "KILN_PATHS=exact KILN_TAG=t kiln gcc -include v.h -MD -fstack-usage -S k.c";
+  must(command + " && rm k.su");
+  write("v.h", "#define V 22\n");
+  const std::string state = "ls && stat -c '%a %y' k.s k.d && cat k.s";
+  const std::string before = must(state);
+  CHECK(run("kiln warm --tag t").err == "kiln: 1 built, 0 already warm, 0 skipped, 0 failed\n");
+  CHECK(must(state) == before);
+  must(command + " && grep 'long.22' k.s && test -e k.su");
+  CHECK(lab.tally() == "compiles=2 hits=1");
+
+  write("v.h", "#define V 3\n");
+  const std::string linked = must("mv k.s kept && ln -s kept k.s && cat kept");
+  CHECK(run("kiln warm --tag t").status == 1);
+  CHECK(read("kept") == linked);
+  write("k.c", "int w;\n");
+  CHECK_THAT(run("kiln warm --tag t").err, Contains("k.c has changed") && Contains("1 skipped"));
 }
 
 TEST_CASE("a tag follows what kiln warm builds, and one that has lost everything says so") {

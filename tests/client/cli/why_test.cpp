@@ -33,8 +33,8 @@ TEST_CASE("why names what differs from the nearest request", "[either]") {
   CHECK_THAT(why_after("-O2", "clang++"), Matches("the compiler .*/g\\+\\+ became .*/clang\\+\\+"));
   write("k.cpp", kernel("2"));
   CHECK(why_after("-O2") == "k.cpp changed");
-  const Variable zone("TZ", "UTC");
-  CHECK(why_after("-O2") == "TZ=UTC was set");
+  const Variable search("CPATH", "/opt");
+  CHECK(why_after("-O2") == "CPATH=/opt was set");
 }
 
 TEST_CASE("why does not call another directory's file an edit") {
@@ -83,13 +83,13 @@ TEST_CASE("why knows a library's signatures and text, wrappers, and exact paths"
   CHECK_THAT(why_for({.signature = "c", .source = kernel("3")}), StartsWith("it is new"));
 
   write("k.cpp", kernel("4"));
-  write("wrapper", "#!/bin/sh\nexec g++ \"$@\"\n");
+  write("wrapper", "#!/bin/sh\n: $PASSWORD\nexec g++ \"$@\"\n");
   why_after("", "./wrapper");
   const Variable secret("PASSWORD", "hunter2");
-  CHECK_THAT(why_after("", "./wrapper"),
-             StartsWith("the environment changed") && !Contains("hunter2"));
+  CHECK(why_after("", "./wrapper") == "PASSWORD was set");
+  CHECK(run("grep -r hunter2 " + lab.dir()).out.empty());
 
-  must("for d in x y; do mkdir $d; echo 'int i;' > $d/i.c; (cd $d && kiln gcc -c i.c); done");
+  must("for d in x y; do mkdir $d; echo 'int i;' > $d/i.c; (cd $d && kiln gcc -flto -c i.c); done");
   CHECK_THAT(why(), StartsWith(concat("the working directory ", lab.path("x"), " became ",
                                       lab.path("y"))));
 }
@@ -152,7 +152,7 @@ TEST_CASE("why explains a repeated failure, and the rarer reasons not to cache")
   write("k.cpp", kernel("1"));
   const Fd server = listen_at(lab.path("server"));
   for (const auto& [script, reason] :
-       {std::pair("head -c 9000000 /dev/zero | tr '\\0' x", "prints too much"),
+       {std::pair("head -c 17000000 /dev/zero | tr '\\0' x", "prints too much"),
         {"socat -u /dev/null unix:$SERVER", "talks to a server"}}) {
     write("wrapper", concat("#!/bin/sh\n", script, "\nexec g++ \"$@\"\n"));
     must("SERVER=$PWD/server kiln compile k.cpp -o k.so --compiler ./wrapper 2> /dev/null");
@@ -166,8 +166,6 @@ TEST_CASE("why finds the real difference between two links of the same objects")
   must("kiln gcc -shared a.o b.o -o z.so && mv a.o t.o && mv b.o a.o && mv t.o b.o");
   must("kiln gcc -shared a.o b.o -o z.so");
   CHECK(why() == "a.o changed; b.o changed");
-  must("for name in p q; do KILN_PATHS=portable kiln gcc -shared a.o -o $name.so; done");
-  CHECK(why() == "its name p.so became q.so, which counts");
   write("other/b.c", "int c;\n");
   must("gcc -c -fPIC other/b.c -o other/b.o && kiln gcc -shared a.o other/b.o -o z.so");
   CHECK(why() == "other/b.o differs from " + lab.path("b.o") + "; b.o became other/b.o");
@@ -228,15 +226,12 @@ TEST_CASE("why sums up the last run by cause, with probes last") {
 }
 
 TEST_CASE("why groups rejections by their kind, and gives its remedy") {
-  if (skip_without("sqlite3")) return;
   const Lab lab;
   must(
-      "for v in a b; do echo \"int $v;\" > v.h; for k in 1 2; do echo \"int k$k;\" > k$k.c; "
-      "kiln gcc -include v.h -c k$k.c; done; done");
-  lab.stop_daemon();
-  const std::string ledger = "sqlite3 " + lab.dir() + "/store/ledger.sqlite ";
-  CHECK(must(ledger + "'SELECT group_concat(cause_kind) FROM builds'") == "0,0,1,1\n");
-  must(ledger + "'UPDATE builds SET cause_kind = 4 WHERE cause_kind'");
+      "for d in a b; do mkdir $d; for k in 1 2; do echo \"char k$k[] = __FILE__;\" > $d/k$k.c; "
+      "kiln gcc -c $PWD/$d/k$k.c; done; done");
+  CHECK(why() ==
+        concat("__FILE__ names the directory ", lab.path("a"), ", which is now ", lab.path("b")));
   CHECK(must("kiln why -n 2 | tail -n 1") ==
         "2 misses: __FILE__ names the directory; add -ffile-prefix-map\n");
 }

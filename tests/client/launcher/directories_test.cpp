@@ -86,7 +86,7 @@ TEST_CASE("the length of a name that Clang makes from a path stays right") {
 
 TEST_CASE("an option or a script that uses paths keeps them in the key") {
   const std::string command = GENERATE(
-      "g++ -g", "g++ -g -frecord-gcc-switches", "g++ -fsanitize=undefined", "clang++ -g",
+      "g++ -g -frecord-gcc-switches", "g++ -fsanitize=undefined",
       "clang++ -fsanitize=undefined -fsanitize-trap=undefined -fsanitize-ignorelist=../skip.txt",
       "clang++ -funique-internal-linkage-names",
       "g++ -Wl,-z,noexecstack,-b,binary $PWD/dep.o -Wl,-b,elf64-x86-64",

@@ -69,17 +69,18 @@ TEST_CASE("each kind of command is cached, and equals the bare compiler byte for
 
 TEST_CASE("an output goes wherever its path leads, as the compiler would put it") {
   const std::string compiler = GENERATE("gcc", "clang");
-  const Lab lab({{"paths", "exact"}});
+  const Lab lab({{"paths", GENERATE("exact", "auto")}});
   write_seed();
   for (const char* words :
        {"-c main.c -o o", "-S main.c -o o", "main.o -o o", "-c main.c -MD -MF o"}) {
     for (const char* before :
-         {"echo old > o; chmod 600 o", ": > o; chmod 600 o", "echo old > t; ln t o",
-          "echo old > t; ln -s t o", ": > t; ln -s t o", "ln -s t o", "ln -s /dev/null o"}) {
-      compare(std::string(before) + "; $K " + compiler + ' ' + words, 1);
+         {":", "echo old > o", "echo old > o; chmod 600 o", ": > o; chmod 600 o",
+          "echo old > t; ln t o", "echo old > t; ln -s t o", ": > t; ln -s t o", "ln -s t o",
+          "ln -s /dev/null o"}) {
+      compare(std::string(before) + "; $K " + compiler + ' ' + words);
     }
   }
-  CHECK(lab.stat("compiles") == 4);
+  CHECK(lab.stat("hits") >= 4 * 6);  // All but those with a symlink.
 }
 
 TEST_CASE("a failure leaves what the compiler's would, and hits once it has repeated") {
@@ -105,37 +106,7 @@ TEST_CASE("informational calls pass through exactly, and reach no daemon") {
   CHECK(run("test -e " + lab.dir()).status == 1);
 }
 
-TEST_CASE("what cannot be cached is the bare compiler's work, under a counted reason") {
-  const auto [command, reason] = GENERATE(table<std::string, std::string>({
-      {"$K gcc -x c -c - -o o < main.c", "reads standard input"},
-      {"echo 'int x;' | $K gcc -c -include /dev/stdin main.c -o o", "reads standard input"},
-      {"echo '#define V 1' | $K gcc -c piped.c", "reads standard input"},
-      {"echo -DA | $K ./reader -c main.c -o o", "reads standard input"},
-      {"$K gcc -c main.c -include /dev/fd/7 -o o 7< inc/v.h", "reads a special file"},
-      {"$K gcc -E main.c", "only preprocesses"},
-      {"$K gcc -time -c main.c 2> /dev/null", "reports on its own run"},
-      {"$K gcc -fprofile-use -w -c main.c", "uses a profile"},
-      {"$K gcc -x c-header inc/v.h -o v.gch && rm v.gch", "makes a precompiled header"},
-      {"$K gcc -c main.c src/k.c -Iinc", "has several outputs"},
-      {"$K gcc -c main.c -fstack-usage -o out/o.o", "writes other files"},
-      {"$K gcc main.o -Wl,--dependency-file=out/deps -o o", "writes other files"},
-      {"$K gcc -c main.c -Wp,-MD,out/deps -o o", "writes other files"},
-      {"$K gcc -c main.c -Xpreprocessor -fstack-usage -o out/o.o", "writes other files"},
-      {"$K clang -c main.c -g -grecord-command-line -o o", "puts its output's path in the output"},
-      {"$K ./tracker -c main.c -o o", "writes other files"},
-      {"$K gcc -O2 -fopt-info-all=report -c main.c", "writes other files"},
-      {"DEPENDENCIES_OUTPUT=deps $K gcc main.c", "writes other files"},
-      {"$K ./climber -c main.c -o out/o", "reads a file beside its output"},
-      {"$K gcc -c aged.c", "reads the clock"},
-      {"$K gcc -S main.c -o -", "has an unusual output"},
-      {"$K gcc -c main.c -o missing/o", "has an unusual output"},
-      {"$K gcc -c main.c -o main.c", "has an unusual output"},
-      {"$K gcc -c missing.c", "has an input that is not a file"},
-      {"$K gcc -fsyntax-only main.c", "is a kind of call that Kiln does not know"},
-      {"$K gcc -c main.c -I", "is a kind of call that Kiln does not know"},
-      {"SOURCE_DATE_EPOCH=1 $K gcc -c dated.c", "reads the clock"},
-  }));
-  const Lab lab;
+void write_unusual_seed() {
   write_seed();
   write("seed/piped.c", "#include \"/dev/stdin\"\nint x = V;\n");
   write("seed/dated.c", "char* date = __DATE__;\n");
@@ -143,11 +114,66 @@ TEST_CASE("what cannot be cached is the bare compiler's work, under a counted re
   write("seed/tracker", "#!/bin/sh\nexec gcc -MMD -MF deps \"$@\"\n");
   write("seed/climber", "#!/bin/sh\ncat $(dirname $(dirname $4))/options && exec gcc \"$@\"\n");
   write("seed/aged.c", "#pragma GCC" + std::string(" dependency \"main.c\"\n"));
+}
+
+TEST_CASE("an unusual command is cached too") {
+  const Lab lab;
+  write_unusual_seed();
+  const std::vector<std::string> commands{
+      "$K gcc -x c -c - -o o < main.c",
+      "echo 'int x;' | $K gcc -c -include /dev/stdin main.c -o o",
+      "$K gcc -E main.c",
+      "$K gcc -fprofile-use -w -c main.c",
+      "$K gcc -x c-header inc/v.h -o v.gch && rm v.gch",
+      "$K gcc -c main.c src/k.c -Iinc",
+      "$K gcc -c main.c -Xpreprocessor -fstack-usage -o out/o.o",
+      "$K clang -c main.c -g -grecord-command-line -o o",
+      "$K ./tracker -c main.c -o o",
+      "$K ./climber -c main.c -o out/o",
+      "$K gcc -S main.c -o -",
+      "$K gcc -fsyntax-only main.c",
+      "SOURCE_DATE_EPOCH=1 $K gcc -c dated.c",
+  };
+  for (const std::string& command : commands) compare(command);
+  CHECK(lab.tally() == "compiles=13 hits=13");
+}
+
+TEST_CASE("a mistaken command fails as it does without Kiln, even after a sound one was stored") {
+  const Lab lab;
+  write_seed();
+  compare("$K gcc -c main.c -o out/o");
+  for (const char* words : {"-c main.c -o missing/o", "-c main.c -o main.c", "-c main.c -o out",
+                            "-c missing.c", "-c main.c -I"})
+    compare(std::string("$K gcc ") + words, 3);
+}
+
+TEST_CASE("what cannot be cached is the bare compiler's work, under a counted reason") {
+  const auto [command, reason] = GENERATE(table<std::string, std::string>({
+      {"echo '#define V 1' | $K gcc -c piped.c", "reads standard input"},
+      {"echo -DA | $K ./reader -c main.c -o o", "reads standard input"},
+      {"$K gcc -c main.c -include /dev/fd/7 -o o 7< inc/v.h", "uses an inherited descriptor"},
+      {"$K gcc -time -c main.c 2> /dev/null", "reports on its own run"},
+      {"$K gcc -c aged.c", "reads the clock"},
+      {"$K gcc -c dated.c && rm dated.o", "reads the clock"},
+      {"mkfifo p; cat p > o & $K gcc -S main.c -o p; wait", "has an unusual output"},
+  }));
+  const Lab lab;
+  write_unusual_seed();
   compare(command);
   INFO(command);
   CHECK(lab.tally() == "uncached=2");
   CHECK(lab.stat(reason) == 2);
   CHECK_THAT(why(), Catch::StartsWith("not cacheable: " + reason));
+}
+
+TEST_CASE("standard output that is full or closed early fails a command as it does the compiler") {
+  const Lab lab;
+  write("k.c", "#include <stdlib.h>\n#define A(x) x x x x x x x x x x\nA(A(A(A(A(int i;)))))\n");
+  for (int round = 0; round < 2; ++round) {
+    CHECK(run("kiln gcc -E k.c > /dev/full").status == 1);
+    CHECK(run("bash -c 'set -o pipefail; kiln gcc -E k.c | head -c 1'").status != 0);
+    CHECK(run("kiln gcc -E k.c") == run("gcc -E k.c"));
+  }
 }
 
 TEST_CASE("diagnostics have colour on a terminal, and none in a pipe") {
@@ -182,7 +208,7 @@ TEST_CASE("a caller's own precompiled header is used, and traced") {
       CHECK(value_of("k.so") == 1 + value);
     }
   }
-  CHECK(lab.tally() == "compiles=2 hits=2 uncached=2");
+  CHECK(lab.tally() == "compiles=4 hits=2");
   // GCC uses a stale one without a word, and Clang refuses it.
   must("touch -d 2020-01-01 inc/w.h");
   const std::string command = compiler + " -shared -fPIC k.c -o k.so " + use;

@@ -45,18 +45,7 @@ TEST_CASE("with --coverage each tree writes its counts to itself") {
     must("cd " + tree + " && kiln gcc --coverage main.c -o main && ./main");
     must("cd " + tree + " && test -s main.gcno && test -s main.gcda");
   }
-  CHECK(lab.stat("writes other files") == 2);
-}
-
-TEST_CASE("an object is exact unless portable paths are asked for") {
-  const Lab lab;
-  for (const std::string tree : {"one", "two"}) {
-    write_tree(tree);
-    must("cd " + tree +
-         " && kiln g++ -g -c k.cpp -Iinc && g++ -g -c k.cpp -Iinc -o bare.o && cmp k.o bare.o");
-    must("cd " + tree + " && KILN_PATHS=portable kiln g++ -g -c k.cpp -Iinc");
-  }
-  CHECK(lab.tally() == "compiles=3 hits=1");
+  CHECK(lab.tally() == "compiles=2");
 }
 
 TEST_CASE("PyTensor's test programs hit under their random names, those that fail too") {
@@ -108,7 +97,7 @@ TEST_CASE("Ctrl-C stops the compiler, and leaves nothing") {
 TEST_CASE("Kiln's own trouble leaves the launcher a plain compiler") {
   const Lab lab;
   write("k.cpp", kernel("1"));
-  must("mkdir -p alone/deep/bin && cp " KILN_BUILD_DIR "/bin/kiln alone/deep/bin");
+  must("mkdir -p alone/deep/bin && cp $BUILD_DIR/bin/kiln alone/deep/bin");
   for (const std::string launcher : {"KILN_SOCKET=nobody kiln", "KILN_DIR=/dev/null/x kiln",
                                      "alone/deep/bin/kiln", "2>&- kiln"}) {
     CHECK(run("rm -f k.so; " + launcher + " g++" + module_words) == Ran{0, "", ""});
@@ -155,7 +144,7 @@ TEST_CASE("a shim never calls itself, however shims and wrappers are piled up") 
   write("masked/g++", "#!/bin/sh\nexec g++ \"$@\"\n");
   must(
       "kiln shims pure && kiln shims mixed && mkdir copy1 copy2 && "
-      "cp " KILN_BUILD_DIR "/bin/kiln copy1/g++ && cp copy1/g++ copy2");
+      "cp $BUILD_DIR/bin/kiln copy1/g++ && cp copy1/g++ copy2");
   must("kiln stats");
   for (const std::string path :
        {"pure:mixed", "mixed:pure:mixed", "copy1:copy2:mixed", "script:pure", "mixed:masked"}) {
@@ -176,7 +165,7 @@ TEST_CASE("kiln run counts its own command's compiles, and passes its status on"
   write("k.cpp", kernel("1"));
   const std::string command =
       "kiln run -- sh -c 'g++ -c k.cpp && c++ --version > /dev/null && "
-      "g++ -E k.cpp > /dev/null && kiln compile k.cpp -o k.so; exit 3'";
+      "g++ -time -E k.cpp > /dev/null 2>&1 && kiln compile k.cpp -o k.so; exit 3'";
   CHECK(run(command) == Ran{3, "", "kiln: 0 hits, 2 compiles, 1 uncached, 0 ms saved\n"});
   CHECK_THAT(run(command).err,
              Catch::Matches("kiln: 2 hits, 0 compiles, 1 uncached, [1-9][0-9.]* m?s saved\n"));

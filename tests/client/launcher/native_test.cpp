@@ -40,9 +40,11 @@ TEST_CASE("a compiler whose own configuration says native is keyed by the proces
   const Lab lab;
   write("own/x86_64-clang.cfg", "-march=native\n");
   write("k.c", "int f;\n");
+  const std::string has_processor = "grep -rq 'the processor' " + lab.dir() + "/store";
+  CHECK(run("kiln clang -c k.c && " + has_processor).status == 1);
   must(
       "ln -s $(command -v clang) x86_64-clang && kiln ./x86_64-clang --config-user-dir=own -c k.c");
-  CHECK(lab.stat("redirects") == 1);
+  CHECK(run(has_processor).status == 0);
 }
 
 TEST_CASE("processors of one model differ if their caches do, and its cores do not") {

@@ -78,8 +78,7 @@ TEST_CASE("the well-known compilers get shims, and their namesakes do not") {
   for (const std::string_view name : split(known, " ")) write_compiler(concat("bin/", name));
   for (const char* name : {"llama-cpp", "protoc-gen-cpp", "cppcheck", "mpirun", "gcc-ar"})
     write_compiler(concat("bin/", name));
-  CHECK(must("PATH=$PWD/bin " KILN_BUILD_DIR "/bin/kiln shims shims && ls shims | xargs") ==
-        known + '\n');
+  CHECK(must("PATH=$PWD/bin $BUILD_DIR/bin/kiln shims shims && ls shims | xargs") == known + '\n');
 }
 
 TEST_CASE("kiln run says so when it saw no compiler") {
@@ -187,7 +186,7 @@ TEST_CASE("kiln run sets the frameworks' switches, and keeps the user's own") {
   write("k.c", "int k;\n");
   write_compiler("cuda/bin/nvcc");
   CHECK(must("kiln run -- printenv FLASHINFER_NVCC_LAUNCHER TORCH_NO_COMPILER_WRAPPER "
-             "CCACHE_DISABLE") == real_path(KILN_BUILD_DIR "/bin/kiln").value() + "\n1\n1\n");
+             "CCACHE_DISABLE") == build_directory() + "/bin/kiln\n1\n1\n");
   CHECK(must("FLASHINFER_CXX_LAUNCHER=mine kiln run -- printenv FLASHINFER_CXX_LAUNCHER") ==
         "mine\n");
   CHECK(counts_of(
@@ -196,7 +195,7 @@ TEST_CASE("kiln run sets the frameworks' switches, and keeps the user's own") {
 
   if (skip_without("/usr/local/cuda/bin/nvcc")) return;
   const std::string unchosen =
-      "unset CUDA_HOME CUDA_PATH; PATH=/nowhere " KILN_BUILD_DIR "/bin/kiln run -- /bin/sh -c ";
+      "unset CUDA_HOME CUDA_PATH; PATH=/nowhere $BUILD_DIR/bin/kiln run -- /bin/sh -c ";
   CHECK(must(unchosen + "'$DG_JIT_NVCC_COMPILER --version'") ==
         must("/usr/local/cuda/bin/nvcc --version"));
   // A program may choose its toolkit after it has started.
@@ -283,20 +282,12 @@ TEST_CASE("a temporary directory with almost no inodes left fails no build") {
     const Mount small("-t tmpfs -o nr_inodes=" + std::to_string(inodes) + " tmpfs", "small");
     const Variable temporary("TMPDIR", lab.path("small"));
     const std::string flag = "-DN=" + std::to_string(inodes);
-    CHECK(run("rm -f k.so; kiln g++ -shared src/k.cpp -o k.so " + flag) == Ran{0, "", ""});
+    CHECK(run("rm -f k.so; KILN_PATHS=portable kiln g++ -shared src/k.cpp -o k.so " + flag) ==
+          Ran{0, "", ""});
     CHECK(value_of("k.so") == 2);
     CHECK(value_of(Client().compile({.source = kernel("3"), .flags = {flag}})) == 3);
     CHECK(names_in("small").empty());
   }
-}
-
-TEST_CASE("a compiler that aborts only in its staging area is run again by itself") {
-  const Lab lab;
-  write("k.cpp", kernel("2"));
-  write("wrapper",
-        "#!/bin/sh\ncase $TMPDIR in */kiln-*/tmp/kiln-*) kill -ABRT $$;; esac\nexec g++ \"$@\"\n");
-  CHECK(run("ulimit -c 0; kiln ./wrapper -shared k.cpp -o k.so") == Ran{0, "", ""});
-  CHECK(value_of("k.so") == 2);
 }
 
 TEST_CASE("the next run removes a killed run's temporary files, and no live run's") {
@@ -304,9 +295,9 @@ TEST_CASE("the next run removes a killed run's temporary files, and no live run'
   const Gate gate;
   write("k.cpp", kernel("1"));
   write(lab.temporary() + "/kiln-mine00/file", "");
-  Process live("exec kiln ./gated -shared k.cpp -o live.so");
+  Process live("exec kiln compile k.cpp --compiler ./gated -o live.so");
   gate.wait_for_waiters(1);
-  Process killed("exec kiln ./gated -shared k.cpp -o killed.so");
+  Process killed("exec kiln compile k.cpp --compiler ./gated -o killed.so -- -O1");
   gate.wait_for_waiters(2);
   const pid_t runner = std::stoi(must("pgrep -P " + std::to_string(killed.pid())));
   kill(killed.pid(), SIGSTOP);
@@ -316,7 +307,7 @@ TEST_CASE("the next run removes a killed run's temporary files, and no live run'
   wait_until("kiln-run has ended", [&] { return !is_running(runner); });
   REQUIRE(names_in(lab.temporary()).size() == 3);
 
-  must("kiln g++ -c k.cpp");
+  must("kiln compile k.cpp -o k.so");
   CHECK(names_in(lab.temporary()).size() == 2);
   gate.open();
   CHECK(live.wait() == Ran{0, "", ""});

@@ -65,7 +65,8 @@ TEST_CASE("a shell wrapper with children in the background finds the files that 
   const Lab lab;
   write("k.cpp", kernel("V"));
   write("wrapper",
-        "#!/bin/sh\nV=0\nfor j in $(seq 300); do\n  [ -f /usr/include/stdio.h ] || V=$((V + 1))\n"
+        "#!/bin/sh\n: $ROUND\nV=0\nfor j in $(seq 300); do\n  [ -f /usr/include/stdio.h ] || "
+        "V=$((V + 1))\n"
         "  [ $((j % 3)) = 0 ] && { /bin/true & }\ndone\nwait\nexec g++ -DV=$V \"$@\"\n");
   for (int i = 0; i < 3; ++i) {
     const Variable fresh("ROUND", std::to_string(i));
@@ -128,7 +129,7 @@ TEST_CASE("a compiler that traces its own child runs untraced") {
   CHECK(launched_value() == 5);
   const Result result = Client().compile({.source = kernel("V"), .compiler = "./wrapper"});
   CHECK(value_of(result) == 5);
-  CHECK(result.reason() == "cannot be traced");
+  CHECK(result.reason().starts_with("cannot be traced"));
   CHECK(lab.tally() == "uncached=2");
 }
 

@@ -98,6 +98,17 @@ TEST_CASE("a compiler that only waits gives up its slot, and keeps its lease") {
   CHECK(lab.tally() == "compiles=2 joined=1");
 }
 
+TEST_CASE("a compiler whose reader has stopped reading keeps no other caller waiting") {
+  const Lab lab({{"stall_timeout", "1s"}});
+  write("k.c", "#define A(x) x x x x x x x x x x\nA(A(A(A(A(int i;)))))\n");
+  must("mkfifo go");
+  Process paged("kiln gcc -E k.c | { read -r line; read -r line < go; wc -c; }");
+  lab.wait_for("running", 1);
+  CHECK(must("timeout 60 kiln gcc -E k.c | cksum") == must("gcc -E k.c | cksum"));
+  must("echo > go");
+  CHECK(paged.wait().out == must("gcc -E k.c | sed 1d | wc -c"));
+}
+
 TEST_CASE(
     "wrappers that clear the environment and call Kiln again do not wait for their own slots") {
   const Lab lab({{"jobs", "2"}, {"stall_timeout", "10min"}});
@@ -111,7 +122,7 @@ TEST_CASE(
   CHECK(first.wait() == Ran{0, "", ""});
   CHECK(second.wait() == Ran{0, "", ""});
   CHECK(value_of("1.so") + 10 * value_of("2.so") == 21);
-  CHECK(lab.tally() == "uncached=2");  // With no TMPDIR, the compiler writes to /tmp.
+  CHECK(lab.tally() == "compiles=2");
 }
 
 TEST_CASE("only the first call waits for a stopped daemon, which is used again when it goes on") {

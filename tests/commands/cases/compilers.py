@@ -184,7 +184,8 @@ case(
     { read -r && $kiln gcc -x c -c - -o whole.o; } <both.c
     equal "$(nm -j whole.o)" second
     """,
-    hits=2,
+    hits=1,
+    uncached={"reads standard input": 1},
 )
 
 case(

@@ -14,7 +14,8 @@ case(
       $kiln $command unit.c -o $output
     done
     """,
-    hits=6,
+    hits=5,
+    uncached={"has an unusual output": 1},
 )
 
 case(
@@ -27,7 +28,8 @@ case(
       $kiln $command unit.c -o $output
     done
     """,
-    hits=3,
+    hits=1,
+    uncached={"has an unusual output": 2},
 )
 
 case(
@@ -122,4 +124,18 @@ case(
     done
     """,
     hits=12,
+)
+
+case(
+    "a failure that empties an output and removes it empties its other hard link too",
+    r"""
+    write broken.c '#include <no_such_header.h>'
+    for _ in 1 2; do
+      write broken.i 'the last build'
+      ln -f broken.i twin
+      fails $kiln gcc -E broken.c -o broken.i
+      fails grep -q 'the last build' twin
+    done
+    """,
+    uncached={"has an unusual output": 2},
 )

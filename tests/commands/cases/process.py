@@ -75,7 +75,7 @@ case(
       'for (int n = 1; n < 32; ++n) {' '  struct sigaction now; sigaction(n, 0, &now);' \
       '  if (now.sa_handler == SIG_IGN) printf("ignores %d\n", n);' \
       '  if (sigismember(&blocked, n)) printf("blocks %d\n", n);' '}'
-    trap '' HUP USR1
+    trap '' HUP USR1 CHLD
     $kiln ./wrap -c unit.c >seen
     grep -x 'ignores 1' seen
     """,

@@ -131,14 +131,14 @@ case(
 )
 
 case(
-    "clang's time trace is replayed",
+    "clang's time trace is always of a real run",
     r"""
     unit
     $kiln clang -c -ftime-trace unit.c
     grep -c traceEvents unit.json
     """,
-    hits=1,
-    varies=["unit.json"],
+    uncached={"reports on its own run": 1},
+    varies=["*.json"],
 )
 
 case(

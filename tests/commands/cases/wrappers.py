@@ -110,7 +110,7 @@ case(
 )
 
 case(
-    "a hit repeats a wrapper's removals",
+    "a hit repeats a wrapper's removal of files, but a directory's is not cached",
     r"""
     unit
     wrapper 'rm -rf stale.txt stale' 'exec gcc "$@"'
@@ -120,17 +120,21 @@ case(
     $kiln ./wrap -c unit.c
     test ! -e stale.txt -a ! -e stale
     """,
-    hits=2,
+    hits=1,
+    uncached={"has an unusual output": 1},
 )
 
 case(
-    "a hit repeats a wrapper's symbolic and hard links",
+    "a hit repeats a wrapper's symbolic link, and one that makes a hard link runs once",
     r"""
     unit
-    wrapper 'gcc "$@" && ln -s libunit.so.1 libunit.so && ln libunit.so.1 backup.so'
+    wrapper 'gcc "$@" && ln -s libunit.so.1 libunit.so'
+    $kiln ./wrap -shared -fPIC unit.c -o libunit.so.1
+    wrapper 'gcc "$@" && ln libunit.so.1 backup.so'
     $kiln ./wrap -shared -fPIC unit.c -o libunit.so.1
     """,
     hits=1,
+    uncached={"has an unusual output": 1},
 )
 
 case(
@@ -145,13 +149,13 @@ case(
 )
 
 case(
-    "a hit repeats the renaming of a directory that a wrapper filled",
+    "a wrapper that renames a directory runs once",
     r"""
     unit
     wrapper 'mkdir partial && gcc "$@" -o partial/unit.o && mv partial finished'
     $kiln ./wrap -c unit.c
     """,
-    hits=1,
+    uncached={"has an unusual output": 1},
 )
 
 case(
@@ -165,4 +169,58 @@ case(
     $kiln ./wrap -c unit.c | grep -e -DB
     """,
     hits=2,
+)
+
+case(
+    "a compiled wrapper with a compiler's name is not taken for one",
+    r"""
+    unit
+    native_wrapper 'long time(long*);' 'printf("%d", time(0) > 0);'
+    mkdir tools && mv wrap tools/cc
+    $kiln tools/cc -c unit.c
+    """,
+    uncached={"reads the clock": 1},
+)
+
+case(
+    "a wrapper's copy has the mode that its source has now",
+    r"""
+    unit
+    wrapper 'cp unit.c copy' 'exec gcc "$@"'
+    for mode in 644 600; do
+      rm -f copy && chmod $mode unit.c
+      $kiln ./wrap -c unit.c
+      equal "$(stat -c %a copy)" $mode
+    done
+    """,
+    hits=2,
+)
+
+case(
+    "array indices, awk and tcc do not make a job's variables count",
+    r"""
+    unit
+    executable wrap /bin/bash 'words=("$@")' 'echo "${!words[@]}" | awk "{ print NF }"' \
+      'exec tcc "$@"'
+    SLURM_JOB_ID=$run $kiln ./wrap -c unit.c
+    """,
+    hits=1,
+)
+
+case(
+    "a wrapper answers a signal to its launcher or its group once, and is not cached",
+    r"""
+    unit
+    wrapper 'trap "echo cleaning; rm part; exit 3" TERM' ': >part' 'while :; do sleep 0.05; done'
+    set -m
+    for sign in '' -; do
+      $kiln ./wrap -c unit.c 2>messages &
+      until [[ -e part ]]; do sleep 0.02; done
+      kill -TERM -- "$sign$!"
+      fails wait $! 2>messages
+      test ! -e part
+    done
+    rm messages
+    """,
+    compiles=2,
 )

@@ -1,4 +1,4 @@
-#include "toolchain/runner/depfile_expansion.hpp"
+#include "toolchain/replay/depfile_expansion.hpp"
 
 #include <algorithm>
 #include <vector>

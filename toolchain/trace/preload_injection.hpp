@@ -1,0 +1,18 @@
+// Has a traced program load kiln-preload.so, whatever environment it was given.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+
+namespace kiln::toolchain {
+
+/// The path of kiln-preload.so. Empty if it is missing, or LD_PRELOAD cannot name it.
+const std::string& preload_path();
+
+/// Adds LD_PRELOAD to the stack of a process that is stopped at the end of `execve`. The library
+/// takes it out again, so the program never sees it. Does nothing for a program that is static, has
+/// another loader or runs as another user: that loader could only complain.
+void inject_preload(pid_t process);
+
+}  // namespace kiln::toolchain

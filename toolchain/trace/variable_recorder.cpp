@@ -1,0 +1,157 @@
+#include "toolchain/trace/variable_recorder.hpp"
+
+#include <algorithm>
+
+#include "base/files.hpp"
+#include "base/text.hpp"
+#include "toolchain/cmdline/arguments.hpp"
+#include "toolchain/trace/file_inspector.hpp"
+#include "toolchain/trace/variable_checker.hpp"
+
+namespace kiln::toolchain {
+namespace {
+
+using Text = std::string_view;
+
+// The C library reads these for itself, and not through `getenv`.
+constexpr Text loader_variables =
+    "LD_PRELOAD LD_AUDIT LD_DEBUG LD_DEBUG_OUTPUT LD_BIND_NOW LD_DYNAMIC_WEAK LD_HWCAP_MASK "
+    "LD_ORIGIN_PATH LD_PROFILE LD_SHOW_AUXV LD_TRACE_LOADED_OBJECTS POSIXLY_CORRECT";
+constexpr Text locale_variables =
+    "LANG LANGUAGE LC_ALL LC_COLLATE LC_CTYPE LC_MESSAGES LC_MONETARY LC_NUMERIC LC_TIME LOCPATH "
+    "LOCALE_ARCHIVE NLSPATH OUTPUT_CHARSET GCONV_PATH";
+
+/// These differ from job to job. For a compiler's own tools they count by their effect: the
+/// programs and libraries that are found, and the working directory.
+constexpr Text counted_by_effect = "PATH LD_LIBRARY_PATH PWD TMPDIR TMP TEMP TEMPDIR";
+constexpr Text terminal_variables = "TERM TERMINFO* TERMCAP COLUMNS LINES COLORTERM VTE_VERSION";
+
+constexpr Text shell_variables = "ENV BASH_ENV BASHOPTS BASH_COMPAT SHELLOPTS PS4";
+/// What the standard libraries of Python and Perl consult for a script.
+constexpr Text library_variables =
+    "HOME USER LOGNAME COLUMNS LINES PYTHONUSERBASE _PYTHON_HOST_PLATFORM "
+    "_PYTHON_SYSCONFIGDATA_NAME";
+
+void add_all(VariableNames& names, Text list) {
+  for (const Text name : split(list, " ")) names.emplace(name);
+}
+
+bool is_standard_library(ProgramKind kind, Text path) {
+  if (kind == ProgramKind::perl) return path.starts_with("/usr/") && contains(path, "/perl");
+  return contains(path, "/lib/python3") && !contains(path, "-packages/");
+}
+
+/// The source of a module that Python has cached as DIRECTORY/__pycache__/NAME.TAG.pyc.
+std::string source_of(const std::string& path) {
+  if (base_name(directory_name(path)) != "__pycache__") return path;
+  return concat(path.substr(0, path.rfind("__pycache__")), split(base_name(path), ".").front(),
+                ".py");
+}
+
+}  // namespace
+
+void VariableRecorder::note_start(pid_t process, const std::string& program) {
+  const ProgramKind kind = kind_of(program);
+  const Text name = base_name(program);
+  handing_on_.erase(process);
+  if (name != "kiln") ++unreported_programs_;  // The launcher is static, and only passes a call on.
+  if (is_tool(kind)) return;
+  const std::string command = try_read_file(concat("/proc/", process, "/cmdline")).value_or("");
+  const auto words = split(command, Text("\0", 1));
+  if (kind == ProgramKind::other) {
+    // tcc takes the list only for a program that it runs.
+    const bool leaves_list = is_plain_awk(process) || (name == "tcc" && !contains(command, "-run"));
+    if (!leaves_list && imports_environ(program))
+      name == "env" ? void(handing_on_.insert(process)) : count_all();
+    if (matches(name, "uname hostname id whoami nproc"))
+      note_property(std::string(property::machine));
+    return;
+  }
+  const bool has_inline_script = std::ranges::any_of(words, [&](Text word) {
+    return word.starts_with('-') && word.size() <= 4 &&
+           word.ends_with(kind == ProgramKind::perl ? 'e' : 'c');
+  });
+  // The script may also come from a pipe, where it cannot be seen.
+  const bool is_make = name.ends_with("make");
+  if (!is_make && (!has_inline_script || (words.size() > 1 && !words[1].starts_with('-'))))
+    without_script_.insert(process);
+  for (const Text word : words) add_script(kind, word);
+  if (name == "bash") consulted_.prefixes.emplace("BASH_FUNC_");
+  if (!is_make)
+    add_all(consulted_.names, kind == ProgramKind::shell ? shell_variables : library_variables);
+}
+
+void VariableRecorder::note_look_up(const std::string& program, const std::string& name) {
+  const ProgramKind kind = kind_of(program);
+  // An interpreter looks at PATH and the like to find itself. Its script's text says if that does.
+  if (kind != ProgramKind::other && matches(name, counted_by_effect)) return;
+  if (kind == ProgramKind::other) {
+    // Where temporary files go changes no result.
+    if (!matches(name, "TMPDIR TMP TEMP TEMPDIR")) consulted_.names.insert(name);
+  } else if (matches(name, terminal_variables) || (name == "HOME" && is_tool(kind))) {
+    for_terminal_.insert(name);
+  } else if (matches(name, "MAKE* MFLAGS GNUMAKEFLAGS")) {
+    // A job server changes only the warnings of link-time optimisation.
+    if (contains(base_name(program), "lto")) for_text_.insert(name);
+  } else {
+    (matches(name, locale_variables) ? for_text_ : consulted_.names).insert(name);
+  }
+}
+
+void VariableRecorder::note_script(pid_t process, ProgramKind kind, const std::string& path) {
+  if (is_standard_library(kind, path) || contains(base_name(path), ".so") ||
+      is_within(path, "/usr/lib/locale") || is_within(path, "/usr/share/locale") ||
+      matches(path, "/etc/passwd /etc/group /etc/nsswitch.conf /etc/ld.so.* /etc/localtime")) {
+    return;
+  }
+  const std::string source = source_of(path);
+  if (!status_of(source).is_file()) return;
+  const std::string text = try_read_file(source).value_or("");
+  if (is_binary(text) && !contains(text, "environ") && !contains(text, "getenv")) return;
+  if (!matches(extension(path), ".pth .cfg")) without_script_.erase(process);
+  if (scripts_.insert(path).second || kind == ProgramKind::shell) add_script(kind, text);
+}
+
+void VariableRecorder::add_script(ProgramKind kind, std::string_view text) {
+  auto names = kind == ProgramKind::shell    ? variables_in_shell(text)
+               : kind == ProgramKind::python ? variables_in_python(text)
+                                             : variables_in_perl(text);
+  names ? consulted_.names.merge(*names) : count_all();
+  script_words_.merge(words_in(text));
+}
+
+bool VariableRecorder::has_word(std::string_view words) const {
+  return std::ranges::any_of(split(words, " "),
+                             [&](Text word) { return script_words_.contains(word); });
+}
+
+// A script can evaluate a variable's value, and so read another variable.
+void VariableRecorder::add_values() {
+  if (!has_word("eval let")) return;
+  for (size_t before = 0;
+       std::exchange(before, consulted_.names.size()) != consulted_.names.size();) {
+    for (const std::string& name : VariableNames(consulted_.names))
+      add_script(ProgramKind::shell, environment_.value(name));
+  }
+}
+
+ConsultedVariables VariableRecorder::finish(const RunTraits& traits) && {
+  add_values();
+  if (!saw_every_program() || !handing_on_.empty() || !without_script_.empty()) count_all();
+  add_all(consulted_.names, loader_variables);
+  if (traits.has_text || traits.has_foreign_program) add_all(consulted_.names, locale_variables);
+  if (traits.has_printed) consulted_.names.merge(for_text_);
+  if (traits.has_terminal && traits.has_printed) consulted_.names.merge(for_terminal_);
+  if (traits.has_foreign_program) {
+    add_all(consulted_.names, "TZ TZDIR");
+    note_property(std::string(property::processor));
+    if (has_word("gettempdir gettempdirb")) add_all(consulted_.names, "TMPDIR TEMP TMP");
+    if (has_word("ulimit getrlimit")) note_property(std::string(property::limits));
+    if (has_word("HOSTNAME UID EUID uname gethostname getuid geteuid platform cpu_count "
+                 "sched_getaffinity"))
+      note_property(std::string(property::machine));
+  }
+  return std::move(consulted_);
+}
+
+}  // namespace kiln::toolchain

@@ -1,0 +1,55 @@
+#include "toolchain/trace/write_watch.hpp"
+
+#include <fcntl.h>
+#include <sys/inotify.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/files.hpp"
+
+namespace kiln::toolchain {
+
+// The kernel grants a read lease only on a file that nobody has open for writing.
+bool is_open_for_writing(const std::string& path) {
+  const Fd file = try_open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+  return file && fcntl(file.get(), F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN;
+}
+
+size_t WriteWatch::watch(const std::string& path) {
+  if (!events_) events_ = Fd(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
+  // IN_MODIFY keeps two writers' closings apart, which the kernel would otherwise merge.
+  constexpr uint32_t mask = IN_CLOSE_WRITE | IN_MODIFY | IN_MOVED_TO | IN_MOVED_FROM | IN_DELETE;
+  const int directory =
+      inotify_add_watch(events_.get(), normalize_path(directory_name(path)).c_str(), mask);
+  read_events();  // Those so far are of no concern to this file.
+  files_.push_back({directory, std::string(base_name(path))});
+  return files_.size() - 1;
+}
+
+void WriteWatch::read_events() {
+  alignas(inotify_event) std::array<char, 16 << 10> buffer;
+  for (ssize_t size = 0; (size = read(events_.get(), buffer.data(), buffer.size())) > 0;) {
+    for (const char* at = buffer.data(); at < buffer.data() + size;) {
+      const auto& event = *reinterpret_cast<const inotify_event*>(at);
+      at += sizeof event + event.len;
+      has_lost_events_ |= (event.mask & IN_Q_OVERFLOW) != 0;
+      if (event.len == 0 || (event.mask & IN_MODIFY) != 0) continue;
+      const Event kind = (event.mask & IN_CLOSE_WRITE) != 0 ? closed_after_writing
+                         : (event.mask & IN_MOVED_TO) != 0  ? renamed_onto
+                                                            : taken_away;
+      for (File& file : files_) {
+        if (file.directory == event.wd && file.name == event.name) --file.expected[kind];
+      }
+    }
+  }
+}
+
+bool WriteWatch::was_undisturbed(size_t file, const std::string& path) {
+  if (is_open_for_writing(path)) return false;
+  read_events();
+  return files_[file].directory >= 0 && !has_lost_events_ &&
+         std::ranges::min(files_[file].expected) >= 0;
+}
+
+}  // namespace kiln::toolchain
