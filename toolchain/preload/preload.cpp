@@ -137,6 +137,7 @@ tm* gmtime_r(const time_t* moment, tm* date) noexcept {
 }
 
 /// AddressSanitizer would otherwise refuse to run in a program that has a preloaded library.
+// NOLINTNEXTLINE(readability-identifier-naming)
 const char* __asan_default_options() { return "verify_asan_link_order=0"; }
 }
 #pragma GCC visibility pop
