@@ -68,10 +68,11 @@ std::vector<Group> group_by_cause(std::span<const ExplainedMiss> misses) {
     members[each.is_probe ? std::nullopt : std::optional(cause)].push_back(&each);
   }
   std::vector<Group> groups;
-  for (const auto& [cause, alike] : members) groups.push_back(describe_group(alike));
-  std::ranges::stable_sort(groups, std::greater(), [](const Group& group) {
-    return std::pair(!group.is_probes, group.count);
-  });
+  auto rank = [](const Group& group) { return std::pair(!group.is_probes, group.count); };
+  for (const auto& [cause, alike] : members) {
+    const Group group = describe_group(alike);
+    groups.insert(std::ranges::upper_bound(groups, rank(group), std::greater(), rank), group);
+  }
   return groups;
 }
 
@@ -162,9 +163,12 @@ int explain_misses(const Settings& settings, const Inspection& given) {
     return 0;
   }
   if (misses.empty()) print_note("you have had no misses");
-  std::ranges::stable_sort(misses, {}, &ExplainedMiss::is_probe);
-  for (const ExplainedMiss& each : std::span(misses).first(std::min(count, misses.size())))
-    print_miss(each);
+  size_t printed = 0;
+  for (const bool probes : {false, true}) {
+    for (const ExplainedMiss& each : misses) {
+      if (each.is_probe == probes && printed++ < count) print_miss(each);
+    }
+  }
   if (misses.size() > count)
     print("and ", misses.size() - count, " more, which -n ", misses.size(), " shows\n");
   if (is_of_run) {
