@@ -91,6 +91,8 @@ Argument parse_first(std::span<const std::string> words, const Syntax& syntax) {
                             : Argument{.option = word, .lacks_value = true};
   };
   if (among(word, syntax.two_word_options)) return with_next(Meaning::other);
+  if (matches(word, "-objc* -object*"))
+    return {Meaning::other, word};  // These of Clang's are not -o.
   for (const auto& [name, meaning, joins] : syntax.path_options) {
     if (!word.starts_with(name)) continue;
     if (word == name) return with_next(meaning);

@@ -150,7 +150,8 @@ bool is_understood(const Compiler& compiler, std::span<const Argument> arguments
   auto is_known = [&](Text language) { return language.empty() || matches(language, languages); };
   auto adds_options = [](Text variable) {
     return matches(variable,
-                   "CCC_* GCC_COMPARE_DEBUG=* NVCC_APPEND_FLAGS=* NVCC_PREPEND_FLAGS=* "
+                   "CCC_* DEPENDENCIES_OUTPUT=* SUNPRO_DEPENDENCIES=* GCC_COMPARE_DEBUG=* "
+                   "NVCC_APPEND_FLAGS=* NVCC_PREPEND_FLAGS=* "
                    "NVCC_CCBIN=* CUDAFE_FLAGS=* PTXAS_FLAGS=*");
   };
   return !compiler.wrapper && std::ranges::all_of(languages_of(arguments), is_known) &&

@@ -53,12 +53,15 @@ class OutputGatherer {
   }
 
  private:
+  [[nodiscard]] bool is_named_as(Meaning meaning, const std::string& pattern) const {
+    return std::ranges::any_of(arguments_, [&](const Argument& it) {
+      return it.meaning == meaning && normalize_path(it.value) == pattern;
+    });
+  }
+
   [[nodiscard]] bool is_depfile(const std::string& pattern) const {
-    auto names_it = [&](const Argument& it) {
-      return it.meaning == Meaning::depfile && normalize_path(it.value) == pattern;
-    };
     return has_option(arguments_, depfile_options) &&
-           (extension(pattern) == ".d" || std::ranges::any_of(arguments_, names_it));
+           (extension(pattern) == ".d" || is_named_as(Meaning::depfile, pattern));
   }
 
   /// Replaces the bytes of a text by their pattern, if its paths are only labels.
@@ -69,9 +72,11 @@ class OutputGatherer {
       return OutputFormat::bytes;
     }
     const bool depfile = is_depfile(change.path);
-    const bool is_listing =
-        (has_option(arguments_, "-E") && !has_option(arguments_, "-M -MM")) ||
-        matches(extension(expand(change.path, job_.paths)), ".su .ci .i .ii .json");
+    const bool is_preprocessed = has_option(arguments_, "-E") &&
+                                 !has_option(arguments_, "-M -MM") &&
+                                 is_named_as(Meaning::output, change.path);
+    const bool is_listing = is_preprocessed || matches(extension(expand(change.path, job_.paths)),
+                                                       ".su .ci .i .ii .json");
     if (!depfile && (!is_listing || !staging_.is_movable())) return OutputFormat::bytes;
     std::string pattern = paths_.pattern_of_text(change.bytes, subject, depfile);
     if (!has_placeholder(pattern)) return OutputFormat::bytes;
@@ -150,9 +155,13 @@ void gather_streams(std::string_view out, std::string_view err, PathMap& paths,
     paths.require_mentioned(err, MissCause::path_in_output, "a diagnostic");
   // Rules for make are broken to fit too. They and line markers escape unusual characters.
   const auto arguments = parse_arguments(job.request->arguments, job.family);
-  if (has_option(arguments, "-M -MM"))
+  const bool prints_rules =
+      has_option(arguments, "-M -MM") || std::ranges::any_of(arguments, [](const Argument& it) {
+        return it.meaning == Meaning::depfile && it.value == "-";
+      });
+  if (prints_rules)
     paths.require_mentioned(concat(out, err), MissCause::path_in_output, "standard output");
-  if (!has_option(arguments, "-E -M -MM")) return;
+  if (!prints_rules && !has_option(arguments, "-E")) return;
   has_plain_paths(paths)
       ? paths.need_plain_paths()
       : paths.require_all(MissCause::path_in_output, "standard output may have an escaped form of");

@@ -332,3 +332,25 @@ case(
     """,
     hits=2,
 )
+
+case(
+    "rules for make beside preprocessed text are broken as this directory needs",
+    r"""
+    enter_new_directory
+    unit src/a_name_that_fills_the_line.c
+    source=$PWD/src/a_name_that_fills_the_line.c
+    DEPENDENCIES_OUTPUT=unit.d like_bare 'unit.d unit.i' gcc -E "$source" -o unit.i
+    like_bare unit.o gcc -MD -MF - -c "$source" -o unit.o
+    """,
+    compiles=2,
+)
+
+case(
+    "an option of clang's that begins like -o is not taken for an output",
+    r"""
+    enter_new_directory
+    unit
+    like_bare unit.o clang -objcmt-allowlist-dir-path=. -w -c unit.c -o unit.o
+    """,
+    compiles=1,
+)
