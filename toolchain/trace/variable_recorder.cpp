@@ -61,7 +61,10 @@ void VariableRecorder::note_start(pid_t process, const std::string& program) {
   if (kind == ProgramKind::other) {
     // tcc takes the list only for a program that it runs.
     const bool leaves_list = is_plain_awk(process) || (name == "tcc" && !contains(command, "-run"));
-    if (!leaves_list && imports_environ(program))
+    // Any program also gets the list as main's third argument, and nothing shows whether it looks.
+    const bool is_utility =
+        directory_name(program) == "/usr/bin" || directory_name(program) == "/bin";
+    if (!leaves_list && (!is_utility || imports_environ(program)))
       name == "env" ? void(handing_on_.insert(process)) : count_all();
     if (matches(name, "uname hostname id whoami nproc"))
       note_property(std::string(property::machine));

@@ -206,3 +206,16 @@ case(
     """,
     hits=1,
 )
+
+case(
+    "a variable that a wrapper takes from the third argument of main is an input",
+    r"""
+    write wrap.c '#include <stdio.h>' '#include <string.h>' \
+      'int main(int count, char** words, char** v) {' \
+      '  for (; *v; ++v) if (!memcmp(*v, "MOOD=", 5)) puts(*v);' '}'
+    gcc wrap.c -o wrap
+    unit
+    for mood in calm cross; do equal "$(MOOD=$mood $kiln ./wrap -c unit.c)" MOOD=$mood; done
+    """,
+    hits=2,
+)
