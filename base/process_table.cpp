@@ -48,6 +48,20 @@ std::vector<ProcessStatus> all_processes() {
   return processes;
 }
 
+std::vector<std::string> arguments_of_process(pid_t process) {
+  const std::string all = try_read_file(concat("/proc/", process, "/cmdline")).value_or("");
+  const auto words = split(all, std::string_view("\0", 1));
+  return {words.begin(), words.end() - 1};  // Each ends with a zero.
+}
+
+std::optional<std::string> variable_of_process(pid_t process, std::string_view name) {
+  const std::string all = '\0' + try_read_file(concat("/proc/", process, "/environ")).value_or("");
+  const std::string label = concat('\0', name, '=');
+  const size_t at = all.rfind(label);
+  if (at == std::string::npos) return std::nullopt;
+  return all.c_str() + at + label.size();
+}
+
 pid_t tracer_named(std::string_view program) {
   constexpr std::string_view label = "\nTracerPid:\t";
   const std::string text = try_read_file("/proc/self/status").value_or("");

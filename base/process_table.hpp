@@ -24,6 +24,9 @@ struct ProcessStatus {
 
 std::optional<ProcessStatus> process_status(pid_t process);
 std::vector<ProcessStatus> all_processes();
+std::vector<std::string> arguments_of_process(pid_t process);
+/// The value that a process's program was started with. Of several, the last.
+std::optional<std::string> variable_of_process(pid_t process, std::string_view name);
 /// The process that traces this one, if it runs a program of that name. Otherwise zero.
 pid_t tracer_named(std::string_view program);
 /// The process that holds a `flock` on this file or directory; zero if none can be seen to.

@@ -27,8 +27,8 @@ struct Task {
   Reason bypass{};  ///< If set, why it runs untraced and with no lease.
   toolchain::Plan plan{};
   bool has_shared = false;  ///< Its request has answered a lease with a job.
-  bool needs_real_paths =
-      false;  ///< That job's result requires the paths that the sandbox made up.
+  /// That job's result requires the paths that the sandbox made up.
+  bool needs_real_paths = false;
   bool was_killed = false;
 };
 

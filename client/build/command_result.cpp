@@ -82,8 +82,8 @@ void CommandResult::read_report(const schema::Report& report, std::span<Fd> file
   status = report.status();
   signal = report.signal();
   // In place, only a run with portable paths leaves anything to do: its text names staged paths.
-  const bool has_text_to_give = !has_run_in_place || plan.request.fixed_names;
-  if (has_text_to_give) {
+  has_run_as_it_is = has_run_in_place && !plan.request.fixed_names;
+  if (!has_run_as_it_is) {
     out = expand(schema::text(report.out()), plan.paths);
     err = expand(schema::text(report.err()), plan.paths);
   }
@@ -93,7 +93,7 @@ void CommandResult::read_report(const schema::Report& report, std::span<Fd> file
                     output->mode() < 0 ? std::nullopt : std::optional<mode_t>(output->mode())};
     const bool is_text = output->format() != OutputFormat::bytes;
     if (!is_text) relocate(file, *output, plan.paths, has_run_in_place, stat_cache);
-    if (is_text ? !has_text_to_give : has_run_in_place) continue;
+    if (is_text ? has_run_as_it_is : has_run_in_place) continue;
     if (is_text)
       file.bytes = expand_text(file.bytes, output->format(), plan.paths, command.compiler.family);
     outputs.push_back(std::move(file));

@@ -33,6 +33,7 @@ struct CommandResult {
   /// The compiler has run with the caller's files and streams. What this result has of those is
   /// only what is still to be done.
   bool has_run_in_place = false;
+  bool has_run_as_it_is = false;  ///< It ran in place, and with no staged path.
   int status = 0;
   int signal = 0;
   std::string out{};

@@ -11,6 +11,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/process.hpp"
+#include "base/process_table.hpp"
 #include "client/build/batch.hpp"
 #include "client/build/run_counts.hpp"
 #include "client/launcher/replay.hpp"
@@ -37,11 +38,8 @@ void hide_shims() {
 void adopt_nesting() {
   const pid_t runner = toolchain::tracing_runner();
   if (runner == 0 || !environment_value(toolchain::nested_variable).empty()) return;
-  const std::string all = '\0' + try_read_file(concat("/proc/", runner, "/environ")).value_or("");
-  const std::string label = concat('\0', toolchain::nested_variable, '=');
-  const size_t at = all.find(label);
   setenv(toolchain::nested_variable,
-         at == std::string::npos ? "/" : all.c_str() + at + label.size(), 1);
+         variable_of_process(runner, toolchain::nested_variable).value_or("/").c_str(), 1);
 }
 
 /// With a stream closed, a socket could take its descriptor number and be sent the diagnostics.
@@ -127,8 +125,8 @@ void serve(const Command& command) try {
   if (result.needs_bare) return count_bypass(pool, command, result.reason);
   if (result.reason == schema::Reason::cancelled) fail_build(result.explanation());
   client::add_to_run_counts(result.origin, result.saved);
-  // A run elsewhere may have been cut short by its surroundings.
-  if (result.reuse == schema::Reuse::interrupted && !result.has_run_in_place &&
+  // A run in a sandbox or a staging area may have been cut short by its surroundings.
+  if (result.reuse == schema::Reuse::interrupted && !result.has_run_as_it_is &&
       !asks_to_end(result.signal))
     return;
   replay(result);

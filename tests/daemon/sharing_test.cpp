@@ -195,9 +195,10 @@ TEST_CASE("users share an object with its side files and debugging information, 
   CHECK(machine.lab.stat("sandboxed") == 1);
 }
 
-/// Has two users build the same things on two empty stores, and compares the results.
+/// Has two users build the same things on two empty stores, and compares the results. `redirects`
+/// of the commands turn out to need their real paths, and are then built by the caller.
 void check_reproducible(const std::vector<std::string>& commands, const std::string& file,
-                        const std::string& source) {
+                        const std::string& source, int redirects = 0) {
   Machine machine("", false);
   write("project/" + file, source);
   must("chmod -R a+rwX project");
@@ -211,8 +212,9 @@ void check_reproducible(const std::vector<std::string>& commands, const std::str
                                           " -o out && sha256sum < out && rm out")));
     }
     INFO(machine.log());
-    CHECK(machine.lab.stat("sandboxed") == std::ssize(commands) + machine.lab.stat("redirects"));
-    CHECK(machine.lab.stat("unshared") == machine.lab.stat("redirects"));
+    CHECK(machine.lab.stat("sandboxed") == std::ssize(commands) + redirects);
+    CHECK(machine.lab.stat("redirects") == redirects);
+    CHECK(machine.lab.stat("unshared") == redirects);
     machine.stop();
   }
   CHECK(digests[0] == digests[1]);
@@ -233,7 +235,8 @@ TEST_CASE("the sandboxed output of nvcc and NVRTC is the same to the bit") {
        "compile k.cu --compiler nvrtc --arch sm_80"},
       "k.cu",
       "namespace { __device__ int z; }\ntemplate <class T> __global__ void k(T* p) { *p = z; }\n"
-      "template __global__ void k(int*);\n");
+      "template __global__ void k(int*);\n",
+      2);
 }
 
 TEST_CASE("two objects from one CUDA source still link, though every sandbox has the same pids") {

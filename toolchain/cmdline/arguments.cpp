@@ -123,6 +123,10 @@ std::vector<Argument> parse_arguments(std::span<const std::string> words, Family
   return arguments;
 }
 
+std::vector<Argument> arguments_of(const schema::JobT& job) {
+  return parse_arguments(std::span(job.request->arguments).subspan(1), job.family);
+}
+
 std::vector<std::string> languages_of(std::span<const Argument> arguments) {
   constexpr auto sources = ".c .i .cc .cp .cxx .cpp .CPP .c++ .C .ii .m .mm .s .S .sx .cu .ptx";
   constexpr auto headers = ".h .hh .H .hp .hxx .hpp .HPP .h++ .tcc";

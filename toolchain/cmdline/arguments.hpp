@@ -34,6 +34,9 @@ struct Argument {
 
 std::vector<Argument> parse_arguments(std::span<const std::string> words, Family family);
 
+/// The arguments of a job, after argv[0]. Their paths are patterns.
+std::vector<Argument> arguments_of(const schema::JobT& job);
+
 /// For each argument, the language that it is compiled as: an -x option's value, or else its
 /// extension, "header" or "fortran". Empty for anything that is not compiled.
 std::vector<std::string> languages_of(std::span<const Argument> arguments);

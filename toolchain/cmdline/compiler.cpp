@@ -30,14 +30,6 @@ bool is_elf(const std::string& path) {
          std::string_view(magic.data(), magic.size()) == "\177ELF";
 }
 
-/// The parts of a program's name between hyphens, without any version suffix.
-std::vector<std::string_view> name_parts(std::string_view program) {
-  auto parts = split(base_name(program), "-");
-  const bool has_version = parts.back().find_first_not_of("0123456789.") == std::string::npos;
-  if (has_version && parts.size() > 1) parts.pop_back();
-  return parts;
-}
-
 /// Other programs use compilers' names too, as musl-gcc does. A real compiler has no prefix but a
 /// target triple, and has its support files beside it.
 bool is_genuine(const std::string& file, Family family) {
@@ -177,6 +169,13 @@ std::string Compiler::nesting(const Environment& environment) const {
 }
 
 std::string Compiler::prefix() const { return wrapper ? "" : installation_of(path); }
+
+std::vector<std::string_view> name_parts(std::string_view program) {
+  auto parts = split(base_name(program), "-");
+  const bool has_version = parts.back().find_first_not_of("0123456789.") == std::string::npos;
+  if (has_version && parts.size() > 1) parts.pop_back();
+  return parts;
+}
 
 std::optional<Family> family_by_name(std::string_view program) {
   const std::string_view name = name_parts(program).back();

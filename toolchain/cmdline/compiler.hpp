@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "schema/job_generated.h"
 #include "toolchain/cmdline/environment.hpp"
@@ -36,6 +37,8 @@ struct Compiler {
   Stamp stamp{};
 };
 
+/// The parts of a program's name between hyphens, without any version suffix.
+std::vector<std::string_view> name_parts(std::string_view program);
 /// The family that a program's name suggests, with any target prefix and version suffix.
 std::optional<Family> family_by_name(std::string_view program);
 

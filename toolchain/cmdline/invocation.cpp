@@ -38,6 +38,8 @@ Invocation parse_invocation(const Compiler& compiler, std::vector<std::string> w
   const std::vector<Argument> arguments = parse_arguments(expansion.words, compiler.family);
   const std::vector<std::string> languages = languages_of(arguments);
 
+  // To another program, "-" may mean standard output.
+  const bool is_compiler = !compiler.wrapper || has_option(arguments, "-x* -E");
   Invocation invocation;
   std::vector<Text> inputs;
   std::vector<Text> sources;
@@ -52,8 +54,6 @@ Invocation parse_invocation(const Compiler& compiler, std::vector<std::string> w
     invocation.has_small_inputs &=
         input_bytes < (128 << 10) && !(meaning == Meaning::input && extension(value) == ".o");
     if (!languages[i].empty()) sources.push_back(value);
-    // To another program, "-" may mean standard output.
-    const bool is_compiler = !compiler.wrapper || has_option(arguments, "-x* -E");
     invocation.reads_standard_input |= (meaning == Meaning::input && value == "-" && is_compiler) ||
                                        (meaning != Meaning::output && value == "/dev/stdin");
   }

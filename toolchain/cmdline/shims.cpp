@@ -30,9 +30,7 @@ std::string_view tool_in(std::string_view program) {
   for (const std::string_view suffix : {".mpich", ".openmpi"}) {
     if (name.ends_with(suffix)) name.remove_suffix(suffix.size());
   }
-  auto parts = split(name, "-");
-  if (parts.size() > 1 && parts.back().find_first_not_of("0123456789.") == std::string_view::npos)
-    parts.pop_back();
+  const auto parts = name_parts(name);
   if (name.starts_with("flang-new")) return "flang";
   // Programs such as llama-cpp and protoc-gen-cpp are named after the language.
   const bool is_namesake = parts.size() > 1 && parts.back() == "cpp" && parts[0] != "clang" &&

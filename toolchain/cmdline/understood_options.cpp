@@ -159,6 +159,13 @@ bool is_understood(const Compiler& compiler, std::span<const Argument> arguments
          are_understood(arguments, compiler.is_cuda());
 }
 
+const Argument* first_unlisted(std::span<const Argument> arguments, bool is_cuda) {
+  const auto found = std::ranges::partition_point(arguments, [&](const Argument& last) {
+    return are_understood({arguments.data(), &last + 1}, is_cuda);
+  });
+  return found == arguments.end() ? nullptr : &*found;
+}
+
 bool names_files_after_output(std::string_view option) {
   return option.starts_with('-') &&
          (matches(option, depfile_options) || matches(option, side_file_options) ||

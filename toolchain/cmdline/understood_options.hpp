@@ -16,6 +16,9 @@ namespace kiln::toolchain {
 bool is_understood(const Compiler& compiler, std::span<const Argument> arguments,
                    const Environment& environment);
 
+/// The first argument that keeps a command from being understood, or null.
+const Argument* first_unlisted(std::span<const Argument> arguments, bool is_cuda);
+
 /// Whether an option has the compiler write or read files that are named after its output.
 bool names_files_after_output(std::string_view option);
 /// Whether an option asks for a file besides the output and its depfile.

@@ -7,7 +7,7 @@
 #include "base/text.hpp"
 #include "schema/codec.hpp"
 #include "schema/compile_action.hpp"
-#include "toolchain/cmdline/arguments.hpp"
+#include "toolchain/cmdline/understood_options.hpp"
 #include "toolchain/explain/probes.hpp"
 #include "toolchain/key/placeholders.hpp"
 
@@ -25,6 +25,11 @@ std::string_view stem_of(std::string_view word) {
   if (end != std::string_view::npos || is_assignment) return word.substr(0, end);
   if (!word.starts_with('-')) return "";
   return word.find_first_of("OgIL") == 1 ? word.substr(0, 2) : word;
+}
+
+std::string_view unusable_directory_of(const schema::CompileRequestT& request) {
+  if (request.placeholders.size() <= tmp_placeholder) return "";
+  return request.placeholders[tmp_placeholder]->name;
 }
 
 /// The name of the first key field that differs, if one does.
@@ -58,11 +63,16 @@ RequestSummary::RequestSummary(const schema::RecipeT& recipe) {
         concat('<', schema::EnumNamePathRole(placeholder->role), ' ', placeholder->name, '>'));
   Family family = family_by_name(request_.compiler).value_or(Family::gcc);
   if (contains(base_name(request_.compiler), "nvrtc")) family = Family::nvrtc;
-  for (const auto& argument : parse_arguments(std::span(request_.arguments).subspan(1), family)) {
+  const auto arguments = parse_arguments(std::span(request_.arguments).subspan(1), family);
+  const Argument* unlisted = request_.directory.empty() || !family_by_name(request_.compiler)
+                                 ? nullptr
+                                 : first_unlisted(arguments, family == Family::nvcc);
+  for (const Argument& argument : arguments) {
     Words words;
     argument.write(words, argument.value);
     const std::string pattern = join(words, " ");
     options_.push_back({expand(pattern, roles), expand(pattern, recipe.paths)});
+    if (&argument == unlisted) unlisted_option_ = options_.back().shown;
   }
   for (const auto& input : request_.inputs) {
     const auto leading = leading_placeholder(input->path);
@@ -90,7 +100,11 @@ bool RequestSummary::is_related(const RequestSummary& other) const {
   if (!request_.from_launcher && !other.request_.from_launcher && !request_.signature.empty() &&
       request_.signature == other.request_.signature)
     return true;
-  return std::ranges::find_first_of(files_, other.files_) != files_.end() ||
+  auto is_same_object = [](const std::string& one, const std::string& another) {
+    return matches(extension(one), ".o .a .so") && base_name(one) == base_name(another);
+  };
+  return (!files_.empty() && std::ranges::equal(files_, other.files_, is_same_object)) ||
+         std::ranges::find_first_of(files_, other.files_) != files_.end() ||
          std::ranges::find_first_of(inputs_, other.inputs_, {}, &Item::keyed, &Item::keyed) !=
              inputs_.end();
 }
@@ -207,6 +221,11 @@ Causes RequestSummary::changes_of_setting(const RequestSummary& earlier) const {
     add(CauseKind::processor, says_native ? "\"native\" means" : "it ran on",
         " another processor than last time");
   }
+  if (const auto unusable = unusable_directory_of(now); unusable != unusable_directory_of(old)) {
+    add(CauseKind::variable, "the temporary directory ",
+        unusable.empty() ? concat(unusable_directory_of(old), " could not be written last time")
+                         : concat(unusable, " cannot be written"));
+  }
   if (now.from_launcher != old.from_launcher) {
     add(CauseKind::front_end, "it came from the ", now.from_launcher ? "launcher" : "library",
         ", which shares no entries with the ", now.from_launcher ? "library" : "launcher");
@@ -219,7 +238,7 @@ Causes RequestSummary::changes_of_setting(const RequestSummary& earlier) const {
         now.fixed_names ? "its paths became portable" : "its paths ceased to be portable");
   } else if (now.directory != old.directory) {
     add(CauseKind::directory, "the working directory ", old.directory, " became ", now.directory,
-        ", which counts with exact paths");
+        ", which counts with ", unlisted_option_.empty() ? "exact paths" : unlisted_option_);
   }
   return changes;
 }

@@ -18,7 +18,8 @@ class RequestSummary {
 
   /// Whether it is a build tool's test of the compiler.
   [[nodiscard]] bool is_probe() const;
-  /// Whether two requests are likely versions of one kernel: they share an input or a signature.
+  /// Whether two requests are likely versions of one kernel: they share an input or a signature,
+  /// or link objects with the same names.
   [[nodiscard]] bool is_related(const RequestSummary& other) const;
   /// Smaller is nearer. The same command on the same files is nearest, and then the same inputs.
   using Distance = std::tuple<bool, size_t, size_t>;
@@ -48,12 +49,13 @@ class RequestSummary {
   [[nodiscard]] Cause remaining_change_from(const RequestSummary& earlier) const;
 
   schema::CompileRequestT request_;
-  std::string ran_in_;  ///< The working directory, keyed or not.
+  std::string ran_in_;           ///< The working directory, keyed or not.
+  std::string unlisted_option_;  ///< The first that has kept its directories in the key.
   std::vector<std::string> paths_;
   std::vector<std::string> files_;  ///< The paths of the inputs.
   Items options_in_order_;
   Items inputs_in_order_;  ///< As `files_` is.
-  // These three are sorted.
+  // These two are sorted.
   Items options_;
   Items inputs_;  ///< Keyed by their digests.
 };

@@ -1,5 +1,7 @@
 #include "toolchain/key/plan.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <map>
 
@@ -34,6 +36,16 @@ std::vector<std::string> keyed_directories(const Command& command,
     std::ranges::move(paths_in(concat(argument.option, ' ', argument.value)), back_inserter(keyed));
   }
   return keyed;
+}
+
+/// The directory that compilers try first for temporary files, if they cannot use it. Some then
+/// fail, so it is in the key.
+std::string unusable_temporary_directory(const Environment& environment) {
+  std::string directory = "/tmp";
+  for (const char* name : {"TEMPDIR", "TEMP", "TMP", "TMPDIR"}) {
+    if (const std::string_view value = environment.value(name); !value.empty()) directory = value;
+  }
+  return access((directory + '/').c_str(), W_OK | X_OK) == 0 ? "" : directory;
 }
 
 /// `wanted` if the command allows that keying, and otherwise a stricter one.
@@ -113,7 +125,9 @@ class Planner {
     const std::string shown = shown_working_directory(real);
     add_placeholder(PathRole::working, shown);
     const std::string_view temporary = command_.environment->value("TMPDIR");
-    add_placeholder(PathRole::temporary, temporary.empty() ? "/tmp" : normalize_path(temporary));
+    add_placeholder(
+        PathRole::temporary, temporary.empty() ? "/tmp" : normalize_path(temporary),
+        command_.from_launcher ? unusable_temporary_directory(*command_.environment) : "");
     std::string& name = plan_.request.placeholders[cwd_placeholder]->name;
     if (keying_ == PathKeying::exact || !is_ordinary_path(shown)) {
       keying_ = PathKeying::exact;

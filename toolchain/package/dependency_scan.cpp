@@ -31,7 +31,7 @@ class ScanPlanner {
   ScanPlanner(const schema::JobT& job, const Words& roots)
       : job_(job),
         roots_(roots),
-        arguments_(parse_arguments(std::span(job.request->arguments).subspan(1), job.family)),
+        arguments_(arguments_of(job)),
         languages_(languages_of(arguments_)) {}
 
   [[nodiscard]] std::vector<DependencyScan> plan() const {

@@ -168,7 +168,7 @@ schema::PackedJob pack_job(const schema::JobT& job,
   require_system_program(request.compiler, roots);
   if (!request.directory.empty()) require_common_directory(request.directory, capabilities.remote);
 
-  const auto arguments = parse_arguments(std::span(request.arguments).subspan(1), job.family);
+  const auto arguments = arguments_of(job);
   const Inputs inputs = find_inputs(job, arguments, roots, context);
   const Observations& seen = inputs.seen;
   if (inputs.need_real_paths)

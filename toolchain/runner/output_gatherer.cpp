@@ -137,8 +137,7 @@ class OutputGatherer {
   schema::ReportT& report_;
   const StagingArea& staging_ = paths_.staging();
   const schema::JobT& job_ = staging_.job();
-  std::vector<Argument> arguments_ =
-      parse_arguments(std::span(job_.request->arguments).subspan(1), job_.family);
+  std::vector<Argument> arguments_ = arguments_of(job_);
   std::vector<Fd> files_;
 };
 
@@ -154,7 +153,7 @@ void gather_streams(std::string_view out, std::string_view err, PathMap& paths,
   if (job.family == Family::clang && job.streams && !job.streams->terminal.empty())
     paths.require_mentioned(err, MissCause::path_in_output, "a diagnostic");
   // Rules for make are broken to fit too. They and line markers escape unusual characters.
-  const auto arguments = parse_arguments(job.request->arguments, job.family);
+  const auto arguments = arguments_of(job);
   const bool prints_rules =
       has_option(arguments, "-M -MM") || std::ranges::any_of(arguments, [](const Argument& it) {
         return it.meaning == Meaning::depfile && it.value == "-";

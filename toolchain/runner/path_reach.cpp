@@ -39,10 +39,6 @@ void require_directories(PathMap& paths, MissCause cause, Text subject) {
   }
 }
 
-std::vector<Argument> arguments_of(const schema::JobT& job) {
-  return parse_arguments(std::span(job.request->arguments).subspan(1), job.family);
-}
-
 /// Looks for the directories in all that the run was given: options, variables and files.
 void require_named(const Recording& recording, PathMap& paths, const Environment& environment) {
   const schema::JobT& job = paths.job();

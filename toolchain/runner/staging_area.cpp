@@ -71,7 +71,7 @@ std::vector<std::string> StagingArea::mapping_options() const {
                               std::ranges::none_of(words, picks_host) &&
                               std::ranges::none_of(job_.environment, picks_host);
   // A depfile, though, must list headers as it does without Kiln.
-  if (!job_.wrapper && !has_option(parse_arguments(words, job_.family), depfile_options) &&
+  if (!job_.wrapper && !has_option(arguments_of(job_), depfile_options) &&
       (job_.family == Family::gcc || gcc_hosts_nvcc)) {
     options.emplace_back("-fno-canonical-system-headers");
   }

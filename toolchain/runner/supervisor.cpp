@@ -75,10 +75,12 @@ class Supervisor {
  public:
   Supervisor(Launch launch, const Supervision& options)
       : launch_(std::move(launch)), options_(options) {
-    signals_ = catch_signals({SIGHUP, SIGINT, SIGQUIT, SIGTERM, forwarded_signal()}, SFD_NONBLOCK);
+    std::vector<int> caught(ending_signals.begin(), ending_signals.end());
+    caught.push_back(forwarded_signal());
+    signals_ = catch_signals(caught, SFD_NONBLOCK);
     // In place, a signal to the process group is for the compiler. The others come from writing to
-    // the caller's streams, and from the lease that WriteWatch takes.
-    catch_signals({SIGUSR1, SIGUSR2, SIGPIPE, SIGXFSZ, SIGIO});
+    // the caller's streams.
+    catch_signals({SIGUSR1, SIGUSR2, SIGPIPE, SIGXFSZ});
   }
 
   std::optional<ProcessOutcome> run() {
@@ -199,8 +201,8 @@ class Supervisor {
         execution_.timed_out = phase_ == Phase::running;
         execution_.left_running = !execution_.timed_out;
         deadline = never;
-        is_in_place_&& execution_.left_running && !execution_.was_signalled ? let_go()
-                                                                            : void(ending_ = true);
+        ending_ = !is_in_place_ || execution_.timed_out || execution_.was_signalled;
+        if (!ending_) let_go();
       }
       if (has_let_go_) close_ended_streams();
       if (abandoned_ || execution_.out_of_memory) ending_ = true;

@@ -24,8 +24,7 @@ RunResult run_job(const schema::JobT& job, const RunContext& context);
 struct ScanResult {
   Recording recording;  ///< Restated.
   bool succeeded;
-  bool
-      requires_paths;  ///< The result of the job that is scanned would not serve other directories.
+  bool requires_paths;  ///< The scanned job's result would not serve other directories.
 };
 
 /// Runs a job only to learn what it looks at. It is ended before it can change a file.

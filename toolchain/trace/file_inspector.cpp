@@ -30,6 +30,20 @@ int64_t settling_time(FileSystem file_system) {
   return file_system == FileSystem::network ? 120 * second : 2 * second;
 }
 
+/// Whether what is now learnt of a file may be remembered under its stamp.
+bool is_settled(const Fd& file, const Status& status, FileSystem file_system, bool counts_mounts) {
+  // Hashing this much takes as long as waiting for the clock. A precompiled header is far larger.
+  constexpr uint64_t large = 8 << 20;
+  if (file_system == FileSystem::other) return false;
+  const bool is_old = age_of(status.stamp) > settling_time(file_system);
+  // A network file system's times are its server's, and the client flushes before it reports them.
+  if (file_system == FileSystem::network) return is_old;
+  const bool is_large = status.is_file() && status.stamp.size >= large;
+  if ((!is_old && !is_large) || !has_unique_stamp(file, status, counts_mounts)) return false;
+  return (is_large && is_at_rest(file, status)) ||
+         (is_old && (!status.is_file() || make_writes_visible(file, status)));
+}
+
 int64_t nanoseconds(const statx_timestamp& time) { return time.tv_sec * second + time.tv_nsec; }
 
 Kind kind_of(mode_t mode) {
@@ -164,12 +178,8 @@ FileInspector::Answer FileInspector::ask(const std::string& path, const Stamp& s
     question = ~question;
     if (auto answer = stat_cache_.recall(before, question)) return answer;
   }
-  // A network file system's times are its server's, and the client flushes before it reports them.
-  const bool settled = stat_cache_.has_table() && file_system != FileSystem::other &&
-                       age_of(before) > settling_time(file_system) &&
-                       (file_system == FileSystem::network ||
-                        (has_unique_stamp(file, status, stat_cache_.counts_mounts()) &&
-                         (!status.is_file() || make_writes_visible(file, status))));
+  const bool settled =
+      stat_cache_.has_table() && is_settled(file, status, file_system, stat_cache_.counts_mounts());
   auto answer = look(file);
   if (answer && settled && status_at(file.get(), "", AT_EMPTY_PATH).stamp == before) {
     stat_cache_.remember(before, question, *answer);

@@ -10,6 +10,7 @@
 
 #include "base/files.hpp"
 #include "base/process.hpp"
+#include "base/process_table.hpp"
 #include "base/text.hpp"
 #include "toolchain/preload/notice.hpp"
 #include "toolchain/trace/file_inspector.hpp"
@@ -67,9 +68,7 @@ bool has_our_loader(pid_t process) {
 
 /// The loader obeys the last LD_PRELOAD, so that one must name the program's own libraries too.
 std::string variable_for(pid_t process) {
-  const std::string all = '\0' + try_read_file(concat("/proc/", process, "/environ")).value_or("");
-  const size_t at = all.rfind(concat('\0', "LD_PRELOAD="));
-  return concat(at == std::string::npos ? "LD_PRELOAD=" : all.c_str() + at + 1, ':',
+  return concat("LD_PRELOAD=", variable_of_process(process, "LD_PRELOAD").value_or(""), ':',
                 preload_path());
 }
 
@@ -87,16 +86,16 @@ const std::string& preload_path() {
   return path;
 }
 
-void inject_preload(pid_t process) {
+std::optional<uint64_t> inject_preload(pid_t process) {
   user_regs_struct registers{};
   iovec register_set{&registers, sizeof registers};
   if (preload_path().empty() || !has_our_loader(process) ||
       ptrace(PTRACE_GETREGSET, process, NT_PRSTATUS, &register_set) != 0) {
-    return;
+    return std::nullopt;
   }
   auto& top = stack_pointer(registers);
   auto stack = read_stack(process, top);
-  if (!stack || stack->user != geteuid()) return;
+  if (!stack || stack->user != geteuid()) return std::nullopt;
 
   // The words move down, to make room after them for the variable. The stack stays aligned.
   std::string variable = variable_for(process);
@@ -108,8 +107,11 @@ void inject_preload(pid_t process) {
   bytes += variable;
   iovec local{bytes.data(), bytes.size()};
   iovec remote{reinterpret_cast<void*>(top), bytes.size()};  // NOLINT(performance-no-int-to-ptr)
-  if (process_vm_writev(process, &local, 1, &remote, 1, 0) == std::ssize(bytes))
-    ptrace(PTRACE_SETREGSET, process, NT_PRSTATUS, &register_set);
+  if (process_vm_writev(process, &local, 1, &remote, 1, 0) != std::ssize(bytes) ||
+      ptrace(PTRACE_SETREGSET, process, NT_PRSTATUS, &register_set) != 0) {
+    return std::nullopt;
+  }
+  return top + (words[0] + 2) * 8;
 }
 
 }  // namespace kiln::toolchain

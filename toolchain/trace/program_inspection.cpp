@@ -13,8 +13,11 @@
 #include "base/descriptor.hpp"
 #include "base/files.hpp"
 #include "base/memory.hpp"
+#include "base/process_table.hpp"
 #include "base/text.hpp"
 #include "toolchain/cmdline/arguments.hpp"
+#include "toolchain/preload/notice.hpp"
+#include "toolchain/replay/elf_file.hpp"
 
 namespace kiln::toolchain {
 
@@ -90,45 +93,52 @@ bool is_tool_or_shell(const std::string& path) {
 }
 
 bool ignores_times(pid_t process) {
-  const std::string command = try_read_file(concat("/proc/", process, "/cmdline")).value_or("");
   auto concerns_times = [](std::string_view word) {
     return word.starts_with("--") ||
            (word.starts_with('-') && word.find_first_of("apu") != std::string_view::npos);
   };
   return matches(base_name(program_of(process)),
                  "cat chmod cmp cp ln mkdir mv readlink realpath rm") &&
-         std::ranges::none_of(split(command, std::string_view("\0", 1)), concerns_times);
+         std::ranges::none_of(arguments_of_process(process), concerns_times);
 }
 
 bool is_plain_awk(pid_t process) {
   if (!matches(base_name(program_of(process)), "awk gawk mawk")) return false;
-  const std::string command = try_read_file(concat("/proc/", process, "/cmdline")).value_or("");
-  return std::ranges::none_of(split(command, std::string_view("\0", 1)), [](std::string_view word) {
+  return std::ranges::none_of(arguments_of_process(process), [](std::string_view word) {
     return matches(word, "-f* --file* -i* -E*") || contains(word, "ENVIRON") ||
            contains(word, "rand") || contains(word, "time");
   });
 }
 
-bool imports_environ(const std::string& program) try {
-  const Mapping file = Mapping::copy_on_write(open_file(program, O_RDONLY));
-  const std::string_view bytes = file.bytes();
-  Elf64_Ehdr header;
-  if (bytes.size() < sizeof header) return true;
-  std::memcpy(&header, bytes.data(), sizeof header);
-  auto section = [&](size_t index) {
-    Elf64_Shdr found{};
-    bytes.substr(header.e_shoff + index * sizeof found)
-        .copy(reinterpret_cast<char*>(&found), sizeof found);
-    return found;
-  };
-  for (size_t i = 0; i < header.e_shnum; ++i) {
-    if (section(i).sh_type != SHT_DYNSYM) continue;
-    const Elf64_Shdr names = section(section(i).sh_link);
-    return contains(bytes.substr(names.sh_offset, names.sh_size), concat("environ", '\0'));
+bool is_c_library(std::string_view path) {
+  return matches(base_name(path), "libc.so.* libc-2.* ld-linux-* ld-2.*") ||
+         base_name(path) == preload_name;
+}
+
+VariableImports variable_imports_of(pid_t process) try {
+  VariableImports imports;
+  const std::string maps = read_file(concat("/proc/", process, "/maps"));
+  for (const std::string_view line : split(maps, "\n")) {  // BEGIN-END MODE ... /PATH
+    const size_t slash = line.find('/');
+    if (slash == std::string_view::npos || !contains(line.substr(0, slash), "xp ") ||
+        is_c_library(line))
+      continue;
+    const Mapping file =
+        Mapping::copy_on_write(open_file(std::string(line.substr(slash)), O_RDONLY));
+    elf::File code(file.bytes());
+    const elf::Section* symbols = code.find(".dynsym");
+    const elf::Section* names = code.find(".dynstr");
+    elf::require(symbols != nullptr && names != nullptr);
+    for (size_t at = 0; at < symbols->bytes.size(); at += sizeof(Elf64_Sym)) {
+      const auto name =
+          elf::string_at(names->bytes, elf::load<Elf64_Sym>(symbols->bytes, at).st_name);
+      imports.has_list |= name == "environ" || name == "_environ" || name == "__environ";
+      imports.has_setter |= name == "setenv" || name == "putenv";
+    }
   }
-  return true;
-} catch (const std::exception&) {
-  return true;
+  return imports;
+} catch (const std::runtime_error&) {
+  return {true, true};
 }
 
 }  // namespace kiln::toolchain

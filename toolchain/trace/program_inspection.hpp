@@ -37,7 +37,14 @@ bool ignores_times(pid_t process);
 /// Whether a process is an awk whose script asks for neither variables nor the time. Each awk takes
 /// both as it starts.
 bool is_plain_awk(pid_t process);
-/// Whether an executable takes the list of all variables, and so can read one without `getenv`.
-bool imports_environ(const std::string& program);
+/// Whether a library is the C library, its loader or kiln-preload.so.
+bool is_c_library(std::string_view path);
+
+/// What a program and its other libraries take from the C library.
+struct VariableImports {
+  bool has_list = false;    ///< `environ`.
+  bool has_setter = false;  ///< A function that can move that list.
+};
+VariableImports variable_imports_of(pid_t process);
 
 }  // namespace kiln::toolchain

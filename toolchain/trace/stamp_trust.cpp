@@ -7,6 +7,10 @@
 #include <sys/ioctl.h>
 #include <sys/vfs.h>
 
+#include <chrono>
+#include <csignal>
+#include <thread>
+
 namespace kiln::toolchain {
 namespace {
 
@@ -29,6 +33,33 @@ bool has_unique_stamp(const Fd& file, const Status& status, bool counts_mounts) 
   // An overlay hides what is below it. EROFS keeps nanoseconds, but has one time for both.
   return !has_whole_seconds(status.stamp) &&
          (type != OVERLAYFS_SUPER_MAGIC || status.stamp.changed != status.stamp.modified);
+}
+
+void wait_for_clock_tick(const Status& status) {
+  constexpr std::chrono::nanoseconds tick = std::chrono::milliseconds(11);
+  const std::chrono::nanoseconds age(age_of(status.stamp));
+  if (age < tick && age > -tick) std::this_thread::sleep_for(tick - age);
+}
+
+// The kernel grants a read lease only on a file with no writer. One that comes during the lease has
+// its holder signalled, and SIGURG is ignored by default.
+std::optional<bool> has_writer(const Fd& file) {
+  if (fcntl(file.get(), F_SETSIG, SIGURG) != 0) return std::nullopt;
+  if (fcntl(file.get(), F_SETLEASE, F_RDLCK) != 0)
+    return errno == EAGAIN ? std::optional(true) : std::nullopt;
+  fcntl(file.get(), F_SETLEASE, F_UNLCK);
+  return false;
+}
+
+bool is_at_rest(const Fd& file, const Status& status) {
+  // A lease on an overlay's file does not see the mappings of the file below it.
+  const uint32_t type = type_of_file_system(file);
+  if (type == TMPFS_MAGIC || type == RAMFS_MAGIC || type == OVERLAYFS_SUPER_MAGIC ||
+      has_whole_seconds(status.stamp) || age_of(status.stamp) < 0) {
+    return false;
+  }
+  wait_for_clock_tick(status);
+  return has_writer(file) == false;
 }
 
 bool make_writes_visible(const Fd& file, const Status& status) {

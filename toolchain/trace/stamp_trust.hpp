@@ -12,6 +12,17 @@ namespace kiln::toolchain {
 /// time that a kernel's clock gave it. `counts_mounts` is false if mounts are not compared.
 bool has_unique_stamp(const Fd& file, const Status& status, bool counts_mounts);
 
+/// Lets the kernel's coarse clock tick, so that any further change to the file shows in its stamp.
+void wait_for_clock_tick(const Status& status);
+
+/// Whether a process has this file open for writing, or has a mapping that can write to it. Nothing
+/// if the kernel will not say, as for another user's file. `file` must be open only for reading.
+std::optional<bool> has_writer(const Fd& file);
+
+/// Whether the next write to a local file will change its stamp, however lately it was written. It
+/// will if no process is writing now and the clock has moved on, which this waits for.
+bool is_at_rest(const Fd& file, const Status& status);
+
 /// Ensures that the next write to a regular file changes its stamp. False if nothing can.
 ///
 /// A write through a shared mapping changes the times only when it finds the page clean, so this

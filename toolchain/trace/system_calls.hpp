@@ -30,7 +30,8 @@ enum class Effect {
   connect,          ///< The path is a Unix socket's, or empty.
   use_descriptor,   ///< A read or a write.
   copy_descriptor,  ///< dup.
-  started,          ///< The process has just become another program.
+  started,          ///< It has become another program. Flags are 1 if its variables are watched.
+  list_variables,   ///< It has gone through its variables, without `getenv`.
   notice,    ///< From kiln-preload.so. The access has its kind as flags and its text as path.
   unknown,   ///< Something that Kiln cannot follow.
   conflict,  ///< Something that would go differently with no tracer, such as tracing another.
@@ -59,8 +60,8 @@ using Observer = std::function<void(const Access&)>;
 struct WatchedCall {
   long number;
   Effect effect;
-  int8_t descriptor =
-      -1;  ///< The index of each such argument, or -1. Beside a path, its directory.
+  // The index of each such argument, or -1. Beside a path, the descriptor is its directory.
+  int8_t descriptor = -1;
   int8_t path = -1;
   int8_t flags = -1;
   uint32_t only_with = 0;  ///< If set, the call matters only with one of these flags.

@@ -45,12 +45,12 @@ size_t word(Text text) {
   return std::ranges::find_if_not(text, continues) - text.begin();
 }
 
-}  // namespace
-
-bool mentions_time_macro(std::string_view text) {
+bool mentions_time_macro(Text text) {
   return contains(text, "__DATE__") || contains(text, "__TIME__") ||
          contains(text, "__TIMESTAMP__");
 }
+
+}  // namespace
 
 bool has_dependency_pragma(std::string_view source) { return contains(source, dependency_pragma); }
 

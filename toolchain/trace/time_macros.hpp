@@ -5,9 +5,8 @@
 
 namespace kiln::toolchain {
 
-/// Whether a time macro is named anywhere in `text`.
-bool mentions_time_macro(std::string_view text);
-/// Whether C or C++ source has one outside comments and literals, or GCC's `dependency` pragma.
+/// Whether C or C++ source has a time macro outside comments and literals, or GCC's `dependency`
+/// pragma.
 bool uses_time_macro(std::string_view source);
 /// Whether source has that pragma, which compares mtimes.
 bool has_dependency_pragma(std::string_view source);

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <thread>
 
 #include "base/text.hpp"
 #include "schema/codec.hpp"
@@ -14,6 +13,7 @@
 #include "toolchain/trace/ignored_paths.hpp"
 #include "toolchain/trace/loader_cache.hpp"
 #include "toolchain/trace/preload_injection.hpp"
+#include "toolchain/trace/stamp_trust.hpp"
 #include "toolchain/trace/variable_checker.hpp"
 
 namespace kiln::toolchain {
@@ -37,13 +37,6 @@ bool places_by_path(const Access& access, const Status& status) {
   if (status.stamp.size >= (1 << 20) || !is_linker(program_of(access.process))) return false;
   const std::string text = read_or_empty(access.path);
   return !is_binary(text) && contains(text, "SECTIONS");
-}
-
-/// Lets the kernel's coarse clock tick, so that any further change to the file shows in its stamp.
-void wait_for_clock_tick(const Status& status) {
-  constexpr std::chrono::nanoseconds tick = std::chrono::milliseconds(11);
-  const std::chrono::nanoseconds age(age_of(status.stamp));
-  if (age < tick && age > -tick) std::this_thread::sleep_for(tick - age);
 }
 
 /// A directory's stamp is left out: other programs may well write to the ones that are searched.
@@ -79,7 +72,8 @@ void TraceRecorder::observe(const Access& access) {
   if (staging_.has_fixed_names() && depends_on_staging(access, job_.wrapper))
     paths_.need_exact_paths();
   if (access.effect == Effect::notice) return note_notice(access);
-  if (access.effect == Effect::started) return note_start(access.process);
+  if (access.effect == Effect::started) return note_start(access.process, access.flags != 0);
+  if (access.effect == Effect::list_variables) return variables_.note_listing(access.process);
   if (access.effect == Effect::locate || note_special(access)) return;
   const auto path = staging_.pattern_of(access.path, access.effect == Effect::look_at_link);
   if (!path) return note_staged(access);
@@ -88,9 +82,9 @@ void TraceRecorder::observe(const Access& access) {
   if (access.effect == Effect::run) note_program(access);
 }
 
-void TraceRecorder::note_start(pid_t process) {
+void TraceRecorder::note_start(pid_t process, bool is_watched) {
   const std::string program = program_of(process);
-  variables_.note_start(process, program);
+  variables_.note_start(process, program, is_watched);
   clock_.note_start(process);
   // Fortran has rules of its own: see toolchain/runner/path_reach.cpp.
   if (kind_of(program) == ProgramKind::preprocessor && base_name(program) != "f951")
@@ -99,7 +93,8 @@ void TraceRecorder::note_start(pid_t process) {
 
 void TraceRecorder::note_notice(const Access& access) {
   const auto notice = static_cast<Notice>(access.flags);
-  if (notice == Notice::loaded) return variables_.note_preload();
+  if (notice == Notice::loaded)
+    return variables_.note_preload(access.process, program_of(access.process));
   if (notice == Notice::variable)
     return variables_.note_look_up(program_of(access.process), access.path);
   if (notice != Notice::file_name)
@@ -354,7 +349,6 @@ Recording TraceRecorder::finish(bool has_printed) && {
   }
   if (recording_.has_foreign_program && job_.request->from_launcher)
     variables_.note_property(std::string(property::umask));
-  if (::access(temporary_directory_.c_str(), W_OK | X_OK) != 0) variables_.count_all();
   auto is_report = [](const FileChange& change) {
     return !is_binary(change.bytes) && !matches(extension(change.path), ".d .ptx") &&
            !change.bytes.empty();

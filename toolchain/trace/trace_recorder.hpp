@@ -42,7 +42,7 @@ class TraceRecorder {
   void note_opened(const Access& access, Observation& observation);
   void note_change(const Access& access, const std::string& path);
   void note_program(const Access& access);
-  void note_start(pid_t process);
+  void note_start(pid_t process, bool is_watched);
   void note_notice(const Access& access);
   bool note_special(const Access& access);  ///< False if the access is to an ordinary path.
   void note_staged(const Access& access);

@@ -42,7 +42,7 @@ bool is_stop_signal(int number) {
 
 }  // namespace
 
-Fd catch_signals(std::initializer_list<int> numbers, int flags) {
+Fd catch_signals(const std::vector<int>& numbers, int flags) {
   sigset_t signals;
   sigemptyset(&signals);
   for (int number : numbers) sigaddset(&signals, number);
@@ -114,14 +114,33 @@ void Tracer::resume(pid_t process, int status) {
   if (event == PTRACE_EVENT_SECCOMP || number == system_call_stop) {
     report_call(process);
   } else if (event == PTRACE_EVENT_EXEC) {
-    if (can_inject_ && !has_conflict_) inject_preload(process);
-    report({Effect::started, process});
-  } else if (event == 0) {
+    report_start(process);
+  } else if (event == PTRACE_EVENT_STOP) {
+    if (!variable_lists_.note_first_stop(process)) report({Effect::list_variables, process});
+  } else if (event != 0) {
+    variable_lists_.note_creation(process);
+  } else if (number != SIGTRAP || !report_watchpoint(process)) {
     delivered = number;
     undo_interruption(process, number);
   }
   const auto request = is_filtered_ ? PTRACE_CONT : has_conflict_ ? PTRACE_DETACH : PTRACE_SYSCALL;
+  if (request == PTRACE_DETACH) variable_lists_.stop(process);
   ptrace(request, process, nullptr, delivered);
+}
+
+void Tracer::report_start(pid_t process) {
+  variable_lists_.stop(process);
+  const auto list = can_inject_ && !has_conflict_ ? inject_preload(process) : std::nullopt;
+  const bool is_watched = list && kind_of(program_of(process)) == ProgramKind::other &&
+                          variable_lists_.start(process, *list);
+  report({Effect::started, process, "", is_watched ? 1 : 0});
+}
+
+bool Tracer::report_watchpoint(pid_t process) {
+  using Reader = VariableListWatch::Reader;
+  const Reader reader = variable_lists_.reader_of_list(process);
+  if (reader == Reader::program) report({Effect::list_variables, process});
+  return reader != Reader::nobody;
 }
 
 void Tracer::report(const Access& access) {

@@ -8,13 +8,16 @@
 
 #include <sys/types.h>
 
+#include <vector>
+
 #include "base/descriptor.hpp"
 #include "toolchain/trace/system_calls.hpp"
+#include "toolchain/trace/variable_list_watch.hpp"
 
 namespace kiln::toolchain {
 
 /// Blocks these signals, and returns a signalfd for them that has `flags`.
-Fd catch_signals(std::initializer_list<int> numbers, int flags = 0);
+Fd catch_signals(const std::vector<int>& numbers, int flags = 0);
 
 /// Construct it before the fork and before any other thread, since it blocks SIGCHLD. The observer
 /// is called for one access at a time, before that access happens.
@@ -39,6 +42,9 @@ class Tracer {
 
  private:
   void report_call(pid_t process);
+  void report_start(pid_t process);
+  /// False if the process was stopped by a SIGTRAP of its own.
+  bool report_watchpoint(pid_t process);
   void report(const Access& access);
   /// Stops tracing, so that a call that conflicts with a tracer can succeed. It may be about
   /// `other`.
@@ -49,6 +55,7 @@ class Tracer {
   bool has_conflict_ = false;
   bool can_inject_ = true;  ///< False once a process may have another view of the file system.
   Observer observer_;
+  VariableListWatch variable_lists_;
   Fd parent_end_;
   Fd child_end_;
   Fd listener_;

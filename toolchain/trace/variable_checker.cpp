@@ -15,6 +15,7 @@
 #include "schema/codec.hpp"
 #include "toolchain/key/target.hpp"
 #include "toolchain/trace/file_inspector.hpp"
+#include "toolchain/trace/output_state.hpp"
 
 namespace kiln::toolchain {
 namespace {
@@ -96,11 +97,7 @@ Change compare(const schema::LibrarySearch& then, Text library_path) {
 std::string property_of_process(std::string_view name) {
   if (name == property::limits) return describe_limits();
   if (name == property::processor) return native_processor();
-  if (name == property::umask) {
-    const mode_t mask = umask(0);
-    umask(mask);
-    return concat(mask);
-  }
+  if (name == property::umask) return concat(current_umask());
   if (name == property::standard_input)
     return status_of("/proc/self/fd/0").is_same_file(status_of("/dev/null")) ? "null" : "other";
   if (name.starts_with(property::descriptor)) {  // Kiln's own descriptors are all close-on-exec.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/files.hpp"
+#include "base/process_table.hpp"
 #include "base/text.hpp"
 #include "toolchain/cmdline/arguments.hpp"
 #include "toolchain/trace/file_inspector.hpp"
@@ -50,26 +51,19 @@ std::string source_of(const std::string& path) {
 
 }  // namespace
 
-void VariableRecorder::note_start(pid_t process, const std::string& program) {
+void VariableRecorder::note_start(pid_t process, const std::string& program, bool is_watched) {
   const ProgramKind kind = kind_of(program);
   const Text name = base_name(program);
   handing_on_.erase(process);
   if (name != "kiln") ++unreported_programs_;  // The launcher is static, and only passes a call on.
   if (is_tool(kind)) return;
-  const std::string command = try_read_file(concat("/proc/", process, "/cmdline")).value_or("");
-  const auto words = split(command, Text("\0", 1));
   if (kind == ProgramKind::other) {
-    // tcc takes the list only for a program that it runs.
-    const bool leaves_list = is_plain_awk(process) || (name == "tcc" && !contains(command, "-run"));
-    // Any program also gets the list as main's third argument, and nothing shows whether it looks.
-    const bool is_utility =
-        directory_name(program) == "/usr/bin" || directory_name(program) == "/bin";
-    if (!leaves_list && (!is_utility || imports_environ(program)))
-      name == "env" ? void(handing_on_.insert(process)) : count_all();
+    is_watched ? void(watched_.insert(process)) : void(watched_.erase(process));
     if (matches(name, "uname hostname id whoami nproc"))
       note_property(std::string(property::machine));
     return;
   }
+  const std::vector<std::string> words = arguments_of_process(process);
   const bool has_inline_script = std::ranges::any_of(words, [&](Text word) {
     return word.starts_with('-') && word.size() <= 4 &&
            word.ends_with(kind == ProgramKind::perl ? 'e' : 'c');
@@ -82,6 +76,27 @@ void VariableRecorder::note_start(pid_t process, const std::string& program) {
   if (name == "bash") consulted_.prefixes.emplace("BASH_FUNC_");
   if (!is_make)
     add_all(consulted_.names, kind == ProgramKind::shell ? shell_variables : library_variables);
+}
+
+void VariableRecorder::note_preload(pid_t process, const std::string& program) {
+  --unreported_programs_;
+  if (kind_of(program) != ProgramKind::other) return;
+  const VariableImports imports = variable_imports_of(process);
+  // The watch does not follow a list that has moved. With no watch, only the system's utilities are
+  // taken to leave the third argument of `main` alone.
+  const bool may_list_unseen =
+      watched_.contains(process)
+          ? imports.has_list && imports.has_setter
+          : imports.has_list || !matches(directory_name(program), "/usr/bin /bin");
+  if (may_list_unseen) note_listing(process);
+}
+
+void VariableRecorder::note_listing(pid_t process) {
+  if (base_name(program_of(process)) == "env") {
+    handing_on_.insert(process);
+  } else if (!is_plain_awk(process)) {
+    count_all();
+  }
 }
 
 void VariableRecorder::note_look_up(const std::string& program, const std::string& name) {

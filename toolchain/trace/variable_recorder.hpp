@@ -1,7 +1,8 @@
 // Works out which environment variables a run consulted.
 //
-// A compiled program says so itself, through kiln-preload.so. For an interpreter the script's text
-// decides. Where neither can tell, every variable counts.
+// A compiled program says so itself, through kiln-preload.so, unless it goes through the whole list
+// (see variable_list_watch.hpp). For an interpreter the script's text decides. Where neither can
+// tell, every variable counts.
 #pragma once
 
 #include <set>
@@ -31,8 +32,11 @@ class VariableRecorder {
  public:
   explicit VariableRecorder(const Environment& environment) : environment_(environment) {}
 
-  void note_start(pid_t process, const std::string& program);
-  void note_preload() { --unreported_programs_; }
+  /// `is_watched` says that note_listing() will be called if the program goes through its list.
+  void note_start(pid_t process, const std::string& program, bool is_watched);
+  /// A program's libraries are loaded, kiln-preload.so among them.
+  void note_preload(pid_t process, const std::string& program);
+  void note_listing(pid_t process);
   void note_look_up(const std::string& program, const std::string& name);
   /// An interpreter has opened a file, which may be a script.
   void note_script(pid_t process, ProgramKind kind, const std::string& path);
@@ -61,6 +65,7 @@ class VariableRecorder {
   std::set<std::string> scripts_;
   std::set<pid_t> without_script_;  ///< Interpreters whose script has not been seen yet.
   std::set<pid_t> handing_on_;      ///< Each `env` prints all variables unless it starts a program.
+  std::set<pid_t> watched_;
   int unreported_programs_ = 0;
 };
 

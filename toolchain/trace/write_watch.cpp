@@ -7,13 +7,13 @@
 #include <algorithm>
 
 #include "base/files.hpp"
+#include "toolchain/trace/stamp_trust.hpp"
 
 namespace kiln::toolchain {
 
-// The kernel grants a read lease only on a file that nobody has open for writing.
 bool is_open_for_writing(const std::string& path) {
   const Fd file = try_open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
-  return file && fcntl(file.get(), F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN;
+  return file && has_writer(file).value_or(false);
 }
 
 size_t WriteWatch::watch(const std::string& path) {

@@ -90,8 +90,10 @@ TEST_CASE("why knows a library's signatures and text, wrappers, and exact paths"
   CHECK(run("grep -r hunter2 " + lab.dir()).out.empty());
 
   must("for d in x y; do mkdir $d; echo 'int i;' > $d/i.c; (cd $d && kiln gcc -flto -c i.c); done");
-  CHECK_THAT(why(), StartsWith(concat("the working directory ", lab.path("x"), " became ",
-                                      lab.path("y"))));
+  CHECK(why() == concat("the working directory ", lab.path("x"), " became ", lab.path("y"),
+                        ", which counts with -flto"));
+  must("cd x && TMPDIR=/no/such/place kiln gcc -flto -c i.c");
+  CHECK(why() == "the temporary directory /no/such/place cannot be written");
 }
 
 TEST_CASE("why says when a result was evicted, removed, damaged or too large", "[either]") {
@@ -169,6 +171,9 @@ TEST_CASE("why finds the real difference between two links of the same objects")
   write("other/b.c", "int c;\n");
   must("gcc -c -fPIC other/b.c -o other/b.o && kiln gcc -shared a.o other/b.o -o z.so");
   CHECK(why() == "other/b.o differs from " + lab.path("b.o") + "; b.o became other/b.o");
+  must("for d in x y; do mkdir $d; echo \"int $d;\" | gcc -xc -c - -o $d/m.o; done");
+  must("for d in x y; do (cd $d && kiln gcc -shared m.o -o m.so); done");
+  CHECK(why() == "m.o differs from " + lab.path("x/m.o"));
 }
 
 TEST_CASE("why shows the first line in which a new source differs from the most similar one") {

@@ -80,7 +80,9 @@ TEST_CASE("an output goes wherever its path leads, as the compiler would put it"
       compare(std::string(before) + "; $K " + compiler + ' ' + words);
     }
   }
-  CHECK(lab.stat("hits") >= 4 * 6);  // All but those with a symlink.
+  // Clang renames most outputs into place, and so is less often found writing through a symlink.
+  CHECK(lab.tally() == (compiler == "gcc" ? "compiles=19 hits=25 uncached=28"
+                                          : "compiles=24 hits=30 uncached=18"));
 }
 
 TEST_CASE("a failure leaves what the compiler's would, and hits once it has repeated") {

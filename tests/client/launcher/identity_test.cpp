@@ -7,6 +7,7 @@
 
 #include "base/memory.hpp"
 #include "tests/support/machine.hpp"
+#include "toolchain/trace/file_inspector.hpp"
 
 namespace kiln::test {
 namespace {
@@ -74,7 +75,8 @@ TEST_CASE("a write through a shared mapping is seen") {
   }
   const std::string directory = is_overlay ? "inc" : "below";
   write("k.cpp", "#include <v.h>\n" + kernel("V"));
-  write(directory + "/v.h", "#define V 0\n");
+  const size_t padding = GENERATE(0, 9 << 20);  // A large file is remembered sooner.
+  write(directory + "/v.h", "#define V 0\n" + std::string(padding, ' '));
   const Mapping header = Mapping::shared(open_file(directory + "/v.h", O_RDWR));
   for (const int value : {1, 2}) {
     header.data()[10] = static_cast<char>('0' + value);
@@ -85,6 +87,23 @@ TEST_CASE("a write through a shared mapping is seen") {
     }
   }
   CHECK(lab.tally() == "compiles=2 hits=2");
+}
+
+TEST_CASE("a large file that has just been written is read once, and again when it changes") {
+  const Lab lab;
+  toolchain::StatCache stat_cache(toolchain::StatCache::create());
+  toolchain::FileInspector inspector(stat_cache);
+  std::string bytes(9 << 20, '\0');
+  write("large", bytes);
+  for (const char first : {'a', 'b', 'c'}) {
+    bytes.front() = first;
+    Mapping::shared(open_file("large", O_RDWR)).data()[0] = first;
+    for (const bool is_read : {true, false}) {
+      CHECK(inspector.content("large", toolchain::status_of("large")).value().digest ==
+            Digest::of(bytes));
+      CHECK(inspector.has_examined() == is_read);
+    }
+  }
 }
 
 }  // namespace

@@ -290,6 +290,16 @@ TEST_CASE("a temporary directory with almost no inodes left fails no build") {
   }
 }
 
+TEST_CASE("a compiler that aborts only in its staging area is run again by itself") {
+  const Lab lab({{"paths", "portable"}});
+  write("k.cpp", kernel("2"));
+  write("wrapper",
+        "#!/bin/sh\ncase $TMPDIR in */kiln-stage-*) kill -ABRT $$;; esac\nexec g++ \"$@\"\n");
+  CHECK(run("ulimit -c 0; kiln ./wrapper -shared k.cpp -o k.so") == Ran{0, "", ""});
+  CHECK(value_of("k.so") == 2);
+  CHECK(lab.tally() == "compiles=1");
+}
+
 TEST_CASE("the next run removes a killed run's temporary files, and no live run's") {
   const Lab lab({{"jobs", "3"}});
   const Gate gate;

@@ -207,15 +207,92 @@ case(
     hits=1,
 )
 
+for how, statement in {
+    "as it is": "",
+    "in a child process": "if (fork()) return wait(0) < 0;",
+    "after it has set one": 'setenv("OWN", "1", 1); v = environ;',
+    "in a thread": "pthread_t t; pthread_create(&t, 0, show, v); return pthread_join(t, 0);",
+    "with SIGTRAP ignored": "if (signal(SIGTRAP, SIG_IGN) != SIG_IGN) return 1;",
+}.items():
+    case(
+        f"every variable counts for a native wrapper that goes through its list {how}",
+        rf"""
+        write wrap.c '#include <'{{pthread,signal,stdio,stdlib,string,sys/wait,unistd}}'.h>' \
+          'extern char** environ;' 'void* show(void* list) {{' \
+          '  for (char** v = list; *v; ++v) if (!memcmp(*v, "MOOD=", 5)) puts(*v);' \
+          '  return 0; }}' \
+          'int main(int count, char** words, char** v) {{ {statement} return !!show(v); }}'
+        gcc wrap.c -o wrap
+        unit
+        {"trap '' TRAP" if "SIGTRAP" in how else ""}
+        for mood in calm cross; do equal "$(MOOD=$mood $kiln ./wrap -c unit.c)" MOOD=$mood; done
+        """,
+        hits=2,
+    )
+
+for how, statement in {
+    "execvp": "",
+    "execve": 'extern char** environ; argv[0] = "/usr/bin/gcc"; execve(argv[0], argv, environ);',
+    "posix_spawnp": "extern char** environ; int child, status, posix_spawnp(), wait();"
+    'argv[0] = "gcc"; posix_spawnp(&child, "gcc", 0, 0, argv, environ);'
+    "wait(&status); return status != 0;",
+    "system": 'setenv("OWN", "1", 1); return system("gcc -c unit.c") != 0;',
+}.items():
+    case(
+        f"a native wrapper that calls {how} misses for the variable that it reads and no other",
+        f"""
+        unit
+        native_wrapper 'puts(getenv("MOOD")); fflush(stdout);' '{statement}'
+        equal "$(SLURM_JOB_ID=$run MOOD=calm $kiln ./wrap -c unit.c)" calm
+        equal "$(MOOD=$run $kiln ./wrap -c unit.c)" $run
+        """,
+        hits=1,
+        compiles=1,
+    )
+
 case(
-    "a variable that a wrapper takes from the third argument of main is an input",
+    "a wrapper's own SIGTRAP reaches it",
     r"""
-    write wrap.c '#include <stdio.h>' '#include <string.h>' \
-      'int main(int count, char** words, char** v) {' \
-      '  for (; *v; ++v) if (!memcmp(*v, "MOOD=", 5)) puts(*v);' '}'
-    gcc wrap.c -o wrap
     unit
-    for mood in calm cross; do equal "$(MOOD=$mood $kiln ./wrap -c unit.c)" MOOD=$mood; done
+    native_wrapper 'signal(SIGTRAP, _exit); raise(SIGTRAP);'
+    for _ in 1 2; do equal "$(fails $kiln ./wrap -c unit.c)" 'status 5'; done
+    """,
+    hits=2,
+)
+
+# A failure is not stored when Kiln cannot see how full TMPDIR is.
+for variable, compiles in (("TMPDIR", 2), ("TMP", 0)):
+    case(
+        f"a link that fails for a missing {variable} is not served the one that passed",
+        f"""
+        program main.c 'puts("")'
+        unset TMPDIR
+        $kiln clang main.c -o main
+        for _ in 1 2; do {variable}=/no/such/place fails $kiln clang main.c -o main; done
+        """,
+        hits=3 - compiles,
+        compiles=compiles,
+    )
+
+case(
+    "a Python wrapper that asks for the temporary directory misses when that changes",
+    r"""
+    unit
+    mkdir one two
+    executable wrap /usr/bin/python3 'import tempfile' 'print(tempfile.gettempdir()[-3:])'
+    for name in one two; do equal "$(TMPDIR=$PWD/$name $kiln ./wrap -c unit.c)" $name; done
+    """,
+    hits=2,
+)
+
+case(
+    "a wrapper that counts the processors misses on fewer",
+    r"""
+    unit
+    wrapper nproc
+    equal "$($kiln ./wrap -c unit.c)" "$(nproc)"
+    first=$(taskset -cp $$ | sed 's/.*: //; s/[-,].*//')
+    equal "$(taskset -c "$first" $kiln ./wrap -c unit.c)" 1
     """,
     hits=2,
 )

@@ -138,3 +138,13 @@ case(
     """,
     hits=3,
 )
+
+case(
+    "Clang's precompiled header with no timestamps hits after its source is touched",
+    r"""
+    write common.h '#define VALUE 3'
+    touch -d "@$((36#$run))" common.h
+    $kiln clang -Xclang -fno-pch-timestamp -xc-header common.h -o common.pch
+    """,
+    hits=1,
+)

@@ -136,3 +136,13 @@ case(
     """,
     hits=2,
 )
+
+case(
+    "a hit fails as the compiler does when its output is past the limit on a file's size",
+    r"""
+    write big.c 'char big[1 << 20] = {1};'
+    $kiln gcc -c big.c
+    (ulimit -c 0 -f 100 && fails $kiln gcc -c big.c 2>/dev/null)
+    """,
+    hits=2,
+)

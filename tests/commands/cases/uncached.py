@@ -102,3 +102,14 @@ case(
     """,
     uncached={"cannot be traced": 1},
 )
+
+case(
+    "a link with a random build ID gets a new one each time",
+    r"""
+    program main.c 'puts("")'
+    for name in one two; do $kiln gcc main.c -Wl,--build-id=uuid -o main && mv main $name; done
+    fails cmp -s one two
+    rm one two
+    """,
+    uncached={"reads a special file": 2},
+)
