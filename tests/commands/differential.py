@@ -29,8 +29,8 @@ from drawing import COMPILERS, PLANTED_AT, draw_command
 from elf import without_debugging
 from options import ROOT
 
-# A timing can come out the same several times by chance.
-MOST_BARE_RUNS = 12
+# A timing can come out the same several times by chance, and so can a crash that is not certain.
+MOST_BARE_RUNS = 40
 # The random part of the names that gcc, clang and nvcc give their temporary files.
 TEMPORARY_NAME = re.compile(
     rb"(?<=\bcc)[A-Za-z0-9]{6}(?=[.\s'\"])|(?<=-)[0-9a-f]{6}(?=\.\w)|(?<=tmpxft_)[0-9a-f]{8}"
