@@ -16,6 +16,7 @@ class Project(NamedTuple):
     files: Mapping[str, str] = {}
     variables: Mapping[str, str] = {}
     needs: str = "python"  # A folder of $TOOLS.
+    is_long: bool = False  # It has enough commands to time a sample of them in pairs.
 
 
 # Unless its compilers are named, Meson puts ccache before them wherever that is installed.
@@ -39,6 +40,7 @@ def kiln(cmake: str, source: Path, targets: list[str]) -> Project:
             ./check
         """,
         needs=cmake,
+        is_long=True,
     )
 
 

@@ -12,6 +12,10 @@ arguments and PATH as without it, and build systems record the same compiler pat
 A compiler that is run by its absolute path would escape the timer: the report says so when a build
 ran another number of commands than the bare one.
 
+A machine's speed drifts by more than a miss costs. So in the cold build of a long project, the timer
+also runs a random third of the commands bare, just before or just after Kiln, and the cost of a
+miss is the ratio of those pairs' times.
+
 Outputs are the objects, programs, libraries, modules, precompiled headers and dependency files that
 a build leaves. Those of the cold and the repeated build are compared with the bare build's.
 """
@@ -58,6 +62,27 @@ static double now(void) {
   return time.tv_sec + time.tv_nsec / 1e9;
 }
 
+static double timed(const char* program, char** words, int is_quiet, int* status) {
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (int stream = 0; is_quiet && stream < 3; ++stream)
+    posix_spawn_file_actions_addopen(&actions, stream, "/dev/null", O_RDWR, 0);
+  pid_t child;
+  const double start = now();
+  if (posix_spawn(&child, program, &actions, NULL, words, environ)) exit(126);
+  if (waitpid(child, status, 0) < 0) exit(126);
+  return now() - start;
+}
+
+static double timed_bare(char** words) {
+  char* given = words[0];
+  int status;
+  if (asprintf(&words[0], "/usr/bin/%s", basename(given)) < 0) exit(126);
+  const double seconds = timed(words[0], words, 1, &status);
+  words[0] = given;
+  return seconds;
+}
+
 int main(int count, char** words) {
   char *rest = strdup(getenv("PATH")), *path = calloc(strlen(rest) + 2, 1), *program = NULL;
   for (char *folder, *file; (folder = strsep(&rest, ":"));) {
@@ -70,17 +95,18 @@ int main(int count, char** words) {
   setenv("PATH", path + 1, 1);
   if (strchr(words[0], '/')) words[0] = program;
 
-  pid_t child;
-  int status;
-  const double start = now();
-  if (posix_spawn(&child, program, NULL, NULL, words, environ)) return 126;
-  if (waitpid(child, &status, 0) < 0) return 126;
-  const double seconds = now() - start;
+  const int is_paired = getenv("PAIRED") && arc4random_uniform(3) == 0;
+  int is_bare_first = arc4random_uniform(2), status;
+  // The precompiled header that the build goes on with must be the one that Kiln saw made.
+  for (int i = 0; i < count; ++i) is_bare_first |= strcmp(words[i], "c++-header") == 0;
+  double bare = is_paired && is_bare_first ? timed_bare(words) : 0;
+  const double seconds = timed(program, words, 0, &status);
+  if (is_paired && !is_bare_first) bare = timed_bare(words);
 
-  char* line;
+char* line;
   size_t size;
   FILE* text = open_memstream(&line, &size);
-  fprintf(text, "%f\t%s\t", seconds, get_current_dir_name());
+  fprintf(text, "%f\t%f\t%s\t", seconds, bare, get_current_dir_name());
   for (int i = 0; i < count; ++i)
     fprintf(text, "%.*s%c", (int)strcspn(words[i], "\n"), words[i], i + 1 < count ? ' ' : '\n');
   fclose(text);
@@ -107,6 +133,7 @@ class Build(TypedDict):
     seconds: float
     compiler_seconds: float
     commands: int
+    pairs: list[tuple[float, float]]  # The seconds of a command, and of the same command bare.
     works: bool
     outputs: dict[str, str]  # Digests, by path within the directory.
     counters: dict[str, int]
@@ -243,12 +270,15 @@ class Bench:
                     stderr=stream,
                 )
 
+        is_paired = self.project.is_long and label == "kiln-cold"
+        variables = cache.variables | ({"PAIRED": "1"} if is_paired else {})
         before = self.counters(cache)
         start = time.perf_counter()
-        is_built = succeeds(cache.prefix, PRELUDE + self.project.build, cache.variables)
+        is_built = succeeds(cache.prefix, PRELUDE + self.project.build, variables)
         seconds = time.perf_counter() - start
         counters = {name: n - before.get(name, 0) for name, n in self.counters(cache).items()}
         commands = self.timer_log.rename(self.logs / f"{label}.commands").read_bytes().splitlines()
+        times = [(float(line.split()[0]), float(line.split()[1])) for line in commands]
         outputs = outputs_in(directory)
         if (home / ".cache/ccache").exists():
             sys.exit(f"the build found ccache by itself: see {log}")
@@ -258,8 +288,9 @@ class Bench:
             note(f"It failed. {log} ends:\n{log.read_text(errors='replace')[-1500:]}")
         return Build(
             seconds=seconds,
-            compiler_seconds=sum(float(line.split()[0]) for line in commands),
+            compiler_seconds=sum(own for own, _ in times),
             commands=len(commands),
+            pairs=[(own, bare) for own, bare in times if bare],
             works=works,
             outputs=outputs,
             counters={name: n for name, n in counters.items() if n},
@@ -306,6 +337,14 @@ def unreproducible(builds: dict[str, Build], paths: set[str]) -> set[str]:
     return unstable | {p for p in paths if p not in bare["outputs"] and Path(p).suffix in renamed}
 
 
+def cost_of_misses(cold: Build, bare: Build) -> str:
+    if pairs := cold["pairs"]:
+        ratio = sum(own for own, _ in pairs) / sum(other for _, other in pairs)
+        return f"{ratio:.3f} in {len(pairs)} pairs"
+    compilers = cold["compiler_seconds"] / bare["compiler_seconds"]
+    return f"{cold['seconds'] / bare['seconds']:.2f}, {compilers:.2f}"
+
+
 def report(results: dict[str, Result]) -> None:
     print(
         "| Project | Bare: build, compilers | Cache | Saved, same directory | Saved, new directory "
@@ -334,7 +373,7 @@ def report(results: dict[str, Result]) -> None:
                 times,
                 cache,
                 *saved,
-                f"{cold['seconds'] / bare['seconds']:.2f}, {cold['compiler_seconds'] / spent:.2f}",
+                cost_of_misses(cold, bare),
                 f"{len(bare['outputs'].keys() - unequal)} of {total}"
                 + (f", {len(unstable & bare['outputs'].keys())} vary bare too" if unstable else ""),
                 "yes" if new["works"] else "**no**",

@@ -54,12 +54,13 @@ std::optional<Settings> load_settings() try {
   return std::nullopt;
 }
 
-/// Returns the source if its name cannot matter: it is small, does not expand its own file name,
-/// and includes nothing from above its directory.
+/// Returns the source if its name cannot matter: it is small, and is an object or else does not
+/// expand its own file name and includes nothing from above its directory.
 std::optional<std::string> read_standalone(const std::string& path) {
   constexpr size_t max_bytes = 4 << 20;
   auto text =
       toolchain::status_of(path).stamp.size <= max_bytes ? try_read_file(path) : std::nullopt;
+  if (extension(path) == ".o") return text;
   for (const char* sign : {"../", "__FILE", "assert", "source_location"}) {
     if (text && contains(*text, sign)) return std::nullopt;
   }

@@ -130,7 +130,8 @@ std::vector<Argument> arguments_of(const schema::JobT& job) {
 std::vector<std::string> languages_of(std::span<const Argument> arguments) {
   constexpr auto sources = ".c .i .cc .cp .cxx .cpp .CPP .c++ .C .ii .m .mm .s .S .sx .cu .ptx";
   constexpr auto headers = ".h .hh .H .hp .hxx .hpp .HPP .h++ .tcc";
-  constexpr auto fortran = ".f .for .ftn .f90 .f95 .f03 .f08 .F .FOR .F90 .F95 .F03 .F08";
+  constexpr auto fortran =
+      ".f .for .ftn .fpp .f90 .f95 .f03 .f08 .F .FOR .FTN .FPP .F90 .F95 .F03 .F08";
   std::vector<std::string> languages;
   std::string chosen = "none";
   for (const Argument& argument : arguments) {

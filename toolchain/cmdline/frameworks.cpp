@@ -43,10 +43,11 @@ bool is_devito_module(Text source, Text output) {
          without_extension(source) == without_extension(output);
 }
 
-/// Pythran writes tmpRANDOM.cpp, and defines this macro for it.
-bool is_pythran_module(Text source, std::span<const Argument> arguments) {
+/// Pythran writes tmpRANDOM.cpp and defines this macro for it, and then links tmpRANDOM.o.
+bool is_pythran_module(Text source, Text output, std::span<const Argument> arguments) {
   return has_form(base_name(without_extension(source)), "tmp", 8, temporary_alphabet) &&
-         has_option(arguments, "-DENABLE_PYTHON_MODULE");
+         (extension(source) == ".o" ? contains(base_name(output), ".cpython-")
+                                    : has_option(arguments, "-DENABLE_PYTHON_MODULE"));
 }
 
 }  // namespace
@@ -54,7 +55,7 @@ bool is_pythran_module(Text source, std::span<const Argument> arguments) {
 Generated recognise_generated(std::string_view source, std::string_view output,
                               std::span<const Argument> arguments) {
   if (!source.starts_with('/')) return Generated::no;
-  if (is_pythran_module(source, arguments)) return Generated::with_random_name;
+  if (is_pythran_module(source, output, arguments)) return Generated::with_random_name;
   if (directory_name(source) != directory_name(output)) return Generated::no;
   if (is_pytensor_test(source, output)) return Generated::with_random_name;
   return is_pytensor_module(source, output) || is_devito_module(source, output) ? Generated::module

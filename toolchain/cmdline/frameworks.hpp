@@ -13,7 +13,7 @@ namespace kiln::toolchain {
 /// `__FILE__`. docs/caching.md has the same table, with the reason why each row is safe.
 enum class Generated { no, module, with_random_name };
 
-/// Classifies a command that builds `source` alone into `output`.
+/// Classifies a command that compiles or links `source` alone into `output`.
 Generated recognise_generated(std::string_view source, std::string_view output,
                               std::span<const Argument> arguments);
 

@@ -68,8 +68,9 @@ Invocation parse_invocation(const Compiler& compiler, std::vector<std::string> w
   if (std::ranges::any_of(expansion.words, names_descriptor)) return {Reason::uses_descriptor};
 
   const Text subject = !sources.empty() ? sources[0] : !inputs.empty() ? inputs[0] : output;
-  const Generated generated =
-      sources.size() == 1 ? recognise_generated(sources[0], output, arguments) : Generated::no;
+  const Generated generated = sources.size() == 1 || inputs.size() == 1
+                                  ? recognise_generated(subject, output, arguments)
+                                  : Generated::no;
   if (generated != Generated::no) invocation.keying = PathKeying::portable;
   if (generated == Generated::with_random_name) {
     invocation.anonymous_source = subject;

@@ -70,12 +70,26 @@ void require_named(const Recording& recording, PathMap& paths, const Environment
   }
 }
 
+/// A Fortran program's run-time errors have its sources' paths, which can be found in the output.
+/// But the preprocessor can take one apart, assembly breaks long strings, and a module is
+/// compressed.
+bool may_hide_fortran_path(std::span<const Argument> arguments, const Recording& recording) {
+  auto is_preprocessed = [](const Argument& it) {
+    return it.meaning == Meaning::input && matches(extension(it.value), ".F* .fpp");
+  };
+  auto is_module = [](const FileChange& it) { return matches(extension(it.path), ".mod .smod"); };
+  return std::ranges::count(languages_of(arguments), "fortran") != 0 &&
+         (has_option(arguments, "-cpp -E -S -save-temps* --save-temps*") ||
+          std::ranges::any_of(arguments, is_preprocessed) ||
+          std::ranges::any_of(recording.changes, is_module));
+}
+
 /// Requires what follows from the way in which the compiler came to one path.
 class RouteChecker {
  public:
-  explicit RouteChecker(PathMap& paths) : paths_(paths) {
+  RouteChecker(PathMap& paths, const Recording& recording) : paths_(paths) {
     const std::vector<Argument> arguments = arguments_of(paths.job());
-    is_fortran_ = std::ranges::count(languages_of(arguments), "fortran") != 0;
+    hides_sources_ = may_hide_fortran_path(arguments, recording);
     shortens_paths_ =
         paths.job().family != Family::clang &&
         std::ranges::any_of(arguments, [](const Argument& it) {
@@ -86,8 +100,7 @@ class RouteChecker {
   void check(const std::string& path, const Observation& observation) {
     const bool is_spelt = paths_.directory_of(path).has_value();
     const bool is_read = observation.opened && observation.status.is_file();
-    // A Fortran program's run-time errors have the names of its sources.
-    if (is_fortran_ && is_read)
+    if (hides_sources_ && is_read)
       require_directory_of(paths_, path, "Fortran's messages name the directory");
     // GCC takes a system header's real path if that is shorter, which depends on the directory.
     const bool has_left = is_read && observation.resolved && !is_spelt && !paths_.is_keyed(path) &&
@@ -113,7 +126,7 @@ class RouteChecker {
 
  private:
   PathMap& paths_;
-  bool is_fortran_;
+  bool hides_sources_;
   bool shortens_paths_;
 };
 
@@ -232,7 +245,7 @@ void restate(Recording& recording, PathMap& paths, const Environment& environmen
     if (recording.has_foreign_program)
       paths.require_all(MissCause::path_in_input, "a program that Kiln does not know was given");
     require_named(recording, paths, environment);
-    RouteChecker routes(paths);
+    RouteChecker routes(paths, recording);
     for (const auto& [path, observation] : recording.observations) routes.check(path, observation);
   }
   recording.observations = restate_observations(recording, paths);

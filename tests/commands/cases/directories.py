@@ -301,10 +301,27 @@ case(
     enter_new_directory
     source=$PWD/tmp${run}_a1b.cpp
     unit "$source"
-    $kiln g++ -g -DENABLE_PYTHON_MODULE -c "$source" -o module.o
-    nm -j module.o
+    $kiln g++ -g -DENABLE_PYTHON_MODULE -fPIC -c "$source" -o "${source%.cpp}.o"
+    $kiln g++ -shared "${source%.cpp}.o" -o module.cpython-312.so
+    nm -jD module.cpython-312.so
+    """,
+    hits=2,
+)
+
+case(
+    "Fortran with an absolute path hits in another directory, unless its code may have the path",
+    r"""
+    enter_new_directory
+    write quiet.f90 'end program'
+    write loud.f90 'print *, 1' 'end program'
+    write length.F90 'integer :: n = len( &' '__FILE__)' 'call exit(n)' 'end program'
+    cp length.F90 length.fpp
+    for source in quiet.f90 loud.f90 length.F90 length.fpp; do
+      like_bare program gfortran -ffree-form "$PWD/$source" -o program
+    done
     """,
     hits=1,
+    compiles=3,
 )
 
 case(
