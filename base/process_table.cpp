@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdlib>
 #include <utility>
 
 #include "base/files.hpp"
@@ -46,6 +47,12 @@ std::vector<ProcessStatus> all_processes() {
     if (auto status = process_status(number_in(name))) processes.push_back(*std::move(status));
   }
   return processes;
+}
+
+uint64_t status_field(pid_t process, std::string_view name, int base) {
+  const std::string text = try_read_file(concat("/proc/", process, "/status")).value_or("");
+  const size_t at = text.find(concat('\n', name, ':'));
+  return at == std::string::npos ? 0 : std::strtoull(&text[at + name.size() + 2], nullptr, base);
 }
 
 std::vector<std::string> arguments_of_process(pid_t process) {

@@ -24,6 +24,8 @@ struct ProcessStatus {
 
 std::optional<ProcessStatus> process_status(pid_t process);
 std::vector<ProcessStatus> all_processes();
+/// A number in /proc/PID/status, such as "PPid". Zero if there is none.
+uint64_t status_field(pid_t process, std::string_view name, int base);
 std::vector<std::string> arguments_of_process(pid_t process);
 /// The value that a process's program was started with. Of several, the last.
 std::optional<std::string> variable_of_process(pid_t process, std::string_view name);

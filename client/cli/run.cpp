@@ -10,6 +10,7 @@
 #include "base/files.hpp"
 #include "base/memory.hpp"
 #include "base/process.hpp"
+#include "base/process_table.hpp"
 #include "client/build/run_counts.hpp"
 #include "client/cli/commands.hpp"
 #include "client/cli/compiler_routes.hpp"
@@ -66,6 +67,36 @@ std::optional<Prepared> prepare_environment(const NamedValues& overrides,
   _exit(error == ENOENT ? 127 : 126);
 }
 
+/// Tells a signal to the process group from one to this process alone, which the kernel does not.
+/// It is an idle member of the group in which the awaited signals are blocked, and so stay pending.
+class GroupMember {
+ public:
+  GroupMember() {
+    Pipe pipe;
+    process_ = fork();
+    if (process_ == 0) {
+      dup2(pipe.reader.get(), STDIN_FILENO);
+      // As another program, it is not matched by a `pkill` that is meant for Kiln.
+      execlp("cat", "cat", nullptr);
+      _exit(1);
+    }
+    input_ = std::move(pipe.writer);
+  }
+  GroupMember(const GroupMember&) = delete;
+  GroupMember& operator=(const GroupMember&) = delete;
+  ~GroupMember() {
+    if (process_ > 0 && kill(process_, SIGKILL) == 0) waitpid(process_, nullptr, 0);
+  }
+
+  [[nodiscard]] bool has_received(int signal) const {
+    return (status_field(process_, "ShdPnd", 16) >> (signal - 1) & 1) != 0;
+  }
+
+ private:
+  pid_t process_ = -1;
+  Fd input_;  ///< The member ends when this closes.
+};
+
 /// Runs the command as a shell would, and passes on signals that were sent to this process alone.
 int run_and_wait(const std::vector<std::string>& command) {
   sigset_t awaited;
@@ -74,6 +105,7 @@ int run_and_wait(const std::vector<std::string>& command) {
   for (int number : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM}) sigaddset(&awaited, number);
   std::signal(SIGCHLD, SIG_DFL);
   sigprocmask(SIG_BLOCK, &awaited, &before);
+  std::optional<GroupMember> member(std::in_place);
   const pid_t child = fork();
   if (child <= 0) {  // If fork failed, this process runs the command itself.
     sigprocmask(SIG_SETMASK, &before, nullptr);
@@ -82,7 +114,11 @@ int run_and_wait(const std::vector<std::string>& command) {
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
     siginfo_t signal{};
-    if (sigwaitinfo(&awaited, &signal) > 0 && signal.si_code == SI_USER)
+    if (sigwaitinfo(&awaited, &signal) <= 0 || signal.si_signo == SIGCHLD) continue;
+    const bool was_for_group = member->has_received(signal.si_signo);
+    if (was_for_group) member.emplace();
+    // A command that has left the group, as a shell does, has not had the signal.
+    if (signal.si_code == SI_USER && (!was_for_group || getpgid(child) != getpgrp()))
       kill(child, signal.si_signo);
   }
   return status;

@@ -222,24 +222,28 @@ void ShimHome::update_shims(const std::string& directory, const Names& compilers
   }
 }
 
-/// What a shim links to. Builds find a toolkit from the real path of its compiler, with all links
-/// resolved, so that must end in a mirror too: at a script whose interpreter is the launcher.
+/// What a shim links to. Builds run a compiler by its real path, with all links resolved, so that
+/// must still say which it is: it is a script whose interpreter is the launcher. They also find a
+/// toolkit from that path, so a toolkit's script is in a mirror.
 std::string ShimHome::launcher_for(const std::string& compiler) const {
   constexpr size_t longest_first_line = 127;  // Before Linux 5.1.
   const std::string text = concat("#!", launcher_, ' ', toolchain::script_option, '\n');
-  const std::string directory(directory_name(real_path(compiler).value_or(compiler)));
-  if (!toolchain::is_part_of_toolkit(compiler) || !is_mirrorable(directory) ||
-      text.size() > longest_first_line || shell_word(launcher_) != launcher_) {
+  const std::string real = real_path(compiler).value_or(compiler);
+  const std::string directory(directory_name(real));
+  if (!is_mirrorable(directory) || text.size() > longest_first_line ||
+      shell_word(launcher_) != launcher_) {
     return launcher_;
   }
-  const std::string mirrored = mirror(directory, compiler);
-  std::string script = mirrored + "/kiln";
-  if (try_read_file(script) != text) replace_file(script, text, 0777);
-  const std::string records = concat(mirrored, '/', toolchain::record_folder);
+  const bool is_toolkit = toolchain::is_part_of_toolkit(compiler);
+  const std::string folder =
+      is_toolkit ? mirror(directory, compiler) : directory_for("/real-", real);
+  const std::string records = concat(folder, '/', toolchain::record_folder);
   make_directories(records);
-  std::ignore = symlink(compiler.c_str(), (records + "/kiln").c_str());
-  link_missing(directory, names_in(directory), mirrored);
-  return script;
+  std::string script = folder + "/kiln";
+  if (try_read_file(script) != text) replace_file(script, text, 0777);
+  std::ignore = symlink((is_toolkit ? compiler : real).c_str(), (records + "/kiln").c_str());
+  if (is_toolkit) link_missing(directory, names_in(directory), folder);
+  return access(script.c_str(), X_OK) == 0 ? script : launcher_;  // The home may be noexec.
 }
 
 }  // namespace kiln::cli

@@ -45,7 +45,11 @@ Group describe_group(std::span<const ExplainedMiss* const> members) {
   const Reason reason = first.miss->reason;
   if (cause.kind == CauseKind::uncacheable && reason != Reason::none) {
     group.cause += concat(": ", text_of(reason));
-    if (reason == Reason::reads_clock) group.remedy = "set SOURCE_DATE_EPOCH";
+    auto has_time_macro = [](const auto* it) {
+      return contains(it->miss->uncached, "was expanded");
+    };
+    if (reason == Reason::reads_clock && std::ranges::all_of(members, has_time_macro))
+      group.remedy = "set SOURCE_DATE_EPOCH";
     return group;
   }
   // One file, variable or option that is behind them all is worth naming.

@@ -60,10 +60,7 @@ bool names_program(const Words& words) {
   if (is_script) words.erase(words.begin(), words.begin() + 2);
   if (const std::string name(base_name(path)); is_script || !name.starts_with("kiln")) {
     toolchain::leave_mirrors(path, words);
-    // The search of PATH that found this shim would have found its compiler, by the same name.
-    if (!contains(called, "/") && directory_name(path).ends_with(toolchain::path_suffix))
-      launch(name, words);
-    launch(toolchain::pinned_compiler(path).value_or(name), words);
+    launch(toolchain::compiler_to_launch(path, is_script || !contains(called, "/")), words);
   }
   if (words.size() > 1 && words.front() == "--") launch_first({words.begin() + 1, words.end()});
   if (names_program(words)) launch_first(std::move(words));

@@ -19,6 +19,7 @@ from cases import load_cases
 
 HERE = Path(__file__).resolve().parent
 OPTIONAL_TOOLS = re.compile(r"\b(clang|gdb|gfortran|lld|make|nvcc|ptxas|tcc)\b")
+NEEDS_ROOT = re.compile(r"\b(chgrp|unshare)\b")
 
 
 def run_case(case, top, environment, kiln, run):
@@ -86,6 +87,9 @@ def main():
     for case in cases:
         if missing := {t for t in OPTIONAL_TOOLS.findall(case.script) if not shutil.which(t)}:
             print("SKIPPED: it needs", " and ".join(sorted(missing)))
+            continue
+        if os.geteuid() != 0 and NEEDS_ROOT.search(case.script):
+            print("SKIPPED: it needs root")
             continue
         faults = faults_of(case, options.kiln or "")
         print(f"{'FAILED' if faults else 'ok'}: {case.name}", *faults, sep="\n  ", flush=True)

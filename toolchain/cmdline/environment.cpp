@@ -20,8 +20,8 @@ constexpr auto known_variables = std::to_array<std::string_view>(
      // The loader and the linker.
      "LD_*", "LDEMULATION", "GNUTARGET", "COLLECT_NO_DEMANGLE", "MOLD_*", "LLD_*",
      // GCC and Clang.
-     "GCC_*", "CCC_*", "CLANG_*", "SOURCE_DATE_EPOCH", "TZ", "DEPENDENCIES_OUTPUT",
-     "SUNPRO_DEPENDENCIES",
+     "GCC_*", "CCC_*", "CC_PRINT_*", "CC_LOG_*", "CLANG_*", "SOURCE_DATE_EPOCH", "TZ",
+     "DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES",
      // Diagnostics.
      "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LC_MESSAGES", "LOCPATH", "LOCALE_ARCHIVE",
      // nvcc, and the variables that its profile extends.

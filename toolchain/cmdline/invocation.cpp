@@ -61,6 +61,12 @@ Invocation parse_invocation(const Compiler& compiler, std::vector<std::string> w
       (has_option(arguments, informational) || (arguments.empty() && !compiler.wrapper))) {
     return {Reason::none};
   }
+  // The launcher reads standard input before the compiler starts, so it must be sure that would.
+  auto prints_and_exits = [](const Argument& it) {
+    return it.option == "-###" || (it.option != "-v" && matches(it.option, informational));
+  };
+  if (invocation.reads_standard_input && std::ranges::any_of(arguments, prints_and_exits))
+    return {Reason::none};
   if (has_option(arguments, reporting)) return {Reason::reports_on_itself};
   if (std::ranges::any_of(expansion.words,
                           [](Text word) { return contains(word, "-build-id=uuid"); }))

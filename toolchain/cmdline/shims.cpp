@@ -68,6 +68,22 @@ void replace_link(const std::string& target, const std::string& path, const std:
   }
 }
 
+/// A link to `compiler` with the name of `link`, which leads to its shim. It lies in the shim's
+/// records.
+std::optional<std::string> link_by_name(const std::string& link, const std::string& compiler) try {
+  for (const std::string& hop : link_chain(link)) {
+    if (!link_target(record_of(hop))) continue;
+    const std::string folder = absolute_path(record_of(hop) + ".names");
+    make_directories(folder, 0777);
+    std::string path = concat(folder, '/', base_name(link));
+    replace_link(compiler, path, folder);
+    return path;
+  }
+  return std::nullopt;
+} catch (const std::runtime_error&) {
+  return std::nullopt;
+}
+
 bool holds_only_shims(std::string_view directory) {
   const auto records = list_directory(concat(directory, '/', record_folder));
   auto names = records ? list_directory(std::string(directory)) : std::nullopt;
@@ -109,6 +125,18 @@ std::optional<std::string> pinned_compiler(std::string shim) {
     }
   }
   return std::nullopt;
+}
+
+std::string compiler_to_launch(const std::string& shim, bool may_be_searched) {
+  std::string name(base_name(shim));
+  const auto compiler = pinned_compiler(shim);
+  if (!compiler) return name;
+  if (may_be_searched && directory_name(shim).ends_with(path_suffix)) {
+    const auto found = find_program(name, without_shim_directories(environment_value("PATH")));
+    if (found && normalize_path(*found) == *compiler) return name;
+  }
+  if (link_target(record_of(shim)) || name == base_name(*compiler)) return *compiler;
+  return link_by_name(shim, *compiler).value_or(*compiler);
 }
 
 void leave_mirrors(std::string_view program, std::vector<std::string>& words) {

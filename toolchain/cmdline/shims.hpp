@@ -47,6 +47,11 @@ void make_shim(const std::string& directory, const std::string& compiler,
 /// The compiler that a shim, or a symlink to one, was made for, if that was given by its path.
 std::optional<std::string> pinned_compiler(std::string shim);
 
+/// What would have run, had there been no shim at this path. That is a bare name if the caller may
+/// have searched PATH for it, and the same search finds the compiler. A link to a shim keeps its
+/// own name, from which Clang takes its language and target.
+std::string compiler_to_launch(const std::string& shim, bool may_be_searched);
+
 /// If `program` is one of `kiln run`'s shims, turns each path through a mirror, in `words` and in
 /// the environment, back into the real one. The compiler then gets the command that it would have
 /// got without Kiln, and no output names a mirror.

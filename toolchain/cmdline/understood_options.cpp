@@ -149,10 +149,11 @@ bool is_understood(const Compiler& compiler, std::span<const Argument> arguments
                            "c-header c++-header fortran";
   auto is_known = [&](Text language) { return language.empty() || matches(language, languages); };
   auto adds_options = [](Text variable) {
-    return matches(variable,
-                   "CCC_* DEPENDENCIES_OUTPUT=* SUNPRO_DEPENDENCIES=* GCC_COMPARE_DEBUG=* "
-                   "NVCC_APPEND_FLAGS=* NVCC_PREPEND_FLAGS=* "
-                   "NVCC_CCBIN=* CUDAFE_FLAGS=* PTXAS_FLAGS=*");
+    return matches(
+        variable,
+        "CCC_* CC_PRINT_* CC_LOG_* DEPENDENCIES_OUTPUT=* SUNPRO_DEPENDENCIES=* GCC_COMPARE_DEBUG=* "
+        "NVCC_APPEND_FLAGS=* NVCC_PREPEND_FLAGS=* "
+        "NVCC_CCBIN=* CUDAFE_FLAGS=* PTXAS_FLAGS=*");
   };
   return !compiler.wrapper && std::ranges::all_of(languages_of(arguments), is_known) &&
          std::ranges::none_of(environment.known(), adds_options) &&

@@ -12,6 +12,7 @@ inline constexpr int notice_descriptor = -0x4b494c4e;
 enum class Notice : int {
   loaded,
   variable,        ///< The program asked for the variable TEXT.
+  list_moved,      ///< Its list of variables is now at the address TEXT, in decimal.
   seconds,         ///< It called `time`.
   precise_time,    ///< It read the calendar clock in another way.
   local_date,      ///< It converted a time to a local date.

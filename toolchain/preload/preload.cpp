@@ -7,8 +7,11 @@
 #include <sys/time.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <cerrno>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <ctime>
 
@@ -61,6 +64,18 @@ char* look_up(const char* name) {
   return nullptr;
 }
 
+/// Calls `set`, which may give the program a new list of variables.
+template <class Set>
+int watching_list(const Set& set) {
+  const char* const* before = environ;
+  const int result = set();
+  if (environ == before) return result;
+  std::array<char, 24> address{};
+  std::snprintf(address.data(), address.size(), "%zu", reinterpret_cast<size_t>(environ));
+  notify(Notice::list_moved, address.data());
+  return result;
+}
+
 /// Takes out the variable that the tracer added, so that the program has its caller's environment.
 void hide_from(char** variables) {
   for (char** at = variables; at != nullptr && *at != nullptr; ++at) {
@@ -90,6 +105,14 @@ extern "C" {
 
 char* getenv(const char* name) noexcept { return look_up(name); }
 char* secure_getenv(const char* name) noexcept { return look_up(name); }
+
+int setenv(const char* name, const char* value, int replace) noexcept {
+  return watching_list([&] { return next<&setenv>("setenv")(name, value, replace); });
+}
+
+int putenv(char* variable) noexcept {
+  return watching_list([&] { return next<&putenv>("putenv")(variable); });
+}
 
 int strncmp(const char* one, const char* other, size_t length) noexcept {
   if (length == unmatched_length && other[0] == '\x01' && other[1] == '\x02')

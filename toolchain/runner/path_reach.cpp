@@ -78,17 +78,17 @@ bool may_hide_fortran_path(std::span<const Argument> arguments, const Recording&
     return it.meaning == Meaning::input && matches(extension(it.value), ".F* .fpp");
   };
   auto is_module = [](const FileChange& it) { return matches(extension(it.path), ".mod .smod"); };
-  return std::ranges::count(languages_of(arguments), "fortran") != 0 &&
-         (has_option(arguments, "-cpp -E -S -save-temps* --save-temps*") ||
-          std::ranges::any_of(arguments, is_preprocessed) ||
-          std::ranges::any_of(recording.changes, is_module));
+  return has_option(arguments, "-cpp -E -S -save-temps* --save-temps*") ||
+         std::ranges::any_of(arguments, is_preprocessed) ||
+         std::ranges::any_of(recording.changes, is_module);
 }
 
 /// Requires what follows from the way in which the compiler came to one path.
 class RouteChecker {
  public:
-  RouteChecker(PathMap& paths, const Recording& recording) : paths_(paths) {
+  RouteChecker(PathMap& paths, const Recording& recording) : paths_(paths), recording_(recording) {
     const std::vector<Argument> arguments = arguments_of(paths.job());
+    is_fortran_ = std::ranges::count(languages_of(arguments), "fortran") != 0;
     hides_sources_ = may_hide_fortran_path(arguments, recording);
     shortens_paths_ =
         paths.job().family != Family::clang &&
@@ -100,13 +100,21 @@ class RouteChecker {
   void check(const std::string& path, const Observation& observation) {
     const bool is_spelt = paths_.directory_of(path).has_value();
     const bool is_read = observation.opened && observation.status.is_file();
-    if (hides_sources_ && is_read)
-      require_directory_of(paths_, path, "Fortran's messages name the directory");
+    // Fortran's strings have no end mark, so nothing shows where a path in an output begins.
+    auto names_it = [&](const FileChange& change) {
+      return contains(change.bytes, concat('/', base_name(path)));
+    };
+    if (const auto directory = paths_.directory_of(path);
+        is_fortran_ && is_read && directory &&
+        (hides_sources_ || std::ranges::any_of(recording_.changes, names_it))) {
+      paths_.require(*directory, MissCause::path_in_output,
+                     "Fortran's outputs may name the directory");
+    }
     // GCC takes a system header's real path if that is shorter, which depends on the directory.
     const bool has_left = is_read && observation.resolved && !is_spelt && !paths_.is_keyed(path) &&
                           path.starts_with('/');
     const bool is_link = is_spelt && !observation.link.value_or("").empty();
-    if (shortens_paths_ && (has_left || is_link))
+    if (shortens_paths_ && (has_left || (is_link && has_resolved_file_through(path))))
       require_directories(paths_, MissCause::path_in_input,
                           "a system header's path leaves the directory");
     if (!is_read || is_spelt || !path.starts_with('/')) return;
@@ -125,7 +133,18 @@ class RouteChecker {
   }
 
  private:
+  /// GCC also follows links in search of headers that are not there, which has no effect.
+  [[nodiscard]] bool has_resolved_file_through(const std::string& link) const {
+    const std::string real = real_path(link).value_or("/");
+    return std::ranges::any_of(recording_.observations, [&](const auto& row) {
+      return row.second.link && row.second.status.is_file() &&
+             is_within(real_path(row.first).value_or(real), real);
+    });
+  }
+
   PathMap& paths_;
+  const Recording& recording_;
+  bool is_fortran_;
   bool hides_sources_;
   bool shortens_paths_;
 };
@@ -184,7 +203,11 @@ void require_shown(PathMap& paths, std::string_view with_line_markers) {
       is_in_intrinsics = contains(base_name(parts[1]), "intrin") && paths.is_keyed(parts[1]);
       continue;
     }
-    preprocessed.append(line).push_back('\n');
+    // `assert` puts its function's name in the output whole, where any path in it is found.
+    preprocessed += contains(line, "__assert_fail")
+                        ? replace_all(line, ", __extension__ __PRETTY_FUNCTION__)", ")")
+                        : line;
+    preprocessed += '\n';
     // Such a pragma changes predefined macros only in a real compile, which may then take a branch
     // that the preprocessor alone did not. The compiler's own intrinsics headers undo theirs.
     may_hide |= line.starts_with("#pragma") && !is_in_intrinsics && !paths.staging().is_cuda() &&

@@ -150,8 +150,11 @@ std::vector<PathBinding> StagingArea::bindings() const {
 }
 
 bool StagingArea::shows_in(std::string_view output) const {
-  return has_fixed_names() && (contains(output, scratch_.value().path() + "/dirs") ||
-                               contains(output, any_working_directory));
+  if (!has_fixed_names()) return false;
+  // A library's source text has no path of the caller's.
+  return contains(output, scratch_.value().path() + "/dirs") ||
+         (is_in_place() && contains(output, scratch_.value().path() + "/source")) ||
+         contains(output, any_working_directory);
 }
 
 bool StagingArea::has_stray_outputs() const {

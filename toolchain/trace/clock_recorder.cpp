@@ -53,7 +53,9 @@ std::optional<std::string> ClockRecorder::finish(const Recording& recording,
   auto is_module = [](const FileChange& change) { return extension(change.path) == ".gcm"; };
   if (!has_time_macro_ && std::ranges::any_of(recording.changes, is_module)) return std::nullopt;
   if (has_local_date_ || (has_universal_date_ && !has_fixed_date))
-    return "a time macro was expanded";
+    return environment.value("SOURCE_DATE_EPOCH").empty()
+               ? "a time macro was expanded"
+               : "SOURCE_DATE_EPOCH did not fix a time macro";
   if (!variables.saw_every_program() && (has_loaded_time_zone_ || has_time_macro_))
     return "a program that Kiln cannot look into may have made a date";
   return std::nullopt;

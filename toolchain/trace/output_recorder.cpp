@@ -1,6 +1,7 @@
 #include "toolchain/trace/output_recorder.hpp"
 
 #include <fcntl.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,6 +10,7 @@
 
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "toolchain/cmdline/arguments.hpp"
 #include "toolchain/trace/output_state.hpp"
 
 namespace kiln::toolchain {
@@ -31,6 +33,19 @@ bool is_untouched(const struct stat& before, const struct stat& after) {
     return std::tuple(it.st_mode, it.st_ino, it.st_size, it.st_ctim.tv_sec, it.st_ctim.tv_nsec);
   };
   return stamp(before) == stamp(after);
+}
+
+/// Whether a file has an owner, a group or extended attributes that a new one would not get.
+bool has_own_attributes(const std::string& path, const struct stat& status) {
+  struct stat parent{};
+  stat(parent_of(path).c_str(), &parent);
+  std::string names(std::max<ssize_t>(llistxattr(path.c_str(), nullptr, 0), 0), '\0');
+  llistxattr(path.c_str(), names.data(), names.size());
+  return (status.st_uid != geteuid() && status.st_uid != parent.st_uid) ||
+         (status.st_gid != getegid() && status.st_gid != parent.st_gid) ||
+         std::ranges::any_of(split(names, std::string_view("\0", 1)), [](std::string_view name) {
+           return matches(name, "user.* trusted.* security.capability");
+         });
 }
 
 bool has_flags(const Access& access, int flags) {
@@ -171,6 +186,10 @@ std::optional<FileChange> OutputRecorder::change_of(const File& file, const stru
   const mode_t mode = after.st_mode & 07777;
   if (!exists(after)) return FileChange{path, OutputEffect::removed};
   if (is_untouched(file.before, after) && file.needs_old_file) return std::nullopt;
+  if (recording.has_foreign_program && has_own_attributes(path, after)) {
+    recording.dont_cache(Reason::unusual_output, path + " has an owner or attributes of its own");
+    return std::nullopt;
+  }
   if (S_ISDIR(after.st_mode)) return FileChange{path, OutputEffect::directory, "", mode};
   if (S_ISLNK(after.st_mode))
     return FileChange{path, OutputEffect::symlink, link_target(path).value_or("")};
@@ -201,9 +220,10 @@ void OutputRecorder::finish(Recording& recording) {
       recording.temporary_files.push_back(file->path);
       // Tools also look for files whose names they make from a temporary one.
       const std::string stem(without_extension(file->path));
+      const bool has_random_stem = base_name(stem).size() >= 8;  // Unlike tmp.XXXXXX.
       std::erase_if(recording.observations, [&](const auto& row) {
-        const bool is_related =
-            parent_of(file->path) == temporary_directory_ && row.first.starts_with(stem);
+        const bool is_related = has_random_stem && row.first.starts_with(stem) &&
+                                parent_of(row.first) == temporary_directory_;
         return row.second.status.error == ENOENT &&
                (is_within(row.first, file->path) || is_related);
       });

@@ -102,6 +102,14 @@ bool ignores_times(pid_t process) {
          std::ranges::none_of(arguments_of_process(process), concerns_times);
 }
 
+bool stores_times(pid_t process) {
+  const std::string program = program_of(process);
+  const std::string_view name = name_parts(program).back();
+  if (name != "ar") return matches(name, "7z* cpio gzip jar lzop pax pigz tar zip");
+  const std::vector<std::string> words = arguments_of_process(process);
+  return words.size() > 1 && contains(words[1], "U");
+}
+
 bool is_plain_awk(pid_t process) {
   if (!matches(base_name(program_of(process)), "awk gawk mawk")) return false;
   return std::ranges::none_of(arguments_of_process(process), [](std::string_view word) {
@@ -133,7 +141,7 @@ VariableImports variable_imports_of(pid_t process) try {
       const auto name =
           elf::string_at(names->bytes, elf::load<Elf64_Sym>(symbols->bytes, at).st_name);
       imports.has_list |= name == "environ" || name == "_environ" || name == "__environ";
-      imports.has_setter |= name == "setenv" || name == "putenv";
+      imports.expands_words |= name == "wordexp";
     }
   }
   return imports;

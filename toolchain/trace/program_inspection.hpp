@@ -34,6 +34,8 @@ bool is_linker(std::string_view program);
 bool is_tool_or_shell(const std::string& path);
 /// Whether a process is a file utility, such as `mv`, with no option that concerns files' times.
 bool ignores_times(pid_t process);
+/// Whether a process is an archiver that stores the times of the files that it opens.
+bool stores_times(pid_t process);
 /// Whether a process is an awk whose script asks for neither variables nor the time. Each awk takes
 /// both as it starts.
 bool is_plain_awk(pid_t process);
@@ -42,8 +44,8 @@ bool is_c_library(std::string_view path);
 
 /// What a program and its other libraries take from the C library.
 struct VariableImports {
-  bool has_list = false;    ///< `environ`.
-  bool has_setter = false;  ///< A function that can move that list.
+  bool has_list = false;       ///< `environ`.
+  bool expands_words = false;  ///< `wordexp`, which can read any variable.
 };
 VariableImports variable_imports_of(pid_t process);
 

@@ -36,6 +36,7 @@ constexpr auto calls = std::to_array<WatchedCall>({
     {SYS_faccessat2, Effect::look, 0, 1, 3},
     {SYS_chdir, Effect::enter, -1, 0},
     {SYS_getcwd, Effect::locate},
+    {SYS_uname, Effect::identify},
     {SYS_execve, Effect::run, -1, 0},
     {SYS_execveat, Effect::run, 0, 1},
     {SYS_mkdirat, Effect::make, 0, 1},
@@ -45,6 +46,8 @@ constexpr auto calls = std::to_array<WatchedCall>({
     {fchmodat2_number, Effect::change, 0, 1},
     {SYS_fchownat, Effect::change, 0, 1},
     {SYS_utimensat, Effect::change, 0, 1},
+    {SYS_setxattr, Effect::change, -1, 0},
+    {SYS_lsetxattr, Effect::change, -1, 0},
     {SYS_truncate, Effect::change, -1, 0},
     {SYS_symlinkat, Effect::make, 1, 2},
     {SYS_linkat, Effect::open, 0, 1},
@@ -92,6 +95,7 @@ constexpr auto calls = std::to_array<WatchedCall>({
     {SYS_unlink, Effect::remove, -1, 0},
     {SYS_chmod, Effect::change, -1, 0},
     {SYS_chown, Effect::change, -1, 0},
+    {SYS_lchown, Effect::change, -1, 0},
     {SYS_utime, Effect::change, -1, 0},
     {SYS_utimes, Effect::change, -1, 0},
     {SYS_symlink, Effect::make, -1, 1},
@@ -214,7 +218,7 @@ void decode(const SystemCall& call, const Observer& observer) {
     } else if (row.effect == Effect::connect) {
       decode_connect(call, observer);
     } else if (!row.is_on_descriptor()) {
-      observer({row.effect, call.process});
+      observer({.effect = row.effect, .process = call.process, .instruction = call.instruction});
     } else if (call.number != SYS_fcntl || call.arguments[1] == F_DUPFD ||
                call.arguments[1] == F_DUPFD_CLOEXEC) {
       observer({row.effect, call.process, "", 0, static_cast<int>(call.arguments[row.descriptor])});

@@ -16,12 +16,13 @@ enum class Effect {
   look_at_link,  ///< lstat, readlink.
   open,          ///< For reading.
   run,
-  enter,   ///< chdir.
-  locate,  ///< getcwd.
+  enter,     ///< chdir.
+  locate,    ///< getcwd.
+  identify,  ///< uname, and so gethostname.
 
   // These change the file system.
   write,   ///< An open for writing. The access has its flags.
-  change,  ///< chmod, truncate, utime.
+  change,  ///< chmod, chown, setxattr, truncate, utime.
   make,    ///< mkdir, symlink, link, mknod. It fails if something is there.
   remove,
   rename_from,

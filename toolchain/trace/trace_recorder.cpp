@@ -78,8 +78,18 @@ void TraceRecorder::observe(const Access& access) {
   const auto path = staging_.pattern_of(access.path, access.effect == Effect::look_at_link);
   if (!path) return note_staged(access);
   if (changes_files(access.effect)) return note_change(access, *path);
-  if (!outputs_.is_own(access, recording_)) note(access, *path);
+  outputs_.is_own(access, recording_) ? note_own(access) : note(access, *path);
   if (access.effect == Effect::run) note_program(access);
+}
+
+// The run's own symlink can lead to a file that is not its own.
+void TraceRecorder::note_own(Access access) {
+  const auto target = link_target(access.path);
+  if (!target || access.effect == Effect::look_at_link || status_of(access.path).error == ELOOP)
+    return;
+  const std::string directory = normalize_path(directory_name(access.path));
+  access.path = normalize_path(target->starts_with('/') ? *target : directory + '/' + *target);
+  observe(access);
 }
 
 void TraceRecorder::note_start(pid_t process, bool is_watched) {
@@ -95,6 +105,7 @@ void TraceRecorder::note_notice(const Access& access) {
   const auto notice = static_cast<Notice>(access.flags);
   if (notice == Notice::loaded)
     return variables_.note_preload(access.process, program_of(access.process));
+  if (notice == Notice::list_moved) return;
   if (notice == Notice::variable)
     return variables_.note_look_up(program_of(access.process), access.path);
   if (notice != Notice::file_name)
@@ -140,6 +151,9 @@ bool TraceRecorder::note_special(const Access& access) {
     recording_.dont_cache(Reason::untraceable, "it makes a system call that Kiln cannot follow");
   } else if (access.effect == Effect::conflict) {
     recording_.has_conflict = true;
+  } else if (access.effect == Effect::identify) {
+    if (kind_of(access) == ProgramKind::other && !access.is_from_loader())
+      variables_.note_property(std::string(property::machine));
   } else if (access.effect == Effect::connect) {
     if (!is_ignored(path)) recording_.dont_cache(Reason::talks_to_server, path);
   } else if (descriptors_.note(access, recording_, variables_) ||
@@ -229,6 +243,7 @@ void TraceRecorder::note(const Access& access, const std::string& path) {
     const ProgramKind kind = kind_of(access);
     if (!is_tool(kind) && kind != ProgramKind::other)
       variables_.note_script(access.process, kind, access.path);
+    observation.uses_mtime |= kind == ProgramKind::other && stores_times(access.process);
   }
   if (!std::exchange(observation.opened, true)) note_opened(access, observation);
 }

@@ -39,6 +39,7 @@ class TraceRecorder {
 
  private:
   void note(const Access& access, const std::string& path);
+  void note_own(Access access);
   void note_opened(const Access& access, Observation& observation);
   void note_change(const Access& access, const std::string& path);
   void note_program(const Access& access);

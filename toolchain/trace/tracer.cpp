@@ -16,6 +16,7 @@
 #include "base/channel.hpp"
 #include "base/error.hpp"
 #include "base/socket.hpp"
+#include "toolchain/preload/notice.hpp"
 #include "toolchain/trace/preload_injection.hpp"
 #include "toolchain/trace/program_inspection.hpp"
 #include "toolchain/trace/seccomp_filter.hpp"
@@ -131,7 +132,8 @@ void Tracer::resume(pid_t process, int status) {
 void Tracer::report_start(pid_t process) {
   variable_lists_.stop(process);
   const auto list = can_inject_ && !has_conflict_ ? inject_preload(process) : std::nullopt;
-  const bool is_watched = list && kind_of(program_of(process)) == ProgramKind::other &&
+  const bool is_watched = list && !is_filtered_ &&
+                          kind_of(program_of(process)) == ProgramKind::other &&
                           variable_lists_.start(process, *list);
   report({Effect::started, process, "", is_watched ? 1 : 0});
 }
@@ -146,6 +148,10 @@ bool Tracer::report_watchpoint(pid_t process) {
 void Tracer::report(const Access& access) {
   if (access.effect == Effect::run && gains_privilege(access.path))
     return report({Effect::conflict, access.process});
+  if (access.effect == Effect::notice && static_cast<Notice>(access.flags) == Notice::list_moved &&
+      !variable_lists_.follow(access.process, std::strtoull(access.path.c_str(), nullptr, 10))) {
+    return report({Effect::list_variables, access.process});
+  }
   has_conflict_ |= access.effect == Effect::conflict;
   can_inject_ &= access.effect != Effect::unknown;
   // A process that is let go meets no conflict, and is only no longer followed.
@@ -203,12 +209,14 @@ void Tracer::report_call(pid_t process) {
   auto decode_call = [&](const auto& entered) {
     SystemCall call{process, info.arch, static_cast<long>(entered.nr), info.instruction_pointer};
     std::ranges::copy(entered.args, call.arguments.begin());
+    if (!variable_lists_.note_call(call)) report({Effect::list_variables, process});
     decode(call, [&](const Access& access) { report(access); });
     const auto other = static_cast<pid_t>(call.arguments[1]);
     if (call.number == SYS_ptrace && !is_filtered_ && other > 0 && other != process) let_go(other);
   };
   if (info.op == PTRACE_SYSCALL_INFO_SECCOMP) decode_call(info.seccomp);
   if (info.op == PTRACE_SYSCALL_INFO_ENTRY) decode_call(info.entry);
+  if (info.op == PTRACE_SYSCALL_INFO_EXIT) variable_lists_.note_return(process);
 }
 
 }  // namespace kiln::toolchain

@@ -25,7 +25,7 @@ constexpr Text locale_variables =
 /// These differ from job to job. For a compiler's own tools they count by their effect: the
 /// programs and libraries that are found, and the working directory.
 constexpr Text counted_by_effect = "PATH LD_LIBRARY_PATH PWD TMPDIR TMP TEMP TEMPDIR";
-constexpr Text terminal_variables = "TERM TERMINFO* TERMCAP COLUMNS LINES COLORTERM VTE_VERSION";
+constexpr Text terminal_variables = "TERM TERMINFO* TERMCAP LINES COLORTERM VTE_VERSION";
 
 constexpr Text shell_variables = "ENV BASH_ENV BASHOPTS BASH_COMPAT SHELLOPTS PS4";
 /// What the standard libraries of Python and Perl consult for a script.
@@ -37,9 +37,19 @@ void add_all(VariableNames& names, Text list) {
   for (const Text name : split(list, " ")) names.emplace(name);
 }
 
-bool is_standard_library(ProgramKind kind, Text path) {
-  if (kind == ProgramKind::perl) return path.starts_with("/usr/") && contains(path, "/perl");
-  return contains(path, "/lib/python3") && !contains(path, "-packages/");
+/// Python's own modules that only hand variables on, or consult those that count anyway.
+constexpr Text plumbing_modules =
+    "gettext.py locale.py os.py pathlib* posixpath.py shutil.py site.py subprocess.py sysconfig* "
+    "tempfile.py";
+
+/// A module's path below Python's standard library, or nothing if it is not part of that.
+std::optional<Text> in_standard_library(Text path) {
+  const size_t end = path.find('/', std::min(path.rfind("/python3"), path.size()) + 1);
+  if (end == Text::npos || contains(path, "-packages/") ||
+      !status_of(concat(path.substr(0, end), "/os.py")).is_file()) {
+    return std::nullopt;
+  }
+  return path.substr(end + 1);
 }
 
 /// The source of a module that Python has cached as DIRECTORY/__pycache__/NAME.TAG.pyc.
@@ -59,8 +69,7 @@ void VariableRecorder::note_start(pid_t process, const std::string& program, boo
   if (is_tool(kind)) return;
   if (kind == ProgramKind::other) {
     is_watched ? void(watched_.insert(process)) : void(watched_.erase(process));
-    if (matches(name, "uname hostname id whoami nproc"))
-      note_property(std::string(property::machine));
+    if (matches(name, "id whoami nproc")) note_property(std::string(property::machine));
     return;
   }
   const std::vector<std::string> words = arguments_of_process(process);
@@ -82,12 +91,12 @@ void VariableRecorder::note_preload(pid_t process, const std::string& program) {
   --unreported_programs_;
   if (kind_of(program) != ProgramKind::other) return;
   const VariableImports imports = variable_imports_of(process);
-  // The watch does not follow a list that has moved. With no watch, only the system's utilities are
-  // taken to leave the third argument of `main` alone.
+  // With no watch, only the system's utilities are taken to leave the third argument of `main`
+  // alone.
   const bool may_list_unseen =
-      watched_.contains(process)
-          ? imports.has_list && imports.has_setter
-          : imports.has_list || !matches(directory_name(program), "/usr/bin /bin");
+      imports.expands_words ||
+      (!watched_.contains(process) &&
+       (imports.has_list || !matches(directory_name(program), "/usr/bin /bin")));
   if (may_list_unseen) note_listing(process);
 }
 
@@ -104,20 +113,22 @@ void VariableRecorder::note_look_up(const std::string& program, const std::strin
   // An interpreter looks at PATH and the like to find itself. Its script's text says if that does.
   if (kind != ProgramKind::other && matches(name, counted_by_effect)) return;
   if (kind == ProgramKind::other) {
-    // Where temporary files go changes no result.
-    if (!matches(name, "TMPDIR TMP TEMP TEMPDIR")) consulted_.names.insert(name);
+    // These utilities only put temporary files there.
+    if (name != "TMPDIR" || !matches(base_name(program), "mktemp sort tac"))
+      consulted_.names.insert(name);
   } else if (matches(name, terminal_variables) || (name == "HOME" && is_tool(kind))) {
     for_terminal_.insert(name);
   } else if (matches(name, "MAKE* MFLAGS GNUMAKEFLAGS")) {
     // A job server changes only the warnings of link-time optimisation.
     if (contains(base_name(program), "lto")) for_text_.insert(name);
   } else {
-    (matches(name, locale_variables) ? for_text_ : consulted_.names).insert(name);
+    (matches(name, locale_variables) || name == "COLUMNS" ? for_text_ : consulted_.names)
+        .insert(name);
   }
 }
 
 void VariableRecorder::note_script(pid_t process, ProgramKind kind, const std::string& path) {
-  if (is_standard_library(kind, path) || contains(base_name(path), ".so") ||
+  if (extension(path) == ".so" || contains(base_name(path), ".so.") ||
       is_within(path, "/usr/lib/locale") || is_within(path, "/usr/share/locale") ||
       matches(path, "/etc/passwd /etc/group /etc/nsswitch.conf /etc/ld.so.* /etc/localtime")) {
     return;
@@ -126,16 +137,26 @@ void VariableRecorder::note_script(pid_t process, ProgramKind kind, const std::s
   if (!status_of(source).is_file()) return;
   const std::string text = try_read_file(source).value_or("");
   if (is_binary(text) && !contains(text, "environ") && !contains(text, "getenv")) return;
+  if (const auto module =
+          kind == ProgramKind::python ? in_standard_library(source) : std::nullopt) {
+    if (!matches(*module, plumbing_modules) && scripts_.insert(path).second)
+      add_variables(kind, text);
+    return;
+  }
   if (!matches(extension(path), ".pth .cfg")) without_script_.erase(process);
   if (scripts_.insert(path).second || kind == ProgramKind::shell) add_script(kind, text);
 }
 
 void VariableRecorder::add_script(ProgramKind kind, std::string_view text) {
+  add_variables(kind, text);
+  script_words_.merge(words_in(text));
+}
+
+void VariableRecorder::add_variables(ProgramKind kind, std::string_view text) {
   auto names = kind == ProgramKind::shell    ? variables_in_shell(text)
                : kind == ProgramKind::python ? variables_in_python(text)
                                              : variables_in_perl(text);
   names ? consulted_.names.merge(*names) : count_all();
-  script_words_.merge(words_in(text));
 }
 
 bool VariableRecorder::has_word(std::string_view words) const {
@@ -157,6 +178,9 @@ ConsultedVariables VariableRecorder::finish(const RunTraits& traits) && {
   add_values();
   if (!saw_every_program() || !handing_on_.empty() || !without_script_.empty()) count_all();
   add_all(consulted_.names, loader_variables);
+  // Clang asks for HOME to find a terminal's description, and also to find its cache of modules.
+  if (has_consulted("XDG_CACHE_HOME") && for_terminal_.contains("HOME"))
+    consulted_.names.emplace("HOME");
   if (traits.has_text || traits.has_foreign_program) add_all(consulted_.names, locale_variables);
   if (traits.has_printed) consulted_.names.merge(for_text_);
   if (traits.has_terminal && traits.has_printed) consulted_.names.merge(for_terminal_);

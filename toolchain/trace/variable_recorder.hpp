@@ -55,6 +55,7 @@ class VariableRecorder {
 
  private:
   void add_script(ProgramKind kind, std::string_view text);
+  void add_variables(ProgramKind kind, std::string_view text);
   void add_values();
 
   const Environment& environment_;

@@ -1,10 +1,13 @@
 #include "toolchain/trace/write_watch.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/inotify.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "base/files.hpp"
 #include "toolchain/trace/stamp_trust.hpp"
@@ -17,7 +20,11 @@ bool is_open_for_writing(const std::string& path) {
 }
 
 size_t WriteWatch::watch(const std::string& path) {
-  if (!events_) events_ = Fd(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
+  const std::scoped_lock lock(mutex_);
+  if (!events_) {
+    events_ = Fd(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
+    if (events_) reader_ = std::jthread(std::bind_front(&WriteWatch::keep_reading, this));
+  }
   // IN_MODIFY keeps two writers' closings apart, which the kernel would otherwise merge.
   constexpr uint32_t mask = IN_CLOSE_WRITE | IN_MODIFY | IN_MOVED_TO | IN_MOVED_FROM | IN_DELETE;
   const int directory =
@@ -25,6 +32,22 @@ size_t WriteWatch::watch(const std::string& path) {
   read_events();  // Those so far are of no concern to this file.
   files_.push_back({directory, std::string(base_name(path))});
   return files_.size() - 1;
+}
+
+void WriteWatch::expect(size_t file, Event event) {
+  const std::scoped_lock lock(mutex_);
+  ++files_[file].expected[event];
+}
+
+void WriteWatch::keep_reading(const std::stop_token& stop) {
+  const Fd stopped(eventfd(0, EFD_CLOEXEC));
+  const std::stop_callback wake(stop, [&] { eventfd_write(stopped.get(), 1); });
+  std::array<pollfd, 2> watched{{{stopped.get(), POLLIN, 0}, {events_.get(), POLLIN, 0}}};
+  // The pause lets events gather, so that a writer does not wake this thread with each write.
+  while (stopped && poll(watched.data(), 2, -1) >= 0 && poll(watched.data(), 1, 10) == 0) {
+    const std::scoped_lock lock(mutex_);
+    read_events();
+  }
 }
 
 void WriteWatch::read_events() {
@@ -47,6 +70,7 @@ void WriteWatch::read_events() {
 
 bool WriteWatch::was_undisturbed(size_t file, const std::string& path) {
   if (is_open_for_writing(path)) return false;
+  const std::scoped_lock lock(mutex_);
   read_events();
   return files_[file].directory >= 0 && !has_lost_events_ &&
          std::ranges::min(files_[file].expected) >= 0;

@@ -6,7 +6,9 @@
 #pragma once
 
 #include <array>
+#include <mutex>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "base/descriptor.hpp"
@@ -22,7 +24,7 @@ class WriteWatch {
   /// Call before the run's first change to `path`. Gives the number by which to name it.
   size_t watch(const std::string& path);
   /// The run is about to cause this event.
-  void expect(size_t file, Event event) { ++files_[file].expected[event]; }
+  void expect(size_t file, Event event);
   /// Whether only the run has written to the file, and nothing has it open for writing now. False
   /// too if the kernel could not tell. Ask after reading the file.
   bool was_undisturbed(size_t file, const std::string& path);
@@ -35,10 +37,14 @@ class WriteWatch {
   };
 
   void read_events();
+  /// Linkers that write to one directory can fill the kernel's queue of events in under a second.
+  void keep_reading(const std::stop_token& stop);
 
   Fd events_;
   std::vector<File> files_;
   bool has_lost_events_ = false;
+  std::mutex mutex_;  ///< For the two above.
+  std::jthread reader_;
 };
 
 }  // namespace kiln::toolchain

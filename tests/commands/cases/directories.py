@@ -371,3 +371,55 @@ case(
     """,
     compiles=1,
 )
+
+case(
+    "the users of CMake's precompiled header hit when its headers lie behind a link",
+    r"""
+    write source/part/a.h '#include "part/b.h"'
+    write source/part/b.h 'enum { value = 5 };'
+    write source/user.c 'int v = value;'
+    enter_new_directory
+    mkdir links generated
+    ln -s "$top/source/part" links/part
+    write pch/all.h '#pragma GCC system_header' '#include <part/a.h>'
+    options=(-I"$PWD/links" -isystem "$PWD/generated")
+    write pch/empty.c
+    $kiln gcc "${options[@]}" -xc-header -include "$PWD/pch/all.h" -o pch/all.h.gch pch/empty.c
+    like_bare user.o gcc "${options[@]}" -include "$PWD/pch/all.h" -c "$top/source/user.c" -o user.o
+    """,
+    hits=1,
+    compiles=1,
+)
+
+case(
+    "a Fortran program has its own source's path, also where that follows another string",
+    r"""
+    for name in aa bb; do
+      write $name/k.f90 'call greet("hello")' 'read *, i' 'end' 'subroutine greet(s)' \
+        'character(*) s' 'end'
+      $kiln gfortran $name/k.f90 -o k
+      grep -cF $name/k.f90 k
+    done
+    """,
+    hits=2,
+)
+
+case(
+    "with Clang and a prefix map, assert costs no hit in another directory",
+    r"""
+    enter_new_directory
+    write k.c '#include <assert.h>' 'void check(int n) { assert(n); }'
+    like_bare k.o clang -ffile-prefix-map="$PWD"=. -c "$PWD/k.c" -o k.o
+    """,
+    hits=1,
+)
+
+case(
+    "the map of Pythran's link names the real object",
+    r"""
+    unit
+    gcc -fPIC -c unit.c -o tmpabcd1234.o
+    $kiln gcc -shared "$PWD/tmpabcd1234.o" -Wl,-Map=map -o module.cpython-312.so
+    """,
+    hits=1,
+)

@@ -233,6 +233,8 @@ for how, statement in {
 for how, statement in {
     "execvp": "",
     "execve": 'extern char** environ; argv[0] = "/usr/bin/gcc"; execve(argv[0], argv, environ);',
+    "setenv and execve": 'extern char** environ; setenv("OWN", "1", 1); argv[0] = "/usr/bin/gcc";'
+    "execve(argv[0], argv, environ);",
     "posix_spawnp": "extern char** environ; int child, status, posix_spawnp(), wait();"
     'argv[0] = "gcc"; posix_spawnp(&child, "gcc", 0, 0, argv, environ);'
     "wait(&status); return status != 0;",
@@ -296,3 +298,87 @@ case(
     """,
     hits=2,
 )
+
+for how, making in {
+    "a sourced file that is named like a library": r"""
+        write flags.source 'echo "$MOOD"'
+        wrapper '. ./flags.source'""",
+    "a module of its own below lib/python3": r"""
+        write lib/python3/mood.py 'import os' 'print(os.environ["MOOD"])'
+        executable wrap '/usr/bin/python3 -B' 'import sys' 'sys.path += ["lib/python3"]' \
+          'import mood'""",
+    "Python's standard library": r"""
+        executable wrap /usr/bin/python3 'import getpass' 'print(getpass.getuser())'""",
+    "a Perl module of the system's": r"""
+        executable wrap /usr/bin/perl 'use Env;' 'print "$MOOD\n";'""",
+    "wordexp": r"""
+        native_wrapper 'int wordexp(); struct { long n; char** v; long skipped; } words;' \
+          'wordexp("$MOOD", &words, 0); puts(words.v[0]);'""",
+    "a list that moved before main": r"""
+        write wrap.c '#include <'{stdio,stdlib,string}'.h>' \
+          '__attribute__((constructor)) void begin(void) { setenv("OWN", "1", 1); }' \
+          'int main(int count, char** words, char** v) {' \
+          '  for (; *v; ++v) if (!memcmp(*v, "MOOD=", 5)) puts(*v + 5); }'
+        gcc wrap.c -o wrap""",
+}.items():
+    case(
+        f"a variable that a wrapper reads through {how} is an input",
+        making
+        + """
+        unit
+        for mood in calm cross; do
+          equal "$(MOOD=$mood LOGNAME=$mood $kiln ./wrap -c unit.c)" $mood
+        done
+        """,
+        hits=2,
+    )
+
+case(
+    "TMPDIR is an input of a native wrapper that reads it",
+    r"""
+    unit
+    mkdir one two
+    native_wrapper 'puts(getenv("TMPDIR"));'
+    for name in one two; do equal "$(TMPDIR=$PWD/$name $kiln ./wrap -c unit.c)" "$PWD/$name"; done
+    """,
+    hits=2,
+)
+
+case(
+    "Clang's modules go to the cache in this caller's HOME",
+    r"""
+    write v.c '#include "m.h"'
+    write m.h 'int v;'
+    write module.modulemap 'module m { header "m.h" }'
+    for home in one two; do
+      mkdir one two
+      HOME=$PWD/$home $kiln clang -fmodules -fsyntax-only v.c
+      equal "$(find one two -name '*.pcm' | cut -d/ -f1)" $home
+      rm -r one two
+    done
+    """,
+    compiles=2,
+)
+
+case(
+    "Clang logs a command once where CC_PRINT_OPTIONS asks for that",
+    r"""
+    unit
+    CC_PRINT_OPTIONS=1 CC_PRINT_OPTIONS_FILE=log $kiln clang -c "$PWD/unit.c"
+    equal "$(grep -c cc1 log)" 1
+    """,
+    hits=1,
+)
+
+for how, statement in {"blocks": "", "blocks and handles": "signal(SIGTRAP, _exit);"}.items():
+    case(
+        f"a native wrapper that {how} SIGTRAP finds it as it left it",
+        f"""
+        unit
+        native_wrapper '{statement} sigset_t all, now; sigfillset(&all);' \\
+          'sigprocmask(SIG_BLOCK, &all, 0); getenv("MOOD"); sigprocmask(SIG_UNBLOCK, &all, &now);' \\
+          'printf("%d %d", sigismember(&now, SIGTRAP), signal(SIGTRAP, SIG_DFL) == SIG_DFL);'
+        $kiln ./wrap -c unit.c
+        """,
+        hits=1,
+    )

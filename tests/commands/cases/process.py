@@ -146,3 +146,10 @@ case(
     """,
     hits=2,
 )
+
+case(
+    "a command that only prints its steps leaves standard input unread",
+    r"""
+    equal "$(echo kept | { $kiln gcc -### -E - 2>/dev/null; cat; })" kept
+    """,
+)

@@ -172,3 +172,14 @@ case(
     """,
     hits=1,
 )
+
+case(
+    "outputs that are written in very many small pieces are cached",
+    r"""
+    unit
+    native_wrapper 'int a = creat("a", 0666), b = creat("b", 0666);' \
+      'for (int i = 0; i < 20000; ++i) write(a, "a", 1), write(b, "b", 1);' 'close(a), close(b);'
+    $kiln ./wrap -c unit.c
+    """,
+    hits=1,
+)

@@ -224,3 +224,82 @@ case(
     """,
     compiles=2,
 )
+
+case(
+    "a file that is read through a wrapper's own symlink is an input",
+    r"""
+    write v.c '#include "config.h"' 'int v = VALUE;'
+    wrapper 'ln -s linux.h config.h' 'gcc "$@"' 'rm config.h'
+    for value in 1 2; do
+      write linux.h "#define VALUE $value"
+      $kiln ./wrap -S v.c
+      grep "long.$value" v.s
+    done
+    """,
+    hits=2,
+)
+
+case(
+    "a wrapper's mktemp hides no look-up in a directory whose name begins alike",
+    r"""
+    mkdir -p t/tmpabcd/first
+    export TMPDIR=$PWD/t
+    write second/v.h '#define VALUE 1'
+    write v.c '#include <v.h>' 'int v = VALUE;'
+    wrapper 'rm "$(mktemp)"' 'exec gcc "$@"'
+    for value in 1 2; do
+      $kiln ./wrap -I"$TMPDIR/tmpabcd/first" -Isecond -S v.c
+      grep "long.$value" v.s
+      write t/tmpabcd/first/v.h '#define VALUE 2'
+    done
+    """,
+    hits=2,
+)
+
+case(
+    "a wrapper that gives its output an extended attribute is not cached",
+    r"""
+    unit
+    executable wrap /usr/bin/python3 'import os' 'open("out", "w").close()' \
+      'os.setxattr("out", "user.signed", b"yes")'
+    $kiln ./wrap -c unit.c
+    python3 -c 'import os; print(os.listxattr("out"))'
+    """,
+    uncached={"has an unusual output": 1},
+)
+
+case(
+    "a wrapper that gives its output another group is not cached",
+    r"""
+    unit
+    wrapper 'gcc "$@" && chgrp 5 unit.o'
+    $kiln ./wrap -c unit.c
+    stat -c %g unit.o
+    """,
+    uncached={"has an unusual output": 1},
+)
+
+case(
+    "the time of a file that a wrapper archives is an input",
+    r"""
+    unit
+    wrapper 'gzip -c unit.c >unit.gz'
+    for day in 1 2; do
+      touch -d 2001-01-0$day unit.c
+      $kiln ./wrap -c unit.c
+      mv unit.gz $day.gz
+    done
+    """,
+    hits=2,
+)
+
+case(
+    "a native wrapper that asks for the host's name misses on another host",
+    r"""
+    unit
+    native_wrapper 'char name[99]; gethostname(name, 99); puts(name);'
+    $kiln ./wrap -c unit.c
+    equal "$(unshare -u sh -c "hostname other; $kiln ./wrap -c unit.c")" other
+    """,
+    hits=2,
+)
