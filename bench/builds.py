@@ -12,9 +12,9 @@ arguments and PATH as without it, and build systems record the same compiler pat
 A compiler that is run by its absolute path would escape the timer: the report says so when a build
 ran another number of commands than the bare one.
 
-A machine's speed drifts by more than a miss costs. So in the cold build of a long project, the timer
-also runs a random third of the commands bare, just before or just after Kiln, and the cost of a
-miss is the ratio of those pairs' times.
+A machine's speed drifts by more than a miss costs. So in the cold build of a long project, the
+timer also runs a random third of the commands bare, just before or just after Kiln, and the cost of
+a miss is the ratio of those pairs' times.
 
 Outputs are the objects, programs, libraries, modules, precompiled headers and dependency files that
 a build leaves. Those of the cold and the repeated build are compared with the bare build's.

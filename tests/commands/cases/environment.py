@@ -376,7 +376,7 @@ for how, statement in {"blocks": "", "blocks and handles": "signal(SIGTRAP, _exi
         f"""
         unit
         native_wrapper '{statement} sigset_t all, now; sigfillset(&all);' \\
-          'sigprocmask(SIG_BLOCK, &all, 0); getenv("MOOD"); sigprocmask(SIG_UNBLOCK, &all, &now);' \\
+          'sigprocmask(SIG_BLOCK, &all, 0); getenv("X"); sigprocmask(SIG_UNBLOCK, &all, &now);' \\
           'printf("%d %d", sigismember(&now, SIGTRAP), signal(SIGTRAP, SIG_DFL) == SIG_DFL);'
         $kiln ./wrap -c unit.c
         """,
