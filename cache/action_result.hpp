@@ -16,7 +16,7 @@ struct ActionResult {
   std::shared_ptr<const std::string> trace;
   /// A schema::Report: the status, the two streams and the named outputs.
   std::shared_ptr<const std::string> report;
-  /// The sealed files that hold the outputs' bytes (see schema/outputs.hpp).
+  /// The files that hold the outputs' bytes (see schema/outputs.hpp).
   std::vector<std::shared_ptr<const Fd>> outputs;
 
   [[nodiscard]] bool is_complete() const {

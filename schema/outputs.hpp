@@ -3,6 +3,9 @@
 // Each of a result's first outputs has a sealed memfd to itself, so that it can be loaded with no
 // copy and stored once however many results have it. All further outputs share the last file. That
 // bounds the descriptors in a message and the size of an index row.
+//
+// A daemon may give a client of its own user a large file straight from the store, once it has
+// verified it. That saves a copy in memory, but the file is not sealed.
 #pragma once
 
 #include <span>
@@ -15,6 +18,8 @@
 namespace kiln::schema {
 
 inline constexpr size_t max_output_files = 16;
+/// A file of up to this size always travels sealed.
+inline constexpr uint64_t always_sealed_bytes = 8 << 20;
 
 /// Lists an output in `report` and writes its bytes to `files`. Seal the files after the last
 /// output.
@@ -24,5 +29,9 @@ OutputT& add_output(ReportT& report, std::vector<Fd>& files, std::string name,
 /// A sealed file of just this output's bytes, moved out of `files` if the output has one to itself.
 /// Throws if the output lies outside the files.
 Fd take_output(const Output& output, std::span<Fd> files);
+/// As take_output, but the file may be the store's own, and so is good only for copy_output.
+Fd take_output_to_copy(const Output& output, std::span<Fd> files);
+/// Writes all of `from` to `to`. Throws if `from` changes meanwhile.
+void copy_output(const Fd& from, const Fd& to);
 
 }  // namespace kiln::schema

@@ -10,9 +10,9 @@ kiln_part(kiln_toolchain
   runner/outcome.cpp runner/output_gatherer.cpp runner/path_map.cpp runner/path_reach.cpp
   runner/run_protocol.cpp runner/scratch_directory.cpp runner/staging_area.cpp
   trace/batch_stat_check.cpp trace/file_aliases.cpp trace/file_inspector.cpp trace/file_origin.cpp
-  trace/ignored_paths.cpp trace/loader_cache.cpp trace/output_state.cpp trace/side_thread.cpp
-  trace/stamp_trust.cpp trace/stat_cache.cpp trace/time_macros.cpp trace/trace_checker.cpp
-  trace/variable_checker.cpp
+  trace/ignored_paths.cpp trace/loader_cache.cpp trace/output_bytes.cpp trace/output_state.cpp
+  trace/side_thread.cpp trace/stamp_trust.cpp trace/stat_cache.cpp trace/time_macros.cpp
+  trace/trace_checker.cpp trace/variable_checker.cpp
   USES kiln_schema)
 kiln_precompile(kiln_toolchain <schema/codec.hpp>)
 

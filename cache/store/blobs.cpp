@@ -13,18 +13,18 @@
 namespace kiln::cache {
 namespace {
 
-/// Passes the file's bytes to `sink` in pieces. True if all were read and match `digest`.
-bool read_verified(const std::string& path, const Digest& digest,
-                   const std::function<void(std::string_view)>& sink) {
-  const Fd file = try_open(path, O_RDONLY | O_NONBLOCK);
+/// Passes the file's bytes to `sink` in pieces. Gives the file if all were read and match `digest`.
+Fd read_verified(const std::string& path, const Digest& digest,
+                 const std::function<void(std::string_view)>& sink) {
+  Fd file = try_open(path, O_RDONLY | O_NONBLOCK);
   if (!file && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
     fail_errno("cannot open ", path);
-  if (!file) return false;
+  if (!file) return {};
   Hasher hasher;
   std::array<char, 64 << 10> buffer;
   for (;;) {
     const auto size = uninterrupted([&] { return read(file.get(), buffer.data(), buffer.size()); });
-    if (size <= 0) return size == 0 && hasher.finish() == digest;
+    if (size <= 0) return size == 0 && hasher.finish() == digest ? std::move(file) : Fd();
     hasher.add({buffer.data(), static_cast<size_t>(size)});
     sink({buffer.data(), static_cast<size_t>(size)});
   }
@@ -39,7 +39,7 @@ std::string path_in(std::string_view directory, const Digest& digest) {
 
 std::optional<std::string> Blobs::read(const Digest& digest) const {
   std::string bytes;
-  const bool whole = read_verified(path_of(digest), digest, [&](auto piece) { bytes += piece; });
+  const Fd whole = read_verified(path_of(digest), digest, [&](auto piece) { bytes += piece; });
   return whole ? std::optional(std::move(bytes)) : std::nullopt;
 }
 
@@ -50,7 +50,7 @@ Fd Blobs::read_sealed(const Digest& digest) const {
   return copy;
 }
 
-bool Blobs::is_sound(const Digest& digest) const {
+Fd Blobs::open(const Digest& digest) const {
   return read_verified(path_of(digest), digest, [](std::string_view) {});
 }
 

@@ -1,8 +1,11 @@
 #include "cache/store/memory_cache.hpp"
 
+#include "base/memory.hpp"
+
 namespace kiln::cache {
 
-void read_missing_parts(ActionResult& result, const Entry& entry, const Blobs& blobs) {
+void read_missing_parts(ActionResult& result, const Entry& entry, const Blobs& blobs,
+                        uint64_t max_sealed_bytes) {
   auto& [trace, report, outputs] = result;
   for (auto [part, digest] : {std::pair(&trace, entry.id.trace), {&report, entry.report}}) {
     if (*part) continue;
@@ -11,7 +14,10 @@ void read_missing_parts(ActionResult& result, const Entry& entry, const Blobs& b
   outputs.resize(entry.outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i]) continue;
-    if (Fd file = blobs.read_sealed(entry.outputs[i]))
+    const Digest& digest = entry.outputs[i];
+    const bool is_large = entry.bytes > max_sealed_bytes &&
+                          blobs.size_of(digest) > Blobs::disk_size(max_sealed_bytes);
+    if (Fd file = is_large ? blobs.open(digest) : blobs.read_sealed(digest))
       outputs[i] = std::make_shared<Fd>(std::move(file));
   }
 }
@@ -27,7 +33,8 @@ void MemoryCache::keep(const Entry& entry, const ActionResult& result) {
   blobs_.keep(entry.report, {.record = result.report}, result.report->capacity());
   for (size_t i = 0; i < entry.outputs.size(); ++i) {
     const auto& file = result.outputs[i];
-    blobs_.keep(entry.outputs[i], {.file = file}, Blobs::disk_size(file->size()));
+    if (is_sealed(*file))
+      blobs_.keep(entry.outputs[i], {.file = file}, Blobs::disk_size(file->size()));
   }
 }
 

@@ -12,7 +12,9 @@
 namespace kiln::cache {
 
 /// Reads and verifies the parts that `result` lacks. `result` stays incomplete if one is damaged.
-void read_missing_parts(ActionResult& result, const Entry& entry, const Blobs& blobs);
+/// For an output of more than `max_sealed_bytes` it takes the blob's own file.
+void read_missing_parts(ActionResult& result, const Entry& entry, const Blobs& blobs,
+                        uint64_t max_sealed_bytes = UINT64_MAX);
 
 /// Keeps the most recently used blobs, within a number of bytes and of blobs. For one thread.
 class MemoryCache {

@@ -88,10 +88,14 @@ void CommandResult::read_report(const schema::Report& report, std::span<Fd> file
     err = expand(schema::text(report.err()), plan.paths);
   }
   for (const schema::Output* output : items(report.outputs())) {
-    OutputFile file{expand(schema::text(output->name()), plan.paths),
-                    schema::take_output(*output, files), output->executable(), output->effect(),
-                    output->mode() < 0 ? std::nullopt : std::optional<mode_t>(output->mode())};
     const bool is_text = output->format() != OutputFormat::bytes;
+    const bool is_only_copied =
+        command.from_launcher && !is_text && items(output->debug_strings()).size() == 0;
+    OutputFile file{
+        expand(schema::text(output->name()), plan.paths),
+        is_only_copied ? take_output_to_copy(*output, files) : take_output(*output, files),
+        output->executable(), output->effect(),
+        output->mode() < 0 ? std::nullopt : std::optional<mode_t>(output->mode())};
     if (!is_text) relocate(file, *output, plan.paths, has_run_in_place, stat_cache);
     if (is_text ? has_run_as_it_is : has_run_in_place) continue;
     if (is_text)

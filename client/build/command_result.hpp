@@ -16,7 +16,7 @@ namespace kiln::client {
 
 struct OutputFile {
   std::string path;  ///< Where the command said to write it. Nothing has been written there.
-  Fd bytes;          ///< A sealed memory file.
+  Fd bytes;          ///< Sealed; but for the launcher perhaps good only for schema::copy_output.
   bool executable;
   schema::OutputEffect effect;
   std::optional<mode_t> mode;  ///< Unless it has all that the umask allows.

@@ -11,7 +11,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/process.hpp"
-#include "base/scratch_buffer.hpp"
+#include "schema/outputs.hpp"
 
 namespace kiln::launcher {
 namespace {
@@ -19,21 +19,9 @@ namespace {
 using client::OutputFile;
 using schema::OutputEffect;
 
-/// Avoids mmap, since unmapping interrupts the processor that ran the batch stat check's thread.
-void copy_sealed(const Fd& from, const Fd& to) {
-  const ScratchBuffer piece(64 << 10);
-  for (off_t at = 0;;) {
-    const ssize_t count = pread(from.get(), piece.data(), piece.size(), at);
-    if (count < 0) fail_errno("cannot read a result");
-    write_all(to.get(), {piece.data(), static_cast<size_t>(count)});
-    if (static_cast<size_t>(count) < piece.size()) return;
-    at += count;
-  }
-}
-
 void write_file(const OutputFile& output, const std::string& path, int flags) {
   Fd file = open_file(path, O_WRONLY | O_CREAT | flags, output.executable ? 0777 : 0666);
-  copy_sealed(output.bytes, file);
+  schema::copy_output(output.bytes, file);
   if (output.mode) fchmod(file.get(), *output.mode);
   if (close(file.release()) != 0) fail_errno(path);
 }

@@ -1,5 +1,7 @@
 #include "daemon/core/action_cache.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "base/error.hpp"
@@ -254,7 +256,10 @@ void ActionCache::look_up(Request& request) {
 void ActionCache::load_and_offer(Request& request, const cache::Entry& entry) {
   Offer stored{entry.id, store_.peek(entry), entry.milliseconds, entry.redirect};
   if (stored.result.is_complete()) return offer(request, std::move(stored));
-  store_.load(request.submitter.user, entry, [this, id = request.id, stored](const auto& result) {
+  // Another user could hold an evicted blob's space, and a shared result is stored again.
+  const uid_t user = request.submitter.user;
+  const bool must_seal = user != geteuid() || request.shared;
+  store_.load(user, entry, must_seal, [this, id = request.id, stored](const auto& result) {
     Request* loaded = find(id);
     if (loaded == nullptr) return;
     if (result.is_complete())

@@ -6,6 +6,7 @@
 #include "base/memory.hpp"
 #include "daemon/log.hpp"
 #include "schema/codec.hpp"
+#include "schema/outputs.hpp"
 
 namespace kiln::daemon {
 namespace {
@@ -56,7 +57,7 @@ std::vector<cache::Entry> AsyncStore::find(const Digest& key, uid_t user) {
   return entries;
 }
 
-void AsyncStore::load(uid_t user, const cache::Entry& entry,
+void AsyncStore::load(uid_t user, const cache::Entry& entry, bool must_seal,
                       std::function<void(const cache::ActionResult&)> then) {
   auto result = std::make_shared<cache::ActionResult>(memory_.find(entry));
   auto after_reading = [this, user, entry, result, then = std::move(then)] {
@@ -72,7 +73,11 @@ void AsyncStore::load(uid_t user, const cache::Entry& entry,
       then({});
     });
   };
-  auto read = [this, entry, result] { read_missing_parts(*result, entry, store_.blobs()); };
+  const uint64_t max_sealed =
+      must_seal ? UINT64_MAX : std::max(settings_.memory_cache, schema::always_sealed_bytes);
+  auto read = [this, entry, result, max_sealed] {
+    read_missing_parts(*result, entry, store_.blobs(), max_sealed);
+  };
   threads_.run(WorkQueue::reading, read, std::move(after_reading));
 }
 

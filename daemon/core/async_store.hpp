@@ -29,7 +29,8 @@ class AsyncStore {
   /// The parts of the entry's result that are in memory, which may be all of them.
   cache::ActionResult peek(const cache::Entry& entry) { return memory_.find(entry); }
   /// Reads the rest from disk. The result stays incomplete if the entry was damaged or evicted.
-  void load(uid_t user, const cache::Entry& entry,
+  /// Unless `must_seal`, an output that is too large to be kept in memory stays in its blob.
+  void load(uid_t user, const cache::Entry& entry, bool must_seal,
             std::function<void(const cache::ActionResult&)> then);
   void note_use(const cache::EntryId& id) { uses_[id] = cache::now(); }
 

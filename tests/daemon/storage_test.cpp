@@ -186,6 +186,29 @@ TEST_CASE("a store that is removed under its daemon starts afresh") {
   CHECK(Client().compile(small_kernel(1)).origin() == Origin::hit);
 }
 
+TEST_CASE("a result too large for memory is copied from its blob, unless that is damaged") {
+  const Lab lab({{"memory_cache", "1M"}});
+  write("large.c", "char table[9 << 20] = {7};\nint f(void) { return table[0]; }\n");
+  must("gcc -c large.c -o bare.o");
+  const std::string build = "rm -f large.o && kiln gcc -c large.c && cmp large.o bare.o";
+  const std::string damage = "for blob in $(find " + lab.dir() + "/store/blobs -size +8M); do " +
+                             "printf x | dd of=$blob bs=1 seek=5000000 conv=notrunc; done";
+  must(build + " && " + build);
+  CHECK(lab.tally() == "compiles=1 hits=1");
+  CHECK(lab.stat("memory_bytes") < 1 << 20);
+  must(damage + " && " + build + " && " + build);
+  CHECK(lab.tally() == "compiles=2 hits=2");
+  CHECK(lab.stat("damaged") == 1);
+
+  // The library's result lasts, so it must be a copy.
+  const Result built = Client().compile({.file = "large.c"});
+  const Result hit = Client().compile({.file = "large.c"});
+  REQUIRE(hit.origin() == Origin::hit);
+  must(damage);
+  CHECK(std::ranges::equal(hit.bytes(), built.bytes()));
+  CHECK(value_of(hit) == 7);
+}
+
 TEST_CASE("a result larger than the store is still served") {
   const Lab lab({{"max_size", "8K"}});
   CHECK(value_of(Client().compile(small_kernel(3))) == 3);

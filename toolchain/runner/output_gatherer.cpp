@@ -6,7 +6,6 @@
 #include "base/files.hpp"
 #include "base/memory.hpp"
 #include "base/text.hpp"
-#include "schema/outputs.hpp"
 #include "toolchain/cmdline/arguments.hpp"
 #include "toolchain/replay/debug_paths.hpp"
 #include "toolchain/replay/depfile_expansion.hpp"
@@ -36,15 +35,16 @@ class OutputGatherer {
     const std::string subject(base_name(expand(change.path, job_.paths)));
     const OutputFormat format =
         staging_.is_exact() ? OutputFormat::bytes : make_pattern(change, subject);
-    schema::OutputT& output = add_output(report_, files_, change.path, change.bytes);
+    schema::OutputT& output = change.bytes.add_to(report_, files_, change.path);
     output.effect = change.effect;
     output.format = format;
     set_mode(change, output);
     if (staging_.is_exact() || format != OutputFormat::bytes) return;
-    require_for_cuda_symbols(paths_, change.bytes);
-    const auto rest =
-        staging_.is_movable() ? without_debug_paths(change.bytes, subject, output) : std::nullopt;
-    paths_.require_written(rest ? *rest : change.bytes, subject);
+    require_for_cuda_symbols(paths_, change.bytes.view());
+    const auto rest = staging_.is_movable()
+                          ? without_debug_paths(change.bytes.view(), subject, output)
+                          : std::nullopt;
+    paths_.require_written(rest ? *rest : change.bytes.view(), subject);
   }
 
   std::vector<Fd> finish() && {
@@ -66,7 +66,7 @@ class OutputGatherer {
 
   /// Replaces the bytes of a text by their pattern, if its paths are only labels.
   OutputFormat make_pattern(FileChange& change, const std::string& subject) {
-    if (change.bytes.empty() || is_binary(change.bytes)) return OutputFormat::bytes;
+    if (change.bytes.view().empty() || is_binary(change.bytes.view())) return OutputFormat::bytes;
     if (staging_.is_movable() && !has_plain_paths(paths_)) {
       paths_.require_all(MissCause::path_in_output, subject + " may have an escaped form of");
       return OutputFormat::bytes;
@@ -78,14 +78,14 @@ class OutputGatherer {
     const bool is_listing = is_preprocessed || matches(extension(expand(change.path, job_.paths)),
                                                        ".su .ci .i .ii .json");
     if (!depfile && (!is_listing || !staging_.is_movable())) return OutputFormat::bytes;
-    std::string pattern = paths_.pattern_of_text(change.bytes, subject, depfile);
+    std::string pattern = paths_.pattern_of_text(change.bytes.view(), subject, depfile);
     if (!has_placeholder(pattern)) return OutputFormat::bytes;
     const bool is_wrapped = depfile && !staging_.is_cuda();
     // A depfile that Kiln would not lay out as the compiler did stays as it is.
-    if (is_wrapped && expand_depfile(pattern, staging_.paths(), job_.family) != change.bytes)
+    if (is_wrapped && expand_depfile(pattern, staging_.paths(), job_.family) != change.bytes.view())
       return OutputFormat::bytes;
     if (!is_wrapped) paths_.need_plain_paths();
-    change.bytes = std::move(pattern);
+    change.bytes = OutputBytes(std::move(pattern));
     return is_wrapped ? OutputFormat::depfile : OutputFormat::text;
   }
 
@@ -178,7 +178,8 @@ std::vector<Fd> gather_outputs(Recording& recording, PathMap& paths, schema::Rep
     const Status status =
         staging.role_of(i) == PathRole::output ? status_of(staging.paths()[i]) : Status();
     if (!status.is_file()) continue;
-    gatherer.add({placeholder_text(i), OutputEffect::replaced, read_file(staging.paths()[i]),
+    gatherer.add({placeholder_text(i), OutputEffect::replaced,
+                  OutputBytes(read_file(staging.paths()[i])),
                   status.kind == Kind::executable ? mode_t{0777} : mode_t{0666}});
   }
   if (staging.has_stray_outputs())

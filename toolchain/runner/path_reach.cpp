@@ -102,7 +102,7 @@ class RouteChecker {
     const bool is_read = observation.opened && observation.status.is_file();
     // Fortran's strings have no end mark, so nothing shows where a path in an output begins.
     auto names_it = [&](const FileChange& change) {
-      return contains(change.bytes, concat('/', base_name(path)));
+      return contains(change.bytes.view(), concat('/', base_name(path)));
     };
     if (const auto directory = paths_.directory_of(path);
         is_fortran_ && is_read && directory &&

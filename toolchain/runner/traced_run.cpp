@@ -19,7 +19,9 @@
 namespace kiln::toolchain {
 namespace {
 
-bool is_gcc_precompiled(const FileChange& change) { return change.bytes.starts_with("gpch"); }
+bool is_gcc_precompiled(const FileChange& change) {
+  return change.bytes.view().starts_with("gpch");
+}
 
 class TracedRun {
  public:
@@ -169,7 +171,7 @@ class TracedRun {
                                 .field('t', write_trace(recording, paths_, environment_, {}))
                                 .finish();
       remember_origin(context_.stat_cache, expand(change.path, job_.paths),
-                      Digest::of(change.bytes), origin);
+                      Digest::of(change.bytes.view()), origin);
     }
   }
 

@@ -190,13 +190,15 @@ std::optional<FileChange> OutputRecorder::change_of(const File& file, const stru
     recording.dont_cache(Reason::unusual_output, path + " has an owner or attributes of its own");
     return std::nullopt;
   }
-  if (S_ISDIR(after.st_mode)) return FileChange{path, OutputEffect::directory, "", mode};
+  if (S_ISDIR(after.st_mode)) return FileChange{path, OutputEffect::directory, {}, mode};
   if (S_ISLNK(after.st_mode))
-    return FileChange{path, OutputEffect::symlink, link_target(path).value_or("")};
-  auto bytes = S_ISREG(after.st_mode) ? try_read_file(path) : std::nullopt;
+    return FileChange{path, OutputEffect::symlink, OutputBytes(link_target(path).value_or(""))};
+  auto bytes = S_ISREG(after.st_mode) ? OutputBytes::read(path) : std::nullopt;
   const bool is_old_file = exists(file.before) && !file.is_replaced;
-  if (bytes && file.is_only_appended && std::ssize(*bytes) >= file.before.st_size)
-    return FileChange{path, OutputEffect::appended, bytes->substr(file.before.st_size), mode};
+  if (bytes && file.is_only_appended && std::ssize(bytes->view()) >= file.before.st_size) {
+    const std::string_view added = bytes->view().substr(file.before.st_size);
+    return FileChange{path, OutputEffect::appended, OutputBytes(std::string(added)), mode};
+  }
   // A file server's clock may lag a little.
   const bool has_own_time =
       after.st_mtim.tv_sec < std::min(start_.tv_sec, after.st_ctim.tv_sec) - 1 ||

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "toolchain/trace/file_inspector.hpp"
+#include "toolchain/trace/output_bytes.hpp"
 #include "toolchain/trace/variable_recorder.hpp"
 
 namespace kiln::toolchain {
@@ -40,7 +41,7 @@ struct Uncacheable {
 struct FileChange {
   std::string path;
   schema::OutputEffect effect;
-  std::string bytes{};
+  OutputBytes bytes{};
   mode_t mode = 0;
 };
 

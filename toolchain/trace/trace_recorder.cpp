@@ -47,8 +47,8 @@ bool is_unchanged(const Status& before, const Status& now) {
 
 /// Clang's precompiled headers and modules hold the mtimes of their inputs, and check them.
 bool is_clang_precompiled(const FileChange& change) {
-  return change.bytes.starts_with("CPCH") ||
-         (matches(extension(change.path), ".pch .pcm") && contains(change.bytes, "CPCH"));
+  return change.bytes.view().starts_with("CPCH") ||
+         (matches(extension(change.path), ".pch .pcm") && contains(change.bytes.view(), "CPCH"));
 }
 
 }  // namespace
@@ -365,8 +365,8 @@ Recording TraceRecorder::finish(bool has_printed) && {
   if (recording_.has_foreign_program && job_.request->from_launcher)
     variables_.note_property(std::string(property::umask));
   auto is_report = [](const FileChange& change) {
-    return !is_binary(change.bytes) && !matches(extension(change.path), ".d .ptx") &&
-           !change.bytes.empty();
+    return !is_binary(change.bytes.view()) && !matches(extension(change.path), ".d .ptx") &&
+           !change.bytes.view().empty();
   };
   const bool has_text =
       has_printed || staging_.is_exact() || std::ranges::any_of(recording_.changes, is_report);

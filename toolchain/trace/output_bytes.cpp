@@ -1,0 +1,34 @@
+#include "toolchain/trace/output_bytes.hpp"
+
+#include <fcntl.h>
+
+#include <stdexcept>
+
+#include "schema/outputs.hpp"
+
+namespace kiln::toolchain {
+
+std::optional<OutputBytes> OutputBytes::read(const std::string& path) try {
+  constexpr uint64_t large = 8 << 20;
+  const Fd source = open_file(path, O_RDONLY);
+  if (source.size() < large) return OutputBytes(read_all(source));
+  OutputBytes bytes;
+  bytes.file_ = make_memory_file("kiln");
+  schema::copy_output(source, bytes.file_);
+  bytes.mapping_ = Mapping::copy_on_write(bytes.file_);
+  return bytes;
+} catch (const std::runtime_error&) {
+  return std::nullopt;
+}
+
+schema::OutputT& OutputBytes::add_to(schema::ReportT& report, std::vector<Fd>& files,
+                                     std::string name) const {
+  if (!file_ || files.size() + 1 >= schema::max_output_files)
+    return add_output(report, files, std::move(name), view());
+  schema::OutputT& output = add_output(report, files, std::move(name), "");
+  output.size = view().size();
+  files.back() = file_.duplicate();
+  return output;
+}
+
+}  // namespace kiln::toolchain
