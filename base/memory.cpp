@@ -4,6 +4,7 @@
 #include <linux/magic.h>
 #include <malloc.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/vfs.h>
 
 #include <charconv>
@@ -42,7 +43,15 @@ void seal(const Fd& file) {
   if (fcntl(file.get(), F_ADD_SEALS, all_seals) != 0) fail_errno("cannot seal a file in memory");
 }
 
+bool is_within_file_size_limit(uint64_t size) {
+  rlimit limit{};
+  return getrlimit(RLIMIT_FSIZE, &limit) != 0 || size <= limit.rlim_cur;
+}
+
 Fd make_sealed_file(std::string_view bytes) {
+  // Writing would raise SIGXFSZ.
+  if (!is_within_file_size_limit(bytes.size()))
+    fail("a file in memory is past the limit on a file's size");
   Fd file = make_memory_file("kiln");
   write_all(file.get(), bytes);
   seal(file);

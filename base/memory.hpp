@@ -16,6 +16,8 @@ Fd make_memory_file(const std::string& name);
 /// Makes a memfd immutable. Outputs travel between processes as sealed files.
 void seal(const Fd& file);
 Fd make_sealed_file(std::string_view bytes);
+/// Whether this process may write so large a file. The limit holds for memfds too.
+bool is_within_file_size_limit(uint64_t size);
 /// Something to read `bytes` from once: a pipe if one can hold them, and otherwise a memfd.
 Fd make_filled_pipe(std::string_view bytes);
 /// Whether `file` is a sealed memfd, which can be read without blocking, faulting or racing.

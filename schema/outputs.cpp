@@ -1,9 +1,12 @@
 #include "schema/outputs.hpp"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <tuple>
+#include <algorithm>
+#include <array>
+#include <ctime>
 
 #include "base/error.hpp"
 #include "base/memory.hpp"
@@ -15,19 +18,8 @@ namespace {
 
 bool has_own_file(const Output& output) { return output.file() < max_output_files - 1; }
 
-/// The ctime is left out, since eviction changes it and does no harm.
-auto version_of(const Fd& file) {
-  struct stat status{};
-  if (fstat(file.get(), &status) != 0) fail_errno("cannot read a result");
-  return std::tuple(status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
-}
-
-Fd sealed_copy_of(const Fd& file) {
-  Fd copy = make_memory_file("kiln");
-  copy_output(file, copy);
-  seal(copy);
-  return copy;
-}
+/// The nanoseconds of a marked file's mtime. Its seconds stay true, for tools that purge old files.
+constexpr long stored_mark = 1;
 
 }  // namespace
 
@@ -46,14 +38,15 @@ OutputT& add_output(ReportT& report, std::vector<Fd>& files, std::string name,
 Fd take_output(const Output& output, std::span<Fd> files) {
   if (output.file() >= files.size()) reject("report");
   Fd& file = files[output.file()];
-  if ((!has_own_file(output) || output.size() > always_sealed_bytes) && !is_sealed(file))
-    file = sealed_copy_of(file);
-  if (has_own_file(output)) return std::move(file);
-  const Mapping shared = Mapping::of_sealed(file);
-  const std::string_view bytes = shared.bytes();
-  if (output.offset() > bytes.size() || output.size() > bytes.size() - output.offset())
-    reject("report");
-  return make_sealed_file(bytes.substr(output.offset(), output.size()));
+  if (has_own_file(output) && (output.size() <= always_sealed_bytes || is_sealed(file)))
+    return std::move(file);
+  if (!is_within_file_size_limit(output.size()))
+    fail("a result is past the limit on a file's size");
+  Fd copy = make_memory_file("kiln");
+  copy_output(file, copy, output.offset(), output.size());
+  if (copy.size() != output.size()) reject("report");
+  seal(copy);
+  return copy;
 }
 
 Fd take_output_to_copy(const Output& output, std::span<Fd> files) {
@@ -62,17 +55,28 @@ Fd take_output_to_copy(const Output& output, std::span<Fd> files) {
 }
 
 // Avoids mmap, since unmapping interrupts the processor that ran the batch stat check's thread.
-void copy_output(const Fd& from, const Fd& to) {
-  const auto before = version_of(from);
+void copy_output(const Fd& from, const Fd& to, uint64_t offset, uint64_t size) {
   const ScratchBuffer piece(64 << 10);
-  for (off_t at = 0;;) {
-    const ssize_t count = pread(from.get(), piece.data(), piece.size(), at);
+  for (bool has_more = true; has_more;) {
+    const size_t wanted = std::min<uint64_t>(piece.size(), size);
+    const ssize_t count = pread(from.get(), piece.data(), wanted, static_cast<off_t>(offset));
     if (count < 0) fail_errno("cannot read a result");
     write_all(to.get(), {piece.data(), static_cast<size_t>(count)});
-    if (static_cast<size_t>(count) < piece.size()) break;
-    at += count;
+    offset += count;
+    size -= count;
+    has_more = static_cast<size_t>(count) == piece.size();
   }
-  if (version_of(from) != before) fail("a result changed while it was being copied");
+  if (!is_sealed(from) && !is_marked_as_stored(from)) fail("a result was damaged as it was served");
+}
+
+void mark_as_stored(const std::string& path) {
+  const std::array<timespec, 2> times{{{0, UTIME_OMIT}, {time(nullptr), stored_mark}}};
+  utimensat(AT_FDCWD, path.c_str(), times.data(), 0);
+}
+
+bool is_marked_as_stored(const Fd& file) {
+  struct stat status{};
+  return fstat(file.get(), &status) == 0 && status.st_mtim.tv_nsec == stored_mark;
 }
 
 }  // namespace kiln::schema

@@ -5,7 +5,9 @@
 // bounds the descriptors in a message and the size of an index row.
 //
 // A daemon may give a client of its own user a large file straight from the store, once it has
-// verified it. That saves a copy in memory, but the file is not sealed.
+// verified it. That saves a copy in memory. Such a file cannot be sealed, so the store marks it
+// with an mtime that any write would replace, and the client looks for the mark after it has
+// copied.
 #pragma once
 
 #include <span>
@@ -31,7 +33,12 @@ OutputT& add_output(ReportT& report, std::vector<Fd>& files, std::string name,
 Fd take_output(const Output& output, std::span<Fd> files);
 /// As take_output, but the file may be the store's own, and so is good only for copy_output.
 Fd take_output_to_copy(const Output& output, std::span<Fd> files);
-/// Writes all of `from` to `to`. Throws if `from` changes meanwhile.
-void copy_output(const Fd& from, const Fd& to);
+/// Writes a range of `from`, by default all of it, to `to`. Throws if `from` is the store's own
+/// file, and has been written to.
+void copy_output(const Fd& from, const Fd& to, uint64_t offset = 0, uint64_t size = UINT64_MAX);
+
+/// Call only before the file is verified. A file system with coarse times cannot keep the mark.
+void mark_as_stored(const std::string& path);
+bool is_marked_as_stored(const Fd& file);
 
 }  // namespace kiln::schema

@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/memory.hpp"
+#include "schema/outputs.hpp"
 
 namespace kiln::cache {
 namespace {
@@ -70,6 +71,7 @@ void Blobs::write(const Digest& digest, std::string_view bytes) {
   }
   remove_tree(path);
   replace_file(path, bytes, 0600);
+  if (bytes.size() > schema::always_sealed_bytes) schema::mark_as_stored(path);
 }
 
 void Blobs::remove(const Digest& digest) { unlink(path_in(locked_directory_, digest).c_str()); }

@@ -30,7 +30,7 @@ class Blobs {
   [[nodiscard]] std::optional<std::string> read(const Digest& digest) const;
   /// Like read(), but into a sealed memfd. The bytes that are verified are the ones copied.
   [[nodiscard]] Fd read_sealed(const Digest& digest) const;
-  /// Like read(), but gives the blob's own file, which a fault may still damage later.
+  /// Like read(), but gives the blob's own file. See schema/outputs.hpp for its safe use.
   [[nodiscard]] Fd open(const Digest& digest) const;
   [[nodiscard]] bool is_sound(const Digest& digest) const {
     return static_cast<bool>(open(digest));

@@ -1,6 +1,7 @@
 #include "cache/store/memory_cache.hpp"
 
 #include "base/memory.hpp"
+#include "schema/outputs.hpp"
 
 namespace kiln::cache {
 
@@ -17,8 +18,9 @@ void read_missing_parts(ActionResult& result, const Entry& entry, const Blobs& b
     const Digest& digest = entry.outputs[i];
     const bool is_large = entry.bytes > max_sealed_bytes &&
                           blobs.size_of(digest) > Blobs::disk_size(max_sealed_bytes);
-    if (Fd file = is_large ? blobs.open(digest) : blobs.read_sealed(digest))
-      outputs[i] = std::make_shared<Fd>(std::move(file));
+    Fd file = is_large ? blobs.open(digest) : Fd();
+    if (!file || !schema::is_marked_as_stored(file)) file = blobs.read_sealed(digest);
+    if (file) outputs[i] = std::make_shared<Fd>(std::move(file));
   }
 }
 

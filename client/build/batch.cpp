@@ -6,6 +6,7 @@
 
 #include "base/files.hpp"
 #include "base/machine.hpp"
+#include "base/memory.hpp"
 #include "client/build/runner.hpp"
 #include "client/session/session.hpp"
 #include "schema/compile_action.hpp"
@@ -43,6 +44,14 @@ struct Run {
 schema::Tracer tracer_for(TracerChoice choice) {
   if (choice == TracerChoice::automatic) return schema::Tracer::any;
   return choice == TracerChoice::seccomp ? schema::Tracer::seccomp : schema::Tracer::ptrace;
+}
+
+/// Whether this process may write each output. If not, the compiler must meet the limit itself.
+bool fits_file_size_limit(std::string_view encoded_report) {
+  if (is_within_file_size_limit(UINT64_MAX)) return true;
+  const auto& report = schema::view<schema::Report>(encoded_report, "report");
+  return std::ranges::all_of(schema::items(report.outputs()), is_within_file_size_limit,
+                             &schema::Output::size);
 }
 
 class Batch final : private Session::Listener {
@@ -145,6 +154,11 @@ class Batch final : private Session::Listener {
       const bool may_fit = sandbox_ && is_within_any(difference->path, sandbox_->roots);
       return schema::RejectionT{{},      offer.request_id, difference->text,
                                 may_fit, difference->path, difference->cause};
+    }
+    if (!fits_file_size_limit(offer.report)) {
+      schema::RejectionT rejection;
+      rejection.difference = "an output is past the limit on a file's size";
+      return rejection;
     }
     complete(task, offer.report, offer.files, {.origin = offer.origin, .saved = offer.saved});
     asked_.erase(offer.request_id);

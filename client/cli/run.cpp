@@ -1,5 +1,6 @@
 // `kiln run`. Whatever is wrong with Kiln, it warns and runs the command.
 
+#include <fcntl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -76,8 +77,9 @@ class GroupMember {
     process_ = fork();
     if (process_ == 0) {
       dup2(pipe.reader.get(), STDIN_FILENO);
+      dup2(open("/dev/null", O_WRONLY), STDOUT_FILENO);
       // As another program, it is not matched by a `pkill` that is meant for Kiln.
-      execlp("cat", "cat", nullptr);
+      execl("/bin/cat", "cat", nullptr);
       _exit(1);
     }
     input_ = std::move(pipe.writer);
@@ -88,9 +90,8 @@ class GroupMember {
     if (process_ > 0 && kill(process_, SIGKILL) == 0) waitpid(process_, nullptr, 0);
   }
 
-  [[nodiscard]] bool has_received(int signal) const {
-    return (status_field(process_, "ShdPnd", 16) >> (signal - 1) & 1) != 0;
-  }
+  /// A mask with bit N - 1 for signal N.
+  [[nodiscard]] uint64_t received() const { return status_field(process_, "ShdPnd", 16); }
 
  private:
   pid_t process_ = -1;
@@ -111,12 +112,17 @@ int run_and_wait(const std::vector<std::string>& command) {
     sigprocmask(SIG_SETMASK, &before, nullptr);
     exec_command(command);
   }
+  uint64_t sent_to_group = 0;  // And not yet taken here.
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
     siginfo_t signal{};
     if (sigwaitinfo(&awaited, &signal) <= 0 || signal.si_signo == SIGCHLD) continue;
-    const bool was_for_group = member->has_received(signal.si_signo);
-    if (was_for_group) member.emplace();
+    if (const uint64_t received = member->received(); received != 0) {
+      sent_to_group |= received;
+      member.emplace();
+    }
+    const uint64_t bit = uint64_t{1} << (signal.si_signo - 1);
+    const bool was_for_group = (std::exchange(sent_to_group, sent_to_group & ~bit) & bit) != 0;
     // A command that has left the group, as a shell does, has not had the signal.
     if (signal.si_code == SI_USER && (!was_for_group || getpgid(child) != getpgrp()))
       kill(child, signal.si_signo);

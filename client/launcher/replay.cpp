@@ -1,7 +1,6 @@
 #include "client/launcher/replay.hpp"
 
 #include <fcntl.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -68,13 +67,6 @@ void apply(const OutputFile& output) {
 }  // namespace
 
 void replay(const client::CommandResult& result) {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
-    for (const OutputFile& output : result.outputs) {
-      if (output.bytes.size() > limit.rlim_cur)
-        fail(output.path, " is past the limit on a file's size");
-    }
-  }
   {
     const BlockedSignals all_or_none;
     // Appending comes last, since only that would do harm if the compiler had to run after all.

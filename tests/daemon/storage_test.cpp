@@ -1,5 +1,6 @@
 // The store behind a real daemon: damage, caps, and places where it cannot live.
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -8,6 +9,8 @@
 #include <catch2/catch.hpp>
 
 #include "base/digest.hpp"
+#include "base/memory.hpp"
+#include "schema/outputs.hpp"
 #include "tests/support/lab.hpp"
 
 namespace kiln::test {
@@ -207,6 +210,19 @@ TEST_CASE("a result too large for memory is copied from its blob, unless that is
   must(damage);
   CHECK(std::ranges::equal(hit.bytes(), built.bytes()));
   CHECK(value_of(hit) == 7);
+}
+
+TEST_CASE("a blob that is written to after it was verified cannot be copied") {
+  const Lab lab;
+  const std::string change = GENERATE("truncate -s 3 blob", "printf x | dd of=blob conv=notrunc");
+  write("blob", "verified");
+  schema::mark_as_stored("blob");
+  const Fd blob = open_file("blob", O_RDONLY);
+  const Fd copy = make_memory_file("copy");
+  schema::copy_output(blob, copy);
+  CHECK(read_all(copy.reopen()) == "verified");
+  must(change);
+  CHECK_THROWS_WITH(schema::copy_output(blob, copy), Contains("damaged"));
 }
 
 TEST_CASE("a result larger than the store is still served") {

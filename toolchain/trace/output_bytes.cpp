@@ -1,9 +1,11 @@
 #include "toolchain/trace/output_bytes.hpp"
 
 #include <fcntl.h>
+#include <sys/sendfile.h>
 
 #include <stdexcept>
 
+#include "base/error.hpp"
 #include "schema/outputs.hpp"
 
 namespace kiln::toolchain {
@@ -14,7 +16,11 @@ std::optional<OutputBytes> OutputBytes::read(const std::string& path) try {
   if (source.size() < large) return OutputBytes(read_all(source));
   OutputBytes bytes;
   bytes.file_ = make_memory_file("kiln");
-  schema::copy_output(source, bytes.file_);
+  for (ssize_t count = 1; count != 0;) {
+    count =
+        uninterrupted([&] { return sendfile(bytes.file_.get(), source.get(), nullptr, 1 << 30); });
+    if (count < 0) return std::nullopt;
+  }
   bytes.mapping_ = Mapping::copy_on_write(bytes.file_);
   return bytes;
 } catch (const std::runtime_error&) {

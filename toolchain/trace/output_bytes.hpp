@@ -11,7 +11,7 @@
 
 namespace kiln::toolchain {
 
-/// A large file is read straight into the memfd in which it will travel, and so is in memory once.
+/// A large file is read straight into the memfd in which it will usually travel.
 class OutputBytes {
  public:
   OutputBytes() = default;

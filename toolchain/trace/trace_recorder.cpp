@@ -96,6 +96,12 @@ void TraceRecorder::note_start(pid_t process, bool is_watched) {
   const std::string program = program_of(process);
   variables_.note_start(process, program, is_watched);
   clock_.note_start(process);
+  // A shell may have opened an archiver's input for it.
+  if (recording_.has_foreign_program && stores_times(process)) {
+    const Status input = status_of(concat("/proc/", process, "/fd/0"));
+    for (auto& [path, observation] : recording_.observations)
+      observation.uses_mtime |= input.is_file() && input.is_same_file(observation.status);
+  }
   // Fortran has rules of its own: see toolchain/runner/path_reach.cpp.
   if (kind_of(program) == ProgramKind::preprocessor && base_name(program) != "f951")
     ++silent_preprocessors_;

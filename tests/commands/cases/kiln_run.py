@@ -43,6 +43,25 @@ case(
 )
 
 case(
+    "the command of kiln run gets each of two signals that were sent to the group once",
+    r"""
+    executable count /usr/bin/python3 'import signal' 'ending = {signal.SIGHUP, signal.SIGTERM}' \
+      'signal.pthread_sigmask(signal.SIG_BLOCK, ending)' 'print(flush=True)' \
+      'signal.sigwait(ending), signal.sigwait(ending)' 'print(flush=True)' \
+      'print(signal.sigtimedwait(ending, 0.3) is None)'
+    equal "$(python3 -c "import os, signal, subprocess as s, sys
+    child = s.Popen(sys.argv[1:], stdout=s.PIPE, stderr=s.DEVNULL, start_new_session=True)
+    child.stdout.readline()
+    os.kill(child.pid, signal.SIGSTOP)
+    os.waitpid(child.pid, os.WUNTRACED)
+    os.killpg(child.pid, signal.SIGHUP), os.killpg(child.pid, signal.SIGTERM)
+    sys.argv[1] != './count' and child.stdout.readline()
+    os.kill(child.pid, signal.SIGCONT)
+    print(child.stdout.read().decode().strip())" ${kiln:+"$kiln" run --} ./count)" True
+    """.replace("\n    ", "\n"),
+)
+
+case(
     "the command of kiln run gets a signal once, whether it was sent to the group or not",
     r"""
     executable count /usr/bin/python3 'import signal' 'ending = {signal.SIGINT}' \

@@ -144,6 +144,19 @@ case(
     $kiln gcc -c big.c
     (ulimit -c 0 -f 100 && fails $kiln gcc -c big.c 2>/dev/null)
     """,
+    hits=1,
+    compiles=1,
+)
+
+case(
+    "outputs that are each within the limit on a file's size hit, whatever they come to together",
+    r"""
+    for n in $(seq 10 24); do write small$n.c "int small$n;"; done
+    for name in y z; do write $name.c "char $name[36 << 20] = {1};"; done
+    $kiln gcc -c small*.c y.c z.c
+    rm ./*.o
+    (ulimit -f 50000 && $kiln gcc -c small*.c y.c z.c)
+    """,
     hits=2,
 )
 

@@ -283,14 +283,16 @@ case(
     "the time of a file that a wrapper archives is an input",
     r"""
     unit
-    wrapper 'gzip -c unit.c >unit.gz'
-    for day in 1 2; do
-      touch -d 2001-01-0$day unit.c
-      $kiln ./wrap -c unit.c
-      mv unit.gz $day.gz
+    for way in '' '<'; do
+      wrapper "gzip -c $way unit.c >unit.gz"
+      for day in 1 2; do
+        touch -d 2001-01-0$day unit.c
+        $kiln ./wrap -c unit.c
+        mv unit.gz "$day${#way}.gz"
+      done
     done
     """,
-    hits=2,
+    hits=4,
 )
 
 case(
