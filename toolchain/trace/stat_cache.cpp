@@ -99,8 +99,11 @@ StatCache StatCache::for_sandboxes(const Fd& table) {
 }
 
 // Files that were installed together have neighbouring inodes, and so share this table's pages.
+// Each run of inodes has its own place, since ext4 starts many directories at multiples of 8192.
 StatCache::Slot* StatCache::bucket(const Stamp& stamp, uint64_t question) const {
-  const size_t index = (stamp.inode + mix(view_, {stamp.device, question})) % buckets;
+  constexpr uint64_t run = 256;
+  const uint64_t start = mix(view_, {stamp.device, question, stamp.inode / run});
+  const size_t index = (start + stamp.inode % run) % buckets;
   return reinterpret_cast<Slot*>(table_.data()) + index * ways;
 }
 

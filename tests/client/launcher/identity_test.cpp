@@ -89,6 +89,13 @@ TEST_CASE("a write through a shared mapping is seen") {
   CHECK(lab.tally() == "compiles=2 hits=2");
 }
 
+TEST_CASE("the stat cache keeps files whose inodes are a power of two apart") {
+  toolchain::StatCache stat_cache(toolchain::StatCache::create());
+  const int shift = GENERATE(0, 8, 13, 14, 32);
+  for (uint64_t i = 0; i < 100; ++i) stat_cache.remember({.inode = i << shift}, 1, {});
+  for (uint64_t i = 0; i < 100; ++i) REQUIRE(stat_cache.recall({.inode = i << shift}, 1));
+}
+
 TEST_CASE("a large file that has just been written is read once, and again when it changes") {
   const Lab lab;
   toolchain::StatCache stat_cache(toolchain::StatCache::create());
