@@ -1,8 +1,8 @@
 kiln_part(kiln_client
-    api/c_api.cpp api/client.cpp api/failure_message.cpp api/lookup.cpp api/module.cpp
-  api/request_translator.cpp api/result.cpp
-  build/batch.cpp build/command_result.cpp build/run_counts.cpp build/runner.cpp
-  build/signal_forwarder.cpp
+  api/c_api.cpp api/client.cpp api/failure_message.cpp api/lookup.cpp api/module.cpp
+  api/processors.cpp api/request_translator.cpp api/result.cpp
+  build/batch.cpp build/combination.cpp build/command_result.cpp build/run_counts.cpp
+  build/runner.cpp build/signal_forwarder.cpp
   lookup/declared_inputs.cpp lookup/lookup_request.cpp
   session/connection.cpp session/connection_pool.cpp session/daemon_records.cpp
   session/flush.cpp session/fork_safe_channel.cpp session/heartbeat.cpp session/lease.cpp

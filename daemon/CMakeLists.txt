@@ -1,6 +1,6 @@
 # The core links no toolchain, and so cannot include anything that knows a compiler.
 kiln_part(kiln_core
-  core/action_cache.cpp core/activity.cpp core/async_store.cpp core/finished_build.cpp core/policy.cpp
+  core/action_cache.cpp core/activity.cpp core/async_store.cpp core/finished_build.cpp core/groups.cpp core/policy.cpp
   core/scheduler.cpp core/single_flight.cpp stats/stats_recorder.cpp log.cpp systemd.cpp
   USES kiln_cache)
 kiln_precompile(kiln_core <schema/codec.hpp>)

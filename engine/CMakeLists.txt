@@ -13,7 +13,8 @@ kiln_part(kiln-engine-core
   graph/describe.cpp graph/extent.cpp graph/graph.cpp graph/inference.cpp graph/node.cpp
   graph/parameter.cpp graph/parameter_state.cpp graph/shapes.cpp graph/site.cpp graph/value.cpp
   graph/view_op.cpp
-  cpu/backend.cpp cpu/compiled_steps.cpp cpu/convolution.cpp cpu/inline_math.cpp cpu/map_loop.cpp
+  cpu/backend.cpp cpu/compiled_steps.cpp cpu/convolution.cpp cpu/inline_math.cpp
+  cpu/kernel_source.cpp cpu/map_loop.cpp
   cpu/map_source.cpp cpu/product_steps.cpp cpu/products.cpp cpu/reduce_loop.cpp
   cpu/reduce_source.cpp cpu/row_loop.cpp cpu/row_source.cpp cpu/sparse.cpp cpu/thread_pool.cpp
   cpu/tile_source.cpp cpu/tiles.cpp cpu/transfer.cpp cpu/vector_math.cpp cpu/vector_products.cpp

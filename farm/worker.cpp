@@ -215,7 +215,7 @@ void work(const Settings& settings) {
   Toolchains toolchains(settings, runner.roots());
   Fingerprints fingerprints = toolchains.fingerprints();
   if (fingerprints.empty()) fail("there is no working compiler within the toolchain roots");
-  const uint64_t slots = settings.jobs != 0 ? settings.jobs : available_processors();
+  const uint64_t slots = settings.jobs != 0 ? settings.jobs : Allocation::own().processors;
   daemon::notify_manager("READY=1");
 
   std::optional<WorkerSession> session;

@@ -54,6 +54,8 @@ void check_text(const Request& request) {
 
 void check_pairing(const Request& request, Family family, Language language, Format format) {
   if (!request.names.empty() && family != Family::nvrtc) misuse("names are for NVRTC alone");
+  if (request.is_combinable && (language != Language::cpp || request.source.empty()))
+    misuse("only C++ source text is combinable");
   if (language == Language::cuda && family != Family::nvcc && family != Family::nvrtc) {
     misuse("CUDA source needs nvcc or nvrtc, not ", request.compiler);
   }
@@ -173,6 +175,9 @@ toolchain::Command RequestTranslator::translate(const Request& request) {
   command.words = family == Family::nvrtc  ? nvrtc_words(request, source)
                   : family == Family::nvcc ? nvcc_words(request, language, format, source)
                                            : gnu_words(request, language, source);
+  // The macro is in the key, so no other request is served an output that has others' symbols.
+  command.is_combinable = request.is_combinable;
+  if (request.is_combinable) command.words.emplace_back("-DKILN_COMBINABLE");
   command.words.insert(command.words.end(), {"-o", concat("kernel.", name_of(format))});
   return command;
 }

@@ -7,6 +7,7 @@
 #include "base/files.hpp"
 #include "base/machine.hpp"
 #include "base/memory.hpp"
+#include "client/build/combination.hpp"
 #include "client/build/runner.hpp"
 #include "client/session/session.hpp"
 #include "schema/compile_action.hpp"
@@ -33,12 +34,17 @@ struct Task {
   bool was_killed = false;
 };
 
+using LeasedTasks = std::list<std::pair<Task, Lease>>;
+
 struct Run {
   Run(Task started, schema::RunRequestT request, std::optional<Lease> lease, const Fd* stat_cache)
       : task(std::move(started)), runner(std::move(request), std::move(lease), stat_cache) {}
 
   Task task;
   Runner runner;
+  /// The tasks that share its slot. It builds them too if `is_combined`, or else they follow it.
+  LeasedTasks companions;
+  bool is_combined = false;
 };
 
 /// Whether this process may write each output. If not, the compiler must meet the limit itself.
@@ -56,6 +62,7 @@ class Batch final : private Session::Listener {
         const std::function<void(size_t, CommandResult)>& deliver, int cancel)
       : settings_(pool.settings()),
         commands_(commands),
+        groups_(groups_of(commands)),
         deliver_(deliver),
         cancel_(cancel),
         session_(pool, *this,
@@ -77,6 +84,9 @@ class Batch final : private Session::Listener {
   [[nodiscard]] const toolchain::Environment& environment() const {
     return *commands_.front().environment;
   }
+  [[nodiscard]] uint32_t group_of(const Task& task) const {
+    return task.keying == command_of(task).keying ? groups_[task.index] : 0;
+  }
   [[nodiscard]] bool is_waiting() const { return session_.is_waiting() || !runs_.empty(); }
 
   void ask() {
@@ -91,7 +101,8 @@ class Batch final : private Session::Listener {
         continue;
       }
       const uint32_t id =
-          session_.ask([&](auto& builder) { return pack_action(builder, task.plan.request); });
+          session_.ask([&](auto& builder) { return pack_action(builder, task.plan.request); },
+ Session::Building::by_command, group_of(task));
       asked_.emplace(id, std::move(task));
       session_.send_requests(true);
     }
@@ -128,12 +139,26 @@ class Batch final : private Session::Listener {
           std::ranges::find(runs_, each.fd, [](const Run& it) { return it.runner.descriptor(); });
       if (each.revents != 0 && run != runs_.end()) finish(run);
     }
-    for (; !leased_.empty(); leased_.pop_front())
-      start(std::move(leased_.front().first), std::move(leased_.front().second));
+    while (!leased_.empty()) start_first(take_slot(), true);
     if (std::chrono::floor<Duration>(Clock::now() - last_progress_check_) < period) return;
     last_progress_check_ = Clock::now();
     const auto processes = runs_.empty() ? std::vector<ProcessStatus>() : all_processes();
-    for (Run& run : runs_) run.runner.check_progress(processes);
+    for (Run& run : runs_) {
+      const std::optional<bool> is_stopped = run.runner.check_progress(processes);
+      if (!is_stopped) continue;
+      for (auto& [task, lease] : run.companions) lease.yield(*is_stopped);
+    }
+  }
+
+  /// Takes the first of the leased tasks, and those that share its slot.
+  LeasedTasks take_slot() {
+    const uint32_t group = group_of(leased_.front().first);
+    const auto end = std::find_if(std::next(leased_.begin()), leased_.end(), [&](const auto& row) {
+      return !row.second.shares_slot() || group == 0 || group_of(row.first) != group;
+    });
+    LeasedTasks tasks;
+    tasks.splice(tasks.end(), leased_, leased_.begin(), end);
+    return tasks;
   }
 
   std::optional<schema::RejectionT> on_offer(const Offer& offer) override {
@@ -175,9 +200,13 @@ class Batch final : private Session::Listener {
       return id == request_id;
     };
     std::erase_if(asked_, [&](const auto& row) { return fail_if(row.first, row.second); });
-    leased_.remove_if([&](const auto& row) { return fail_if(row.second.request_id(), row.first); });
+    auto fail_leased = [&](const auto& row) { return fail_if(row.second.request_id(), row.first); };
+    leased_.remove_if(fail_leased);
     runs_.remove_if([&](Run& run) {
-      return run.runner.lease() && fail_if(run.runner.lease()->request_id(), run.task);
+      run.companions.remove_if(fail_leased);
+      if (!run.runner.lease() || !fail_if(run.runner.lease()->request_id(), run.task)) return false;
+      leased_.splice(leased_.end(), run.companions);
+      return true;
     });
   }
 
@@ -192,8 +221,10 @@ class Batch final : private Session::Listener {
   }
 
   void run_without_lease(std::deque<Task>& tasks) {
+    if (tasks.empty()) return;
     toolchain::StatCache none;
-    while (!tasks.empty() && runs_.size() < Allocation::own().processors) {
+    const uint64_t processors = Allocation::own().processors;
+    while (!tasks.empty() && runs_.size() < processors) {
       Task task = std::move(tasks.front());
       tasks.pop_front();
       task.keying = PathKeying::exact;
@@ -208,11 +239,21 @@ class Batch final : private Session::Listener {
     }
   }
 
-  void start(Task task, std::optional<Lease> lease) {
+  /// Starts the first of the tasks that share a slot, and with `combines` the others with it.
+  void start_first(LeasedTasks tasks, bool combines) {
+    if (tasks.empty()) return;
+    auto [task, lease] = std::move(tasks.front());
+    tasks.pop_front();
+    start(std::move(task), std::move(lease), std::move(tasks), combines);
+  }
+
+  void start(Task task, std::optional<Lease> lease, LeasedTasks companions = {},
+             bool combines = false) {
     if (lease && task.needs_real_paths) {
       lease->publish(toolchain::make_recipe(command_of(task), task.plan),
                      toolchain::make_lasting_redirect(), {});
-      return unasked_.push_back({task.index, PathKeying::exact});
+      unasked_.push_back({task.index, PathKeying::exact});
+      return start_first(std::move(companions), combines);
     }
     const Connection* connection = session_.connection();
     const bool is_traced = lease && connection != nullptr;
@@ -225,23 +266,32 @@ class Batch final : private Session::Listener {
     if (is_traced && lease->sandbox() && settings_.sandbox && !task.has_shared)
       request.capabilities = std::make_unique<schema::SandboxCapabilitiesT>(*lease->sandbox());
     if (!is_traced) lease.reset();
+    const bool is_combined = combines && is_traced && !companions.empty();
+    if (is_combined) {
+      std::vector<std::string_view> sources{request.job->text};
+      for (const auto& row : companions) sources.push_back(command_of(row.first).source.value().text);
+      request.job->text = combined_source(sources);
+    }
     const auto run =
         runs_.emplace(runs_.end(), std::move(task), std::move(request), std::move(lease),
                       connection != nullptr ? &connection->stat_cache_file() : nullptr);
+    run->companions = std::move(companions);
+    run->is_combined = is_combined;
     if (run->runner.descriptor() < 0) finish(run);
   }
 
   void finish(std::list<Run>::iterator position) {
     std::list<Run> ended;
     ended.splice(ended.end(), runs_, position);
-    auto& [task, runner] = ended.front();
+    auto& [task, runner, companions, is_combined] = ended.front();
+    std::optional<Lease>& lease = runner.lease();
     std::variant<toolchain::RunResult, schema::PackedJob> collected;
     try {
       collected = runner.collect();
     } catch (const std::runtime_error& error) {
-      return give_up(task, error);
+      give_up(task, error);
+      return start_first(std::move(companions), false);
     }
-    std::optional<Lease>& lease = runner.lease();
     if (auto* job = std::get_if<schema::PackedJob>(&collected)) {
       task.has_shared = true;
       const bool is_sent =
@@ -250,8 +300,20 @@ class Batch final : private Session::Listener {
                      : unasked_.push_back(std::move(task));
     }
     auto& result = std::get<toolchain::RunResult>(collected);
+    if (!is_combined) {
+      conclude(std::move(task), lease ? &*lease : nullptr, std::move(result));
+      return start_first(std::move(companions), false);
+    }
+    companions.emplace_front(std::move(task), std::move(lease.value()));
+    if (!serves_each(result)) return start_first(std::move(companions), false);
+    for (auto& [each, its_lease] : companions)
+      conclude(std::move(each), &its_lease, share_of(result, companions.size()));
+  }
+
+  /// Publishes a run's result, and delivers it or runs the task again. `lease` may be null.
+  void conclude(Task task, Lease* lease, toolchain::RunResult result) {
     schema::OutcomeT& outcome = result.outcome;
-    if (lease) {
+    if (lease != nullptr) {
       lease->publish(toolchain::make_recipe(command_of(task), task.plan), outcome, result.outputs);
     } else if (outcome.reuse == Reuse::uncacheable) {
       const Reason bypass = task.bypass != Reason::none ? task.bypass : task.plan.excess;
@@ -264,7 +326,7 @@ class Batch final : private Session::Listener {
     const bool can_repeat = !command.runs_in_place || !command.compiler.wrapper;
     if (outcome.killed && can_repeat && !result.is_early && !std::exchange(task.was_killed, true))
       return (task.bypass != Reason::none ? bypassed_ : unasked_).push_back(std::move(task));
-    const bool is_uncached = !lease || outcome.reuse == Reuse::uncacheable;
+    const bool is_uncached = lease == nullptr || outcome.reuse == Reuse::uncacheable;
     complete(task, outcome.report, result.outputs,
              {.origin = is_uncached ? Origin::uncached : Origin::compiled,
               .reuse = outcome.reuse,
@@ -297,6 +359,7 @@ class Batch final : private Session::Listener {
 
   const Settings& settings_;
   std::span<const Command> commands_;
+  std::vector<uint32_t> groups_;
   const std::function<void(size_t, CommandResult)>& deliver_;
   int cancel_;
   Session session_;
@@ -308,7 +371,7 @@ class Batch final : private Session::Listener {
   std::deque<Task> unasked_;
   std::deque<Task> bypassed_;
   std::unordered_map<uint32_t, Task> asked_;
-  std::list<std::pair<Task, Lease>> leased_;
+  LeasedTasks leased_;
   std::list<Run> runs_;
 };
 

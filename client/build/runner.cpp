@@ -38,13 +38,16 @@ Runner::Runner(schema::RunRequestT request, std::optional<Lease> lease, const Fd
   }
 }
 
-void Runner::check_progress(const std::vector<ProcessStatus>& processes) {
+std::optional<bool> Runner::check_progress(const std::vector<ProcessStatus>& processes) {
   using State = ProgressMonitor::State;
   State state = channel_ ? monitor_->look(processes) : State::working;
   if (state == State::idle && request_.job->streams && has_full_stream())
     state = State::descendant_stopped;
   if (state == State::root_stopped) kill(child_->pid(), SIGKILL);
-  if (lease_ && state > reported_) lease_->yield((reported_ = state) != State::idle);
+  if (!lease_ || state <= reported_) return std::nullopt;
+  const bool is_stopped = (reported_ = state) != State::idle;
+  lease_->yield(is_stopped);
+  return is_stopped;
 }
 
 std::variant<toolchain::RunResult, schema::PackedJob> Runner::collect() {

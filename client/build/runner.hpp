@@ -33,8 +33,8 @@ class Runner {
 
   /// A compiler that uses no processor gives up its slot, and one that is stopped or cannot print
   /// its lease too, though its own caller waits on. A stopped kiln-run is killed, and collect()
-  /// does without it.
-  void check_progress(const std::vector<ProcessStatus>& processes);
+  /// does without it. Gives what it told the lease, if anything.
+  std::optional<bool> check_progress(const std::vector<ProcessStatus>& processes);
 
   /// Gives a packed job only if the request had sandbox capabilities. If kiln-run failed, this runs
   /// the compiler untraced; or for the launcher throws, so that it becomes the bare compiler.

@@ -5,11 +5,11 @@
 namespace kiln::client {
 
 Lease::Lease(Session& session, uint32_t request_id,
-             std::shared_ptr<const schema::SandboxCapabilitiesT> sandbox)
+             std::shared_ptr<const schema::SandboxCapabilitiesT> sandbox, bool shares_slot)
     : session_(&session),
       request_id_(request_id),
       connection_number_(session.lost_connections_),
-      sandbox_(std::move(sandbox)) {
+      sandbox_(std::move(sandbox)), shares_slot_(shares_slot) {
   ++session.leased_;
 }
 
@@ -17,7 +17,7 @@ Lease::Lease(Lease&& other) noexcept
     : session_(std::exchange(other.session_, nullptr)),
       request_id_(other.request_id_),
       connection_number_(other.connection_number_),
-      sandbox_(std::move(other.sandbox_)) {}
+      sandbox_(std::move(other.sandbox_)), shares_slot_(other.shares_slot_) {}
 
 Lease::~Lease() {
   if (session_ == nullptr) return;

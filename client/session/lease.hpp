@@ -18,7 +18,7 @@ class Session;
 class Lease {
  public:
   Lease(Session& session, uint32_t request_id,
-        std::shared_ptr<const schema::SandboxCapabilitiesT> sandbox);
+        std::shared_ptr<const schema::SandboxCapabilitiesT> sandbox, bool shares_slot);
   Lease(Lease&& other) noexcept;
   Lease& operator=(Lease&&) = delete;
   ~Lease();
@@ -26,6 +26,8 @@ class Lease {
   [[nodiscard]] uint32_t request_id() const { return request_id_; }
   /// What the daemon's sandbox can take, if the lease may be answered with share().
   [[nodiscard]] const auto& sandbox() const { return sandbox_; }
+  /// Whether it has the slot of the lease that came just before it.
+  [[nodiscard]] bool shares_slot() const { return shares_slot_; }
 
   /// Keeps the lease while this process computes. Neither the lease nor its session may be used
   /// until the heartbeat is destroyed. Null if there is no connection, thread or descriptor for it.
@@ -47,6 +49,7 @@ class Lease {
   uint32_t request_id_;
   int connection_number_;
   std::shared_ptr<const schema::SandboxCapabilitiesT> sandbox_;
+  bool shares_slot_;
 };
 
 }  // namespace kiln::client

@@ -53,10 +53,10 @@ bool Session::has_room() const {
   return connection_ && asked_.size() + leased_ + publishing_ < connection_->max_requests();
 }
 
-uint32_t Session::ask(const ActionWriter& write_action, Building building) {
+uint32_t Session::ask(const ActionWriter& write_action, Building building, uint32_t group) {
   unsent_.push_back(schema::CreateActionRequest(builder_, ++last_id_, write_action(builder_),
                                                 building != Building::by_command,
-                                                building == Building::in_process_at_once));
+                                                building == Building::in_process_at_once, group));
   asked_.insert(last_id_);
   return last_id_;
 }
@@ -118,7 +118,7 @@ void Session::receive() {
                                                                               : nullptr);
     for (const uint32_t id : items(answers->leases())) {
       if (asked_.erase(id) == 0) schema::reject("lease: nothing was asked with its id");
-      listener_.on_lease(Lease(*this, id, sandbox));
+      listener_.on_lease(Lease(*this, id, sandbox, !sandbox && std::ranges::count(items(answers->companions()), id) != 0));
     }
   }
 }

@@ -67,8 +67,10 @@ class Session {
   /// Whether the daemon owes an answer.
   [[nodiscard]] bool is_waiting() const { return !asked_.empty() || publishing_ != 0; }
 
-  /// Adds a request to the next message, and gives its id. There must be room.
-  uint32_t ask(const ActionWriter& write_action, Building building = Building::by_command);
+  /// Adds a request to the next message, and gives its id. There must be room. `group` is as in
+  /// schema::ActionRequest.
+  uint32_t ask(const ActionWriter& write_action, Building building = Building::by_command,
+               uint32_t group = 0);
   /// Sends that message; with `only_if_full`, only if it has grown long. The daemon then looks
   /// some requests up while the front end prepares the rest.
   void send_requests(bool only_if_full = false);

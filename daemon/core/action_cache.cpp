@@ -20,7 +20,7 @@ class LeaseExecutor final : public Executor {
   [[nodiscard]] Traits traits() const override { return {schema::BuildStage::caller}; }
   [[nodiscard]] bool accepts(const Task& task) const override { return !task.job; }
   Execution start(const Task& task, AttemptHandler /*done*/) override {
-    task.requester->grant_lease(task.request_id);
+    task.requester->grant_lease(task.request_id, task.shares_slot);
     return nullptr;
   }
 };
@@ -98,11 +98,11 @@ void ActionCache::ask(Requester& requester, const schema::ActionRequest& asked,
                             {short_text(text(action.kind())), key_of(action, scope)},
                             {short_text(text(action.label())), short_text(text(action.tool()))});
   request.is_in_process = asked.in_process();
+  request.group = asked.group();
   Task& task = request.own.task;
   task.waits = !asked.no_wait();
   if (task.tier) task.key_in_tier = key_of(action, cache::Scope::in_tier());
   look_up(request);
-  advance();
 }
 
 void ActionCache::accept(Requester& requester, uint32_t request_id) {
@@ -287,7 +287,7 @@ void ActionCache::look_up(Request& request) {
   request.since = std::chrono::steady_clock::now();
   Submitter submitter = request.submitter;
   Scheduler* slots = chain_[step].slots;
-  if (slots == chain_.back().slots && request.is_in_process) slots = &unlimited_slots_;
+  if (slots == chain_.back().slots && (request.is_in_process || task.shares_slot)) slots = &unlimited_slots_;
   if (slots == chain_.back().slots) submitter.allocation = request.own.task.requester->allocation();
   const SingleFlight::Miss miss{task.key, submitter, request.description.tool, slots,
                                 request.own.task.waits};
@@ -331,6 +331,7 @@ void ActionCache::execute(Request& request) {
       finish_attempt(requests_.at(ended->owner), std::move(attempt));
     advance();
   };
+  if (request.group != 0 && !request.own.task.shares_slot && has_lease(request)) share_slot(request);
   const Search& search = request.search();
   running->execution = chain_[search.step].executor->start(search.task, std::move(done));
 }

@@ -34,6 +34,7 @@ class ActionCache {
   void add_tier(Tier& tier, Scheduler& slots, schema::BuildStage stage);
   void add_executor(Executor& executor, Scheduler& slots);
 
+  /// Call advance() after the last of the requests that came together, so that a group is whole.
   void ask(Requester& requester, const schema::ActionRequest& asked, cache::Scope scope);
   void accept(Requester& requester, uint32_t request_id);
   void reject(Requester& requester, const schema::Rejection& rejection);
@@ -110,6 +111,7 @@ class ActionCache {
     std::shared_ptr<void> tier_lease{};
     cache::MissCause cause{};
     Scheduler::Time since{};  ///< When it was queued, or began to execute.
+    uint32_t group = 0;
     bool is_in_process = false;
     bool has_shared = false;
     bool is_publishing = false;
@@ -132,6 +134,8 @@ class ActionCache {
   void load_and_offer(Request& request, const cache::Entry& entry);
   void offer(Request& request, Offer offer, std::optional<size_t> step = std::nullopt);
   void execute(Request& request);
+  /// In groups.cpp. Has some of the request's group get their leases with it.
+  void share_slot(const Request& request);
   void wait_for_other_host(const Task& task);
   void finish_attempt(Request& request, Attempt attempt);
   void skip_step(Request& request, size_t step, schema::Reason reason, bool is_final);
@@ -148,7 +152,8 @@ class ActionCache {
   /// A tier that is far away takes time to answer, but next to no work.
   Scheduler tier_slots_{{.slots = 32, .memory = UINT64_MAX}};
   std::vector<Step> chain_;
-  /// A build in a client's own process starts at once. It may run compilers, which need slots.
+  /// For a build that shares a slot, and one in a client's own process. That may run compilers,
+  /// which need slots of their own.
   Scheduler unlimited_slots_{{.slots = UINT32_MAX, .memory = UINT64_MAX}};
   SingleFlight flights_;
   Id last_id_ = 0;

@@ -30,11 +30,14 @@ class Requester {
   /// Where its builds run. It is asked for only on a miss.
   [[nodiscard]] virtual Allocation allocation() { return {}; }
   [[nodiscard]] virtual std::shared_ptr<SharedTier> tier() const { return nullptr; }
+  /// Whether it may answer a lease by sharing a job.
+  [[nodiscard]] virtual bool can_share_jobs() const { return false; }
   /// Empty if its requests are not to be recorded under a tag.
   [[nodiscard]] virtual const std::string& tag() const = 0;
   virtual void offer(uint32_t request_id, const Offer& offer) = 0;
   /// The requester is to build the result, and then publish it, share a job or release the lease.
-  virtual void grant_lease(uint32_t request_id) = 0;
+  /// With `shares_slot`, it is to do so with the request that got the lease before.
+  virtual void grant_lease(uint32_t request_id, bool shares_slot) = 0;
   /// These two end the request.
   virtual void confirm_published(uint32_t request_id) = 0;
   virtual void report_cancelled(uint32_t request_id) = 0;

@@ -55,6 +55,8 @@ class Scheduler {
   /// The request that may start now, which then holds a slot. One that alone exceeds the memory
   /// budget runs alone, and nothing overtakes one that is waiting for memory.
   std::optional<RequestId> start_next(Time now);
+  /// Gives a slot to a request that is not queued, whatever the load.
+  void start_at_once(RequestId id, Submitter submitter) { occupy(id, submitter, {}); }
   /// Ends a request, whether it is queued or running.
   void remove(RequestId id);
   /// Gives a running request's slot to one that is neither queued nor running.

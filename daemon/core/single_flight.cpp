@@ -65,6 +65,15 @@ void SingleFlight::reject(Id id, const Digest& key) {
   if (has_waited(id, key)) requests_.at(id).builds_alone = key;
 }
 
+void SingleFlight::start_at_once(Id id, Scheduler& scheduler) {
+  release_slot(id);
+  Request& request = requests_.at(id);
+  request.scheduler = &scheduler;
+  request.state = State::searching;
+  scheduler.start_at_once(id, request.submitter);
+  wake({id});
+}
+
 std::vector<SingleFlight::Id> SingleFlight::decline(Id id) {
   std::vector<Id> ids = end_flight(id, requests_.at(id).key);
   ids.insert(ids.begin(), id);

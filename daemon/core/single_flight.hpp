@@ -48,6 +48,9 @@ class SingleFlight {
   /// key.
   void reject(Id id, const Digest& key);
 
+  /// A queued request leaves its queue for a slot of `scheduler`, and searches again.
+  void start_at_once(Id id, Scheduler& scheduler);
+
   /// An executing request goes on under another key. It keeps its slot and its flight.
   void delegate(Id id) { requests_.at(id).state = State::searching; }
   /// The execution ended with no result. Gives the request and its waiters, which all search again.

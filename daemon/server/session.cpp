@@ -42,7 +42,7 @@ void Session::receive(Frame frame) {
       parts_.raise_caps_for_client(caps_);
       for (const schema::ActionRequest* ask : *message.body_as_Ask()->requests())
         cache.ask(*this, *ask, parts_.policy.scope_of(peer_));
-      return;
+      return cache.advance();
     case Body::Decide:
       for (uint32_t request_id : items(message.body_as_Decide()->accepted()))
         cache.accept(*this, request_id);
@@ -115,7 +115,7 @@ void Session::greet(const schema::Hello& hello) {
   for (const std::string_view feature : schema::feature::all) {
     if (schema::has_feature(hello.features(), feature)) welcome.features.emplace_back(feature);
   }
-  can_share_jobs_ = std::ranges::count(welcome.features, schema::feature::sandbox_jobs) != 0;
+  has_sandbox_feature_ = std::ranges::count(welcome.features, schema::feature::sandbox_jobs) != 0;
   welcome.stall_timeout = parts_.settings.stall_timeout.count();
   welcome.time_limit = parts_.settings.time_limit.count();
   welcome.max_requests =
@@ -138,7 +138,7 @@ void Session::publish(const schema::Publish& message, std::vector<Fd> outputs) {
 }
 
 void Session::share(const schema::Share& message, std::vector<Fd> input_files) {
-  if (!can_share_jobs_) fail("the client shared a job, but did not ask for that feature");
+  if (!has_sandbox_feature_) fail("the client shared a job, but did not ask for that feature");
   if (input_files.size() != 1) schema::reject("job: it needs one file of inputs");
   Description description = Description::of(unpack(*message.recipe()));
   auto [job, refusal] = parts_.executors.admit(
@@ -186,6 +186,11 @@ Allocation Session::allocation() {
   return *allocation_;
 }
 
+bool Session::can_share_jobs() const {
+  return has_sandbox_feature_ && !parts_.action_cache.is_draining() &&
+         parts_.executors.capabilities() != nullptr;
+}
+
 void Session::require_disk() const {
   if (parts_.is_disk_stalled())
     fail("the disk of the store ", parts_.store.directory().path(), " has stopped answering");
@@ -225,8 +230,9 @@ void Session::offer(uint32_t request_id, const Offer& offer) {
   wake_();
 }
 
-void Session::grant_lease(uint32_t request_id) {
+void Session::grant_lease(uint32_t request_id, bool shares_slot) {
   leases_.push_back(request_id);
+  if (shares_slot) companions_.push_back(request_id);
   wake_();
 }
 
@@ -283,14 +289,13 @@ Frame Session::pack_answers() {
     for (const auto& output : result.outputs) frame.descriptors.push_back(output->reopen());
   }
   const schema::SandboxCapabilitiesT* capabilities =
-      leases_.empty() || !can_share_jobs_ || parts_.action_cache.is_draining()
-          ? nullptr
-          : parts_.executors.capabilities();
+      !leases_.empty() && can_share_jobs() ? parts_.executors.capabilities() : nullptr;
   const auto packed =
       capabilities != nullptr ? schema::SandboxCapabilities::Pack(builder, capabilities) : 0;
   frame.payload = encode_message(
-      builder, schema::CreateAnswersDirect(builder, &offers, &records, &leases_, packed));
+      builder, schema::CreateAnswersDirect(builder, &offers, &records, &leases_, packed, &companions_));
   leases_.clear();
+  companions_.clear();
   return frame;
 }
 

@@ -40,9 +40,10 @@ class Session final : private Requester {
   [[nodiscard]] Submitter submitter() const override { return {peer_.user, background_}; }
   [[nodiscard]] Allocation allocation() override;
   [[nodiscard]] std::shared_ptr<SharedTier> tier() const override { return tier_; }
+  [[nodiscard]] bool can_share_jobs() const override;
   [[nodiscard]] const std::string& tag() const override { return tag_; }
   void offer(uint32_t request_id, const Offer& offer) override;
-  void grant_lease(uint32_t request_id) override;
+  void grant_lease(uint32_t request_id, bool shares_slot) override;
   void confirm_published(uint32_t request_id) override;
   void report_cancelled(uint32_t request_id) override;
 
@@ -66,7 +67,7 @@ class Session final : private Requester {
   bool greeted_ = false;
   bool has_asked_ = false;
   bool background_ = false;
-  bool can_share_jobs_ = false;
+  bool has_sandbox_feature_ = false;
   std::string tag_;
   ClientCaps caps_;
   uint64_t jobs_ = 0;
@@ -80,6 +81,7 @@ class Session final : private Requester {
   std::deque<Frame> replies_;
   std::deque<std::pair<uint32_t, Offer>> offers_;
   std::vector<uint32_t> leases_;
+  std::vector<uint32_t> companions_;  ///< Those of the leases that share a slot.
 };
 
 }  // namespace kiln::daemon

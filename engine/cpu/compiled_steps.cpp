@@ -1,11 +1,13 @@
 #include "engine/cpu/compiled_steps.hpp"
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <utility>
 
 #include <kiln/control.hpp>
 
+#include "engine/codegen/scalar_source.hpp"
 #include "engine/cpu/map_loop.hpp"
 #include "engine/cpu/reduce_loop.hpp"
 #include "engine/cpu/row_loop.hpp"
@@ -15,10 +17,12 @@
 namespace kiln::engine::cpu {
 namespace {
 
-int threads_to_run(const Program& program, const Shape& shape, int threads) {
-  const auto per_element =
-      static_cast<std::int64_t>(program.register_count() + program.results.size());
-  return threads_for(element_count(shape) * per_element, threads);
+/// About how many loads, instructions and stores a program takes for each element.
+std::int64_t operations_of(const Program& program) {
+  constexpr std::int64_t per_math_function = 16;
+  const auto is_inexact_op = [&](const auto& each) { return !is_exact(program, each); };
+  return static_cast<std::int64_t>(program.register_count() + program.results.size()) +
+         per_math_function * std::ranges::count_if(program.instructions, is_inexact_op);
 }
 
 class RowStep final : public Step {
@@ -26,7 +30,8 @@ class RowStep final : public Step {
   RowStep(const StepContext& context, KernelBatch& kernels)
       : context_(context),
         source_(RowPlan(context.node)),
-        kernel_(kernels, source_.request, source_.symbol) {}
+        kernel_(kernels, source_.kernel, source_.symbol),
+ operations_(operations_of(context.node.as<RowMap>()->map.program)) {}
 
   void load(KernelBatch& kernels) override { kernel_.load(kernels); }
 
@@ -37,13 +42,14 @@ class RowStep final : public Step {
     Tensors tensors(operands.begin(), operands.end());
     tensors.insert(tensors.end(), results.begin(), results.end());
     run_rows(kernel_.get(), source_, tensors, shape, rows.axes, context_.backend,
-             threads_to_run(rows.map.program, shape, context_.threads));
+             threads_for(element_count(shape) * operations_, context_.threads));
   }
 
  private:
   StepContext context_;
   RowSource source_;
   Kernel<RowKernel> kernel_;
+  std::int64_t operations_;
 };
 
 /// A Reduce's program without its final conversion, which the fold kernel does itself.
@@ -65,21 +71,20 @@ class ReduceStep final : public Step {
         context_(context),
         is_uniform_(uniform_operands(context.node)),
         identity_(tensor_of(reduce.identity(), context.node.type().dtype)),
-        folds_(kernels.add(fold_request(*reduce.combine, term_type_, identity_.dtype()))) {
+        operations_(operations_of(terms_)),
+        fold_rows_(kernels, fold_source(*reduce.combine, term_type_, identity_.dtype()), fold_rows_symbol),
+        fold_columns_(fold_rows_.beside(fold_columns_symbol)),
+        merge_(fold_rows_.beside(merge_symbol)) {
     if (!terms_.instructions.empty()) {
-      map_.emplace(kernels, map_request(terms_, is_uniform_), map_symbol(terms_));
+      map_.emplace(kernels, map_source(terms_, is_uniform_), map_symbol(terms_));
     }
   }
 
   void load(KernelBatch& kernels) override {
     if (map_) map_->load(kernels);
-    module_ = kernels.module(folds_);
-    kernels_ = {map_ ? map_->get() : nullptr,
-                term_type_,
-                module_->function<FoldKernel>(fold_rows_symbol),
-                module_->function<FoldKernel>(fold_columns_symbol),
-                module_->function<FoldKernel>(merge_symbol),
-                &identity_};
+    for (Kernel<FoldKernel>* kernel : {&fold_rows_, &fold_columns_, &merge_}) kernel->load(kernels);
+    kernels_ = {map_ ? map_->get() : nullptr, term_type_, fold_rows_.get(), fold_columns_.get(),
+                merge_.get(), &identity_};
   }
 
   void run(TensorSpan operands, Tensors& results) const override {
@@ -87,7 +92,7 @@ class ReduceStep final : public Step {
     results.push_back(
         context_.backend.allocate(identity_.dtype(), result_shape(context_.node, operands)));
     run_reduce(kernels_, operands, is_uniform_, shape, results.front(),
-               threads_to_run(terms_, shape, context_.threads));
+               threads_for(element_count(shape) * operations_, context_.threads));
   }
 
  private:
@@ -96,9 +101,11 @@ class ReduceStep final : public Step {
   StepContext context_;
   std::vector<bool> is_uniform_;
   Tensor identity_;
-  KernelBatch::Id folds_;
+  std::int64_t operations_;
+  Kernel<FoldKernel> fold_rows_;
+  Kernel<FoldKernel> fold_columns_;
+  Kernel<FoldKernel> merge_;
   std::optional<Kernel<MapKernel>> map_;
-  std::optional<Module> module_;
   ReduceKernels kernels_{};
 };
 
@@ -148,10 +155,10 @@ class CustomStep final : public Step {
 }  // namespace
 
 MapStep::MapStep(const Map& map, const StepContext& context, KernelBatch& kernels)
-    : program_(map.program),
-      context_(context),
+    : context_(context),
+      operations_(operations_of(map.program)),
       is_uniform_(uniform_operands(context.node)),
-      kernel_(kernels, map_request(program_, is_uniform_), map_symbol(program_)) {
+      kernel_(kernels, map_source(map.program, is_uniform_), map_symbol(map.program)) {
   is_uniform_.resize(is_uniform_.size() + context.node.result_count(), false);
 }
 
@@ -162,7 +169,7 @@ void MapStep::run(TensorSpan operands, Tensors& results) const {
   tensors.reserve(is_uniform_.size());
   tensors.assign(operands.begin(), operands.end());
   tensors.insert(tensors.end(), results.begin(), results.end());
-  run_map(kernel_.get(), tensors, is_uniform_, threads_to_run(program_, shape, context_.threads));
+  run_map(kernel_.get(), tensors, is_uniform_, threads_for(element_count(shape) * operations_, context_.threads));
 }
 
 std::unique_ptr<Step> map_step(const Map& map, const StepContext& context, KernelBatch& kernels) {

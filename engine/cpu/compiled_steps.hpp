@@ -20,8 +20,8 @@ class MapStep final : public Step {
   [[nodiscard]] const std::vector<bool>& is_uniform() const { return is_uniform_; }
 
  private:
-  const Program& program_;
   StepContext context_;
+  std::int64_t operations_;
   std::vector<bool> is_uniform_;
   Kernel<MapKernel> kernel_;
 };

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engine/codegen/scalar_source.hpp"
-#include "engine/cpu/map_source.hpp"
+#include "engine/cpu/kernel_source.hpp"
 
 namespace kiln::engine::cpu {
 namespace {

@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "engine/cpu/kernel_source.hpp"
 #include "engine/runtime/backend.hpp"
 
 namespace kiln::engine::cpu {
@@ -20,26 +21,29 @@ struct StepContext {
 template <class Signature>
 class Kernel {
  public:
-  Kernel(KernelBatch& kernels, Request request, std::string symbol)
-      : id_(kernels.add(std::move(request))), symbol_(std::move(symbol)) {}
+  Kernel(KernelBatch& kernels, Request request, std::string name)
+      : id_(kernels.add(std::move(request))), name_(std::move(name)) {}
+  Kernel(KernelBatch& kernels, const KernelSource& source, std::string name)
+      : id_(kernels.add(source.request)), name_(std::move(name)), suffix_(source.suffix) {}
 
-  /// Another function of the same module.
-  [[nodiscard]] Kernel beside(std::string symbol) const {
+  /// Another function of the same source.
+  [[nodiscard]] Kernel beside(std::string name) const {
     Kernel other = *this;
-    other.symbol_ = std::move(symbol);
+    other.name_ = std::move(name);
     return other;
   }
 
   void load(KernelBatch& kernels) {
     module_ = kernels.module(id_);
-    function_ = module_->function<Signature>(symbol_);
+    function_ = module_->function<Signature>(name_ + suffix_);
   }
 
   [[nodiscard]] Signature* get() const { return function_; }
 
  private:
   KernelBatch::Id id_;
-  std::string symbol_;
+  std::string name_;
+  std::string suffix_;
   std::optional<Module> module_;
   Signature* function_ = nullptr;
 };

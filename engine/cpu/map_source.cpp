@@ -6,30 +6,10 @@
 
 #include "engine/codegen/scalar_source.hpp"
 #include "engine/cpu/inline_math.hpp"
-#include "engine/cpu/vector_math.hpp"
 #include "engine/tensor/text.hpp"
 
 namespace kiln::engine::cpu {
 namespace {
-
-/// Declares one overload of a math function.
-///
-/// <math.h> announces libmvec only under -ffast-math, which breaks NaNs and rounding, so the kernel
-/// announces it itself. Binding by symbol also hides from GCC which function this is, or it would
-/// merge sin and cos into a call that it cannot vectorise. The source thus says which vector
-/// functions it needs, and a machine that lacks one asks for another kernel.
-std::string math_declaration(const MathFunction& function, DType dtype) {
-  const std::string type = source_name(dtype);
-  const std::string symbol = symbol_of(function, dtype);
-  const std::string head = type + " " + std::string(function.name) + "(" + type + " a" +
-                           (function.arity == 2 ? ", " + type + " b)" : ")");
-  if (function.is_exact) {
-    return "static inline " + head + " { return __builtin_" + symbol +
-           (function.arity == 2 ? "(a, b); }\n" : "(a); }\n");
-  }
-  return head + " noexcept __asm__(\"" + symbol + "\") __attribute__((const" +
-         (has_vector_forms(function, dtype) ? ", simd(\"notinbranch\")));\n" : "));\n");
-}
 
 bool is_in_library(const MathFunction& function) {
   return !function.is_exact && !is_inline_function(function.name);
@@ -146,47 +126,12 @@ class BodyWriter {
 
 }  // namespace
 
-Request kernel_request(std::string signature, std::string source) {
-  // Results are IEEE's: only errno and exception flags are given up, and with no contraction into
-  // multiply-adds, fusing ops does not change what they compute. A kernel this small takes a
-  // tenth less time to build with no library built-ins to declare and no linker plugin to load.
-  return {.signature = std::move(signature),
-          .source = std::move(source),
-          .flags = {"-O2", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math",
-                    "-ffp-contract=off", "-fno-stack-protector", "-fno-builtin",
-                    "-fno-use-linker-plugin", "-w", "-pipe", "-nostdlib"},
-          .language = Language::cpp,
-          .arch = "native"};
-}
-
 std::string map_symbol(const Program& program) { return "kiln_" + program.name(); }
 
-Request program_request(const Program& program, const std::string& function) {
-  const std::string ops = op_definitions(program, inline_specifiers);
-  const std::vector<MathFunction> math = math_functions_in(ops);
-  std::string source = type_aliases();
-  for (const DType dtype : {f32, f64}) {
-    if (std::ranges::any_of(math, is_inline_function, &MathFunction::name)) {
-      source += inline_functions(dtype);
-    }
-    for (const MathFunction& each : math) {
-      if (!is_inline_function(each.name)) source += math_declaration(each, dtype);
-    }
-  }
-  Request request = kernel_request(signature(program), source + ops + "\n" + function);
-  // Every processor has instructions for these three, but an old one has none to round.
-  const auto may_call = [](const MathFunction& it) {
-    return !is_inline_function(it.name) && it.name != "sqrt" && it.name != "fabs" &&
-           it.name != "copysign";
-  };
-  if (std::ranges::any_of(math, may_call)) request.flags.emplace_back("-lm");
-  return request;
-}
-
-Request map_request(const Program& program, const std::vector<bool>& is_uniform) {
-  return program_request(program, "extern \"C\" void " + map_symbol(program) +
-                                      "(long count, void* const* data) {\n" +
-                                      BodyWriter(program, is_uniform).text() + "}\n");
+KernelSource map_source(const Program& program, const std::vector<bool>& is_uniform) {
+  return {program, "extern \"C\" void " + map_symbol(program) +
+                       "_ID(long count, void* const* data) {\n" +
+                       BodyWriter(program, is_uniform).text() + "}\n"};
 }
 
 }  // namespace kiln::engine::cpu

@@ -106,15 +106,15 @@ class DenseProduct {
     Index parts = 1;
     while (parts < bands && blocks * parts % threads != 0 && blocks * parts < 8 * threads) ++parts;
     run_ranges(threads, blocks * parts, [&](Index first, Index end) {
-      const Tensor buffer =
-          context_.backend.allocate(dtype_of<T>, {packed_b_ ? 0 : chunk_ * block_columns_});
+      std::optional<Tensor> buffer;
+      if (!packed_b_) buffer = context_.backend.allocate(dtype_of<T>, {chunk_ * block_columns_});
       for (Index piece = first; piece < end; ++piece) {
         const Index part = piece % parts, column = piece / parts % across * block_columns_;
         const Index row = bands * part / parts * block_rows;
         const Index end_row = std::min(bands * (part + 1) / parts * block_rows, rows_);
         run_piece({piece / parts / across, row, end_row - row, column,
                    std::min(block_columns_, columns_ - column)},
-                  buffer.data<T>());
+                  buffer ? buffer->data<T>() : nullptr);
       }
     });
   }

@@ -1,7 +1,6 @@
 #include "engine/cpu/reduce_source.hpp"
 
 #include "engine/codegen/scalar_source.hpp"
-#include "engine/cpu/map_source.hpp"
 #include "engine/ops/elementwise.hpp"
 
 namespace kiln::engine::cpu {
@@ -15,11 +14,14 @@ static inline long fold_front(const Term* x, long columns, Total& total) {
   constexpr int width = sizeof(Total) == 8 ? 32 : 64;
   if (columns < width) return 0;
   Total lanes[width];
+#pragma GCC unroll 16
   for (int j = 0; j < width; ++j) lanes[j] = term(x[j]);
   long i = width;
   for (; i + width <= columns; i += width) {
+#pragma GCC unroll 16
     for (int j = 0; j < width; ++j) lanes[j] = combine(lanes[j], term(x[i + j]));
   }
+#pragma GCC unroll 8
   for (int j = 0; j < width / 2; ++j) lanes[j] = combine(lanes[j], lanes[j + width / 2]);
   for (int j = 0; j < width / 4; ++j) lanes[j] = combine(lanes[j], lanes[j + width / 4]);
   for (int j = 0; j < width / 4; ++j) total = combine(total, lanes[j]);
@@ -71,6 +73,7 @@ static inline void fold_band(const f32* x, long columns, long stride, f64* __res
   for (; i + 16 <= columns; i += 16) {
     Four* const sums = (Four*)(totals + i);
     Four a = sums[0], b = sums[1], c = sums[2], d = sums[3];
+#pragma GCC unroll 4
     for (int row = 0; row < band; ++row) {
       const f32* const line = x + row * stride + i;
       a = plus_widened(a, line), b = plus_widened(b, line + 4);
@@ -86,7 +89,7 @@ static inline void fold_band(const f32* x, long columns, long stride, f64* __res
 )";
 
 constexpr const char* entry_points = R"(
-extern "C" void kiln_fold_rows(long rows, long columns, const Term* x, long stride,
+extern "C" void kiln_fold_rows_ID(long rows, long columns, const Term* x, long stride,
                                Total* __restrict totals) {
   for (long row = 0; row < rows; ++row, x += stride) {
     Total total = totals[row];
@@ -98,7 +101,7 @@ extern "C" void kiln_fold_rows(long rows, long columns, const Term* x, long stri
   }
 }
 
-extern "C" void kiln_fold_columns(long rows, long columns, const Term* x, long stride,
+extern "C" void kiln_fold_columns_ID(long rows, long columns, const Term* x, long stride,
                                   Total* __restrict totals) {
   for (; rows >= band; rows -= band, x += band * stride) fold_band(x, columns, stride, totals);
   for (; rows > 0; --rows, x += stride) {
@@ -107,7 +110,7 @@ extern "C" void kiln_fold_columns(long rows, long columns, const Term* x, long s
   }
 }
 
-extern "C" void kiln_merge(long rows, long columns, const Total* x, long stride,
+extern "C" void kiln_merge_ID(long rows, long columns, const Total* x, long stride,
                            Total* __restrict totals) {
   for (; rows > 0; --rows, x += stride) {
 #pragma omp simd
@@ -126,7 +129,7 @@ bool has_avx_and_fma() {
 
 }  // namespace
 
-Request fold_request(const ScalarOp& combine, DType term, DType accumulator) {
+KernelSource fold_source(const ScalarOp& combine, DType term, DType accumulator) {
   const Program converting{{term}, {{&conversion(term, accumulator), accumulator, {0}}}, {1}};
   const Program combining{{accumulator, accumulator}, {{&combine, accumulator, {0, 1}}}, {2}};
   const bool widens_sum = combine.name() == "add" && term == f32 && accumulator == f64;
@@ -141,11 +144,9 @@ Request fold_request(const ScalarOp& combine, DType term, DType accumulator) {
   source += "constexpr int band = 4;\n";
   source += widens_sum && has_avx_and_fma() ? widening_sum : any_fold;
 
-  Request request = kernel_request("fold " + std::string(combine.name()) + "(" + source_name(term) +
-                                       ") -> " + source_name(accumulator),
-                                   source + entry_points);
-  request.flags.emplace_back("-fpeel-loops");
-  return request;
+  return {"fold " + std::string(combine.name()) + "(" + source_name(term) + ") -> " +
+              source_name(accumulator),
+          source + entry_points};
 }
 
 }  // namespace kiln::engine::cpu

@@ -3,8 +3,7 @@
 
 #include <cstdint>
 
-#include <kiln/client.hpp>
-
+#include "engine/cpu/kernel_source.hpp"
 #include "engine/scalar/op.hpp"
 
 namespace kiln::engine::cpu {
@@ -21,8 +20,8 @@ inline constexpr const char* fold_columns_symbol = "kiln_fold_columns";
 /// Like fold_columns, for terms that have the accumulators' type already.
 inline constexpr const char* merge_symbol = "kiln_merge";
 
-/// The compile request for a module with those three kernels. It holds no other op, so all
+/// The source of those three kernels. It holds no other op, so all
 /// reductions of a kind share it.
-Request fold_request(const ScalarOp& combine, DType term, DType accumulator);
+KernelSource fold_source(const ScalarOp& combine, DType term, DType accumulator);
 
 }  // namespace kiln::engine::cpu

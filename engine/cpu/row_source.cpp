@@ -7,7 +7,6 @@
 #include <set>
 
 #include "engine/codegen/scalar_source.hpp"
-#include "engine/cpu/map_source.hpp"
 #include "engine/tensor/text.hpp"
 
 namespace kiln::engine::cpu {
@@ -36,12 +35,20 @@ __attribute__((noinline)) static $type total_$name($type* lanes) {
 }
 )";
 
-constexpr const char* pass_text = R"(  for (long run = 0; run < runs; ++run) {$pointers
+constexpr const char* folding_pass_text = R"(  for (long run = 0; run < runs; ++run) {$pointers
     for (long first = 0; first < length; first += block) {
       const long count = length - first < block ? length - first : block;
 #pragma omp simd
       for (long i = 0; i < count; ++i) {$element
       }
+    }
+  }
+)";
+
+constexpr const char* plain_pass_text = R"(  for (long run = 0; run < runs; ++run) {$pointers
+    constexpr long first = 0;
+#pragma omp simd
+    for (long i = 0; i < length; ++i) {$element
     }
   }
 )";
@@ -70,7 +77,7 @@ class RowWriter {
       body += "  " + single(first_result_ + each, result) + " = " + variable(result) + ";\n";
     }
     return "constexpr int block = 64;\n" + helpers() + "\nextern \"C\" void " + symbol +
-           "(long runs, long length, void* const* data, const long* strides) {\n" + body + "}\n";
+           "_ID(long runs, long length, void* const* data, const long* strides) {\n" + body + "}\n";
   }
 
   std::vector<DType> buffers;
@@ -170,7 +177,7 @@ class RowWriter {
       pointers += filled_in("\n    $type* const p$n = ($type*)data[$n] + run * strides[$n];",
                             {{"type", type_of(held)}, {"n", std::to_string(position)}});
     }
-    text += filled_in(pass_text, {{"pointers", pointers}, {"element", passes_[which].element}});
+    text += filled_in(pass.folds.empty() ? plain_pass_text : folding_pass_text, {{"pointers", pointers}, {"element", passes_[which].element}});
     for (const Register fold : pass.folds) {
       text += "  " +
               definition(program_, fold, "total_" + combine(fold) + "(" + lanes(fold) + ")") + "\n";
@@ -207,7 +214,7 @@ RowSource::RowSource(const RowPlan& plan)
       operand_count(plan.program.parameters.size()),
       is_per_row(plan.is_per_row) {
   const RowWriter writer(plan);
-  request = program_request(plan.program, writer.text(symbol));
+  kernel = {plan.program, writer.text(symbol)};
   buffers = writer.buffers;
   is_per_row.resize(operand_count);
   for (const Program::Register result : plan.program.results) {

@@ -5,9 +5,8 @@
 #include <string>
 #include <vector>
 
-#include <kiln/client.hpp>
-
 #include "engine/codegen/row_plan.hpp"
+#include "engine/cpu/kernel_source.hpp"
 
 namespace kiln::engine::cpu {
 
@@ -20,7 +19,7 @@ using RowKernel = void(std::int64_t runs, std::int64_t length, void* const* data
 struct RowSource {
   explicit RowSource(const RowPlan& plan);
 
-  Request request;
+  KernelSource kernel;
   std::string symbol;
   std::size_t operand_count;
   /// For each operand and then each result.

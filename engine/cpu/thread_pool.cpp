@@ -15,13 +15,16 @@
 #include <mutex>
 #include <string>
 #include <system_error>
-#include <thread>
 #include <vector>
 
 #include <kiln/client.hpp>
+#include <kiln/processors.hpp>
 
 namespace kiln::engine::cpu {
 namespace {
+
+/// Zero for a thread that is not one of the pool's.
+thread_local int worker_number = 0;
 
 struct Job {
   const std::function<void()>* work;
@@ -87,6 +90,7 @@ class ThreadPool {
 
   [[noreturn]] void serve() {
     std::unique_lock lock(mutex_);
+    worker_number = ++serving_;
     while (true) {
       // A call's next job tends to follow sooner than a sleeping thread could wake.
       if (const unsigned seen = jobs_opened_; open_jobs_.empty()) {
@@ -112,6 +116,7 @@ class ThreadPool {
   std::vector<Job*> open_jobs_;
   std::atomic<unsigned> jobs_opened_ = 0;
   int workers_ = 0;
+  int serving_ = 0;
 };
 
 // The pool is never destroyed, since its workers outlive `main`. A forked child has none of them,
@@ -127,12 +132,6 @@ ThreadPool& pool() {
   return current_pool.compare_exchange_strong(existing, fresh.get()) ? *fresh.release() : *existing;
 }
 
-int available_cpus() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-  return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
-}
-
 }  // namespace
 
 void run_together(int threads, const std::function<void()>& work) {
@@ -146,13 +145,26 @@ void run_together(int threads, const std::function<void()>& work) {
 void run_ranges(int threads, std::int64_t count,
                 const std::function<void(std::int64_t, std::int64_t)>& work) {
   if (threads <= 1 || count <= 1) return work(0, count);
-  // Each range is a share of what is left. Long ranges at first keep the prefetcher busy, and short
-  // ones at the end let the threads finish together.
-  std::atomic<std::int64_t> next = 0;
-  run_together(static_cast<int>(std::min<std::int64_t>(threads, count)), [&] {
-    for (std::int64_t first = next; first < count; first = next) {
-      const std::int64_t end = first + (count - first - 1) / (4 * std::int64_t{threads}) + 1;
-      if (next.compare_exchange_weak(first, end)) work(first, end);
+  // Each thread begins with a share of its own, which is the same from one step to the next, so
+  // that it finds its part of the operands in its own cache. Then it helps with the others.
+  struct alignas(64) Share {
+    std::atomic<std::int64_t> next;
+    std::int64_t end;
+  };
+  std::vector<Share> shares(std::min<std::int64_t>(threads, count));
+  const std::int64_t size = std::ssize(shares);
+  for (std::int64_t each = 0; each < size; ++each) {
+    shares[each].next.store(count * each / size, std::memory_order_relaxed);
+    shares[each].end = count * (each + 1) / size;
+  }
+  run_together(static_cast<int>(size), [&] {
+    for (std::int64_t turn = 0; turn < size; ++turn) {
+      auto& [next, last] = shares[(worker_number + turn) % size];
+      // Long ranges at first keep the prefetcher busy, and short ones let threads finish together.
+      for (std::int64_t first = next; first < last; first = next) {
+        const std::int64_t end = first + (last - first - 1) / 4 + 1;
+        if (next.compare_exchange_weak(first, end)) work(first, end);
+      }
     }
   });
 }
@@ -169,7 +181,7 @@ int thread_count(int option) {
 
   const char* variable = std::getenv("KILN_THREADS");
   const std::string text = variable != nullptr ? variable : "";
-  if (text.empty()) return available_cpus();
+  if (text.empty()) return usable_processors();
   int count = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
   if (error != std::errc() || *end != '\0' || count < 1) {

@@ -1,14 +1,16 @@
 #include "engine/cpu/tile_source.hpp"
 
 #include "engine/codegen/scalar_source.hpp"
-#include "engine/cpu/map_source.hpp"
 
 namespace kiln::engine::cpu {
 namespace {
 
+// Multiply-adds double the speed, so a tile allows them, in GCC's way and in Clang's.
 constexpr const char* tile_text = R"(
-extern "C" void $symbol(long depth, const T* a, const long* rows, long step, const T* b,
-    const long* lines, T* c, long stride, bool adds) {$start
+extern "C" __attribute__((optimize("fp-contract=fast")))
+void $name(long depth, const T* a, const long* rows, long step, const T* b,
+    const long* lines, T* c, long stride, bool adds) {
+#pragma clang fp contract(fast)$start
   for (long k = 0, at = 0; k < depth; ++k, at += step) {
     const V* const line = (const V*)(b + lines[k]);$loads$products
   }
@@ -20,7 +22,7 @@ extern "C" void $symbol(long depth, const T* a, const long* rows, long step, con
 /// Every accumulator is a variable of its own, so that a compiler needs no loop analysis, and
 /// little time, to keep it in a register.
 std::string tile_definition(TileSize size) {
-  std::map<std::string, std::string> parts{{"symbol", tile_symbol(size)}};
+  std::map<std::string, std::string> parts{{"name", tile_symbol(size) + "_ID"}};
   for (int row = 0; row < size.rows; ++row) {
     std::map<std::string, std::string> names{{"i", std::to_string(row)}};
     parts["start"] += filled_in("\n  const T* const a$i = a + rows[$i];", names);
@@ -52,17 +54,13 @@ std::string tile_symbol(TileSize size) {
   return "kiln_tile_" + std::to_string(size.rows) + "_by_" + std::to_string(size.vectors);
 }
 
-Request tile_request(DType dtype, VectorUnit unit) {
+KernelSource tile_source(DType dtype, VectorUnit unit) {
   std::string source = type_aliases() + "using T = " + source_name(dtype) +
                        ";\ntypedef T V __attribute__((vector_size(" + std::to_string(unit.bytes) +
                        "), aligned(sizeof(T)), may_alias));\n";
   for (const TileSize size : {unit.full(), unit.low(), unit.narrow()})
     source += tile_definition(size);
-  Request request = kernel_request("product tiles(" + source_name(dtype) + ")", std::move(source));
-  // Multiply-adds double the speed. For some processors GCC avoids them in a chain of sums, which
-  // is right only if there is just one chain.
-  request.flags.insert(request.flags.end(), {"-ffp-contract=fast", "--param=avoid-fma-max-bits=0"});
-  return request;
+  return {"product tiles(" + source_name(dtype) + ")", std::move(source)};
 }
 
 }  // namespace kiln::engine::cpu

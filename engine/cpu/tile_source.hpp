@@ -4,8 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include <kiln/client.hpp>
-#include <kiln/tensor.hpp>
+#include "engine/cpu/kernel_source.hpp"
 
 namespace kiln::engine::cpu {
 
@@ -41,7 +40,7 @@ struct VectorUnit {
 
 std::string tile_symbol(TileSize size);
 
-/// The compile request for a module with a TileKernel of each of the three sizes.
-Request tile_request(DType dtype, VectorUnit unit);
+/// The source of a TileKernel of each of the three sizes.
+KernelSource tile_source(DType dtype, VectorUnit unit);
 
 }  // namespace kiln::engine::cpu

@@ -94,7 +94,7 @@ int threads_to_multiply(Index products, int threads) {
 Tiles::Tiles(KernelBatch& kernels, DType dtype, VectorUnit unit)
     : height_(unit.full().rows),
       width_(Index{unit.full().vectors} * unit.bytes / size_of(dtype)),
-      full_(kernels, tile_request(dtype, unit), tile_symbol(unit.full())),
+      full_(kernels, tile_source(dtype, unit), tile_symbol(unit.full())),
       low_(full_.beside(tile_symbol(VectorUnit::low()))),
       narrow_(full_.beside(tile_symbol(unit.narrow()))) {}
 

@@ -37,6 +37,10 @@ Replacements fuse_rows(const Graph& graph);
 /// Has the programs that read a kernel's result compute it themselves, where that takes only a few
 /// instructions on another of its results.
 Replacements recompute_results(const Graph& graph);
+
+/// Makes a result of the register that several results of a Map come from, such as the `x` of both
+/// `x / 2` and `x * x`, so that recompute_results can keep it in their place.
+Replacements store_common_sources(const Graph& graph);
 /// Removes the results that this leaves with no reader.
 Replacements drop_unread_results(const Graph& graph);
 

@@ -63,7 +63,8 @@ constexpr Rewrite pipeline[] = {{"stabilize_constants", stabilize_constants},
                                 {"drop_identities", drop_identities},
                                 {"merge_maps", merge_maps},
                                 {"fuse_rows", fuse_rows},
-                                {"recompute_results", recompute_results},
+                                {"store_common_sources", store_common_sources},
+{"recompute_results", recompute_results},
                                 {"drop_unread_results", drop_unread_results}};
 
 }  // namespace

@@ -97,6 +97,45 @@ bool add_to_recipe(Recipe& recipe, const Node& node, Register which,
                              [&](Register it) { return add_to_recipe(recipe, node, it, kept); });
 }
 
+/// A recipe for a result whose only array of that size is one of `kept`.
+std::optional<Recipe> recipe_for(const Value& result, const std::map<Register, Value>& kept) {
+  const Node& node = Node::of(result);
+  Recipe recipe;
+  if (type_of(result).is_uniform() ||
+      !add_to_recipe(recipe, node, map_of(node)->program.results[Node::position_of(result)], kept)) {
+    return std::nullopt;
+  }
+  std::size_t large = 0, large_operands = 0;
+  for (const auto& [source, value] : recipe.sources) {
+    if (value.axes() == result.axes()) ++(kept.contains(source) ? large : large_operands);
+  }
+  return large == 1 && large_operands == 0 ? std::optional(std::move(recipe)) : std::nullopt;
+}
+
+/// The values that something other than a program reads.
+ValueSet values_in_memory(const Graph& graph) {
+  ValueSet values(graph.outputs().begin(), graph.outputs().end());
+  for (const Node* node : graph.nodes()) {
+    if (map_of(*node) == nullptr) values.insert(node->operands().begin(), node->operands().end());
+  }
+  return values;
+}
+
+/// The register of a Map that determines the most results, if that is several and it is not one.
+std::optional<Register> common_source(const Node& node, const ValueSet& must_exist) {
+  const Program& program = map_of(node)->program;
+  const Values results = node.results();
+  std::optional<Register> best;
+  std::ptrdiff_t most = 1;
+  for (Register each = program.register_count(); each-- > program.parameters.size();) {
+    const auto count = std::ranges::count_if(results, [&](const Value& it) {
+      return !must_exist.contains(it) && recipe_for(it, {{each, it}});
+    });
+    if (count > most) std::tie(best, most) = std::pair(each, count);
+  }
+  return best && std::ranges::count(program.results, *best) == 0 ? best : std::nullopt;
+}
+
 /// Finds the results of a node that only programs read, and that one other result determines.
 void find_recipes(const Node& node, const ValueSet& must_exist, ValueMap<Recipe>& recipes) {
   const Program& program = map_of(node)->program;
@@ -104,15 +143,8 @@ void find_recipes(const Node& node, const ValueSet& must_exist, ValueMap<Recipe>
   for (const Value& it : node.results())
     results.emplace(program.results[Node::position_of(it)], it);
   for (const auto& [which, result] : results) {
-    Recipe recipe;
-    std::size_t large = 0, large_operands = 0;
-    const bool is_possible =
-        !must_exist.contains(result) && add_to_recipe(recipe, node, which, kept);
-    for (const auto& [source, value] : recipe.sources) {
-      if (value.axes() == result.axes()) ++(kept.contains(source) ? large : large_operands);
-    }
-    if (is_possible && large == 1 && large_operands == 0 && !type_of(result).is_uniform()) {
-      recipes.emplace(result, std::move(recipe));
+    if (auto recipe = must_exist.contains(result) ? std::nullopt : recipe_for(result, kept)) {
+      recipes.emplace(result, *std::move(recipe));
     } else {
       kept.emplace(which, result);
     }
@@ -156,12 +188,23 @@ std::optional<Values> with_recipes(const Node& node, const ValueMap<Recipe>& rec
 
 }  // namespace
 
-Replacements recompute_results(const Graph& graph) {
-  ValueSet must_exist(graph.outputs().begin(), graph.outputs().end());
+Replacements store_common_sources(const Graph& graph) {
+  const ValueSet must_exist = values_in_memory(graph);
+  Replacements replacements;
   for (const Node* node : graph.nodes()) {
-    if (map_of(*node) == nullptr)
-      must_exist.insert(node->operands().begin(), node->operands().end());
+    if (node->as<Map>() == nullptr || node->result_count() < 2) continue;
+    const std::optional<Register> source = common_source(*node, must_exist);
+    if (!source) continue;
+    Map map = *node->as<Map>();
+    map.program.results.push_back(*source);
+    const Values results = with_map(*node, std::move(map), node->operands());
+    for (const Value& it : node->results()) replacements.emplace(it, results[Node::position_of(it)]);
   }
+  return replacements;
+}
+
+Replacements recompute_results(const Graph& graph) {
+  const ValueSet must_exist = values_in_memory(graph);
   ValueMap<Recipe> recipes;
   Replacements replacements;
   for (const Node* node : graph.nodes()) {

@@ -10,7 +10,7 @@ namespace kiln::engine {
 HostMemory allocate_host(std::size_t bytes) {
   constexpr std::size_t cache_line = 64;
   constexpr std::size_t huge_page = 2 << 20;
-  const bool huge = bytes >= 2 * huge_page;
+  const bool huge = bytes >= huge_page;
 
   void* memory = nullptr;
   if (posix_memalign(&memory, huge ? huge_page : cache_line, std::max(bytes, cache_line)) != 0) {

@@ -45,6 +45,16 @@ TEST_CASE_METHOD(Inputs, "algebra removes work, but nothing that could be NaN") 
   CHECK_THAT(describe(optimized({{a}, {grad(sum(sin(a)), a)}}).outputs()), !Contains("stretch"));
 }
 
+TEST_CASE_METHOD(Inputs, "a kernel stores one array for its gradient, which computes the rest") {
+  const Value x = matmul(a, b) + row;
+  const Value loss = sum(matmul(0.5 * x * (1 + tanh(x * x)), c));
+  const Graph graph = optimized({{a, b, c, row}, {loss, grad(loss, a)}});
+  const auto has_tanh = [](const Node* it) { return it->name().find("tanh") != std::string::npos; };
+  const auto forward = std::ranges::find_if(graph.nodes(), has_tanh);
+  REQUIRE(forward != graph.nodes().end());
+  CHECK((*forward)->result_count() == 2);
+}
+
 TEST_CASE_METHOD(Inputs, "unstable formulas become stable ones") {
   CHECK(kernels({log(1 + a), exp(b) - 1}) == "log1p expm1");
   CHECK(kernels({log(exp(a) + 1), 1 / (1 + exp(-b))}) == "softplus sigmoid");

@@ -87,6 +87,7 @@ class Core final : private BackgroundThreads, public Requester {
     const std::string bytes = schema::encode(request);
     cache.ask(*this, schema::view<schema::ActionRequest>(bytes, "request"),
               cache::Scope::of_user(user));
+    cache.advance();
   }
   void share(uint32_t id, const std::string& word) {
     auto job = std::make_shared<schema::PackedJob>(schema::PackedJob{word, make_sealed_file("")});
@@ -112,7 +113,7 @@ class Core final : private BackgroundThreads, public Requester {
     events_.push_back(
         concat("offer ", id, ": ", Mapping::of_sealed(*offer.result.outputs.at(0)).bytes()));
   }
-  void grant_lease(uint32_t id) override { events_.push_back(concat("lease ", id)); }
+  void grant_lease(uint32_t id, bool) override { events_.push_back(concat("lease ", id)); }
   void confirm_published(uint32_t id) override { events_.push_back(concat("published ", id)); }
   void report_cancelled(uint32_t id) override { events_.push_back(concat("cancelled ", id)); }
 
