@@ -21,7 +21,7 @@ namespace {
 using namespace kiln;
 
 constexpr int samples = 15;
-constexpr double target = 4;
+constexpr double target = 8;
 constexpr const char* arch = "sm_90";
 
 void compare(const char* name, const std::vector<Value>& inputs, const Value& output) {

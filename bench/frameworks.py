@@ -67,7 +67,9 @@ class Bench:
             note(f"{name}: " + " ".join(f"{seconds:.2f}" for seconds in rounds[-1]))
         bare, cold, own, warm = map(statistics.median, zip(*rounds, strict=True))
         Figure((f"{name}, warm", warm), ("its own warm cache", own), at_most=1.15).print()
-        Figure((f"{name}, cold", cold), ("no Kiln", bare), at_most=1.05).print()
+        Figure(
+            (f"{name}, cold", cold), ("no Kiln", bare), at_most=0.6 if name == "NVRTC" else 1.05
+        ).print()
 
     def start_up(self) -> None:
         folder, store = self.folder(), self.folder()

@@ -1,4 +1,4 @@
-"""The launcher beside ccache and sccache, and PyTensor with and without Kiln, for scripts/bench.
+"""The launcher beside ccache and sccache, and on a large object, for scripts/bench.
 
 Every figure is the wall time of whole processes. Alternatives take turns.
 """
@@ -7,28 +7,22 @@ import argparse
 import json
 import os
 import shutil
-import sqlite3
+import socket
 import statistics
+import struct
 import subprocess
 import sys
 import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from figure import Figure, note
 
 HERE = Path(__file__).resolve().parent
 KILN = str(HERE.parent / "build/bin/kiln")
-WORKLOAD = HERE / "workloads/pytensor_mlp.py"
-
-STAND_IN = """#!/bin/sh
-for word; do [ "$previous" = -o ] && output=$word; previous=$word; done
-[ -f "{modules}/${{output##*/}}" ] && exec cp "{modules}/${{output##*/}}" "$output"
-exec {compiler} "$@"
-"""
 
 
 def seconds(command: list[str]) -> float:
@@ -66,162 +60,146 @@ def empty_peers(folder: Path) -> Iterator[dict[str, str]]:
                 for peer in (ccache, sccache)
             }
         finally:
-            output(sccache, "--stop-server")
+            subprocess.run([sccache, "--stop-server"], capture_output=True)
 
 
 def output(*command: str) -> str:
     return subprocess.check_output(command, text=True)
 
 
-def race_hits(folder: Path, command: list[str], samples: int, at_least: float) -> None:
+def median_times(racers: dict[str, list[str]], samples: int) -> dict[str, float]:
+    """The first turn is not counted."""
+    turns = [[seconds(words) for words in racers.values()] for _ in range(samples + 1)]
+    return dict(zip(racers, map(statistics.median, zip(*turns[1:], strict=True)), strict=True))
+
+
+def require_hits(count: int) -> None:
+    if json.loads(output(KILN, "stats", "--json"))["hits"] != count:
+        sys.exit("not every sample was a hit")
+
+
+@contextmanager
+def running(commands: list[list[str]]) -> Iterator[None]:
+    processes = [subprocess.Popen(command) for command in commands]
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.terminate()
+            process.wait()
+
+
+def race_hits(
+    folder: Path, what: str, command: list[str], samples: int, targets: dict[str, float]
+) -> None:
     """The floor is a static program that looks at each header, and writes the object."""
     headers = output(*command, "-M").replace("\\", "").split(":")[1].split()[1:]
-    output("cc", "-O2", "-static", str(HERE / "workloads/hit_floor.c"), "-o", "floor")
-    time.sleep(2.1)  # All distrust a file that has only just been written.
-    with empty_kiln(), empty_peers(folder) as peers:
+    with empty_kiln(), empty_peers(folder) as all_peers:
+        peers = {name: peer for name, peer in all_peers.items() if Path(peer).name in targets}
         racers = {
             name: [program, *command, "-o", f"{Path(program).name}.o"]
             for name, program in ({"Kiln": KILN} | peers).items()
         }
         racers["floor"] = ["./floor", "kiln.o", "floor.o", *headers]
-        times: dict[str, list[float]] = {name: [] for name in racers}
-        for _ in range(samples + 1):
-            for name, words in racers.items():
-                times[name].append(seconds(words))
-        ccache, sccache = peers.values()
+        medians = median_times(racers, samples)
+        require_hits(samples)
+        ccache, sccache = all_peers.values()
         theirs = json.loads(output(sccache, "--show-stats", "--stats-format=json"))["stats"]
-        if (
-            json.loads(output(KILN, "stats", "--json"))["hits"] != samples
-            or f"direct_cache_hit\t{samples}\n" not in output(ccache, "--print-stats")
-            or sum(theirs["cache_hits"]["counts"].values()) < samples
+        if f"direct_cache_hit\t{samples}\n" not in output(ccache, "--print-stats") or (
+            "sccache" in targets and sum(theirs["cache_hits"]["counts"].values()) < samples
         ):
-            sys.exit("not every sample was a hit")
-    medians = {name: statistics.median(taken[1:]) for name, taken in times.items()}
-    for peer in peers:
+            sys.exit("not every sample was a peer's hit")
+    for name, peer in peers.items():
         Figure(
-            (f"`{command[0]} -c` hit, beside {peer.split()[0]}", medians["Kiln"]),
-            (peer, medians[peer]),
+            (f"{what}, beside {Path(peer).name}", medians["Kiln"]),
+            (name, medians[name]),
             (f"a program that only checks {len(headers)} headers", medians["floor"]),
-            at_least=at_least,
+            at_least=targets[Path(peer).name],
         ).print()
 
 
-def race_peers(folder: Path) -> None:
+def race_peers(conda: Path) -> None:
     Path("module.cpp").write_text(
         "#include <Python.h>\n#include <iostream>\nint f() { return 1; }\n"
     )
-    include = f"-I{sysconfig.get_path('include')}"
-    race_hits(folder, ["g++", "-O2", include, "-c", "module.cpp"], 300, at_least=4)
+    Path("plain.cpp").write_text("int f() { return 1; }\n")
+    Path("kernel.cu").write_text("__global__ void fill(float* x) { x[threadIdx.x] = 1; }\n")
+    output("cc", "-O2", "-static", str(HERE / "workloads/hit_floor.c"), "-o", "floor")
+    time.sleep(2.1)  # All distrust a file that has only just been written.
+    folder = conda / "bin"
+    command = ["g++", "-O2", f"-I{sysconfig.get_path('include')}", "-c", "module.cpp"]
+    race_hits(folder, "`g++ -c` hit", command, 300, {"ccache": 6, "sccache": 4})
+    race_hits(folder, "hit with no headers", ["g++", "-c", "plain.cpp"], 300, {"ccache": 1})
+    with running([["sh", "-c", "while :; do :; done"]] * len(os.sched_getaffinity(0))):
+        race_hits(folder, "`g++ -c` hit on a busy machine", command, 300, {"ccache": 4})
     if shutil.which("nvcc"):
-        Path("kernel.cu").write_text("__global__ void fill(float* x) { x[threadIdx.x] = 1; }\n")
-        race_hits(folder, ["nvcc", "-c", "kernel.cu"], 21, at_least=1)
+        command = ["nvcc", "-c", "kernel.cu"]
+        race_hits(folder, "`nvcc -c` hit", command, 21, {"ccache": 1, "sccache": 1})
+    if not os.access("/dev/fuse", os.W_OK):
+        note("Skipped, for want of FUSE: a toolchain behind it.")
+        return
+    for mode, kind in (("ro", "read-only"), ("rw", "writable")):
+        mount = Path(tempfile.mkdtemp(dir=".")).resolve()
+        with running([["bindfs", "-f", "--no-allow-other", "-o", mode, str(conda), str(mount)]]):
+            while not mount.is_mount():
+                time.sleep(0.05)
+            command = [f"{mount}/bin/g++", "-O2", f"-I{mount}/include/python3.12", "-c"]
+            what = f"hit with conda's g++ on {kind} FUSE"
+            race_hits(folder, what, [*command, "module.cpp"], 51, {"ccache": 1})
 
 
-class PyTensor:
-    """PyTensor keys modules by its compiler's path, so each compiler takes its turn at one path."""
-
-    def __init__(self, python: str, compiler: str) -> None:
-        self.python = python
-        self.compiler = compiler
-        self.root = Path(tempfile.mkdtemp(dir=".")).resolve()
-        subprocess.run([KILN, "shims", self.root / "shims", compiler], check=True)
-        self.shim = self.root / "shims" / Path(compiler).name
-        self.modules: list[Path] = []
-
-    def run(self, compiler: Path | str, jobs: int = 1) -> float:
-        """Gives each job an empty compiledir, and checks what it prints."""
-        cxx = self.root / "g++"
-        cxx.unlink(missing_ok=True)
-        cxx.symlink_to(compiler)
-        directories = [Path(tempfile.mkdtemp(dir=self.root)) for _ in range(jobs)]
-        start = time.perf_counter()
-        processes = [
-            subprocess.Popen(
-                [self.python, WORKLOAD],
-                env=os.environ | {"PYTENSOR_FLAGS": f"linker=cvm,cxx={cxx},base_compiledir={path}"},
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                text=True,
-            )
-            for path in directories
-        ]
-        for process in processes:
-            printed, complaints = process.communicate()
-            if printed != WORKLOAD.with_suffix(".expected").read_text():
-                sys.exit(f"PyTensor printed something else with {compiler}:\n{printed}{complaints}")
-        self.modules = [module for path in directories for module in path.rglob("*.so")]
-        return time.perf_counter() - start
-
-    def make_stand_in(self) -> Path:
-        """A compiler that copies the last run's modules, and passes other calls on."""
-        prebuilt = self.root / "prebuilt"
-        prebuilt.mkdir()
-        for module in self.modules:
-            shutil.copy(module, prebuilt)
-        script = self.root / "stand-in"
-        script.write_text(STAND_IN.format(modules=prebuilt, compiler=self.compiler))
-        script.chmod(0o755)
-        return script
-
-
-def modules_built(kiln_dir: Path) -> int:
-    subprocess.run([KILN, "stop"], check=True)
-    with closing(sqlite3.connect(kiln_dir / "store/ledger.sqlite")) as ledger:
-        query = "SELECT count(*) FROM builds WHERE signature = 'mod.cpp'"
-        return int(ledger.execute(query).fetchone()[0])
-
-
-def race_pytensor(pytensor: PyTensor, rounds: int) -> None:
-    times: dict[str, list[float]] = {"bare": [], "cold": [], "warm": [], "stand-in": []}
-    stand_in = None
-    for _ in range(rounds):
-        times["bare"].append(pytensor.run(pytensor.compiler))
-        stand_in = stand_in or pytensor.make_stand_in()
-        with empty_kiln():
-            times["cold"].append(pytensor.run(pytensor.shim))
-            for _ in range(3):
-                times["warm"].append(pytensor.run(pytensor.shim))
-                times["stand-in"].append(pytensor.run(stand_in))
-    bare, cold, warm, copied = (statistics.median(taken) for taken in times.values())
-    floor = ("a stand-in that copies modules", copied)
-    Figure(("PyTensor, warm", warm), ("no Kiln", bare), floor, at_least=12).print()
-    Figure(("PyTensor, warm, beside its floor", warm), floor, floor, at_most=1.1).print()
-    Figure(("PyTensor, cold", cold), ("no Kiln", bare), ("no Kiln", bare), at_most=1.15).print()
-
-
-def share_among_jobs(pytensor: PyTensor, jobs: int) -> None:
+def race_large_object(rounds: int = 7) -> None:
+    """Each output is removed before it is made, so that none pays for freeing an old one."""
+    Path("small.c").write_text("int f(void) { return 1; }\n")
+    small = [KILN, "gcc", "-c", "small.c"]
+    turns = []
     with empty_kiln() as kiln_dir:
-        pytensor.run(pytensor.shim, jobs)
-        built = modules_built(kiln_dir)
-    name = "the system's" if pytensor.compiler.startswith("/usr") else "conda's"
-    Figure(
-        (f"{jobs} PyTensor jobs at once, {name} g++", built),
-        ("no Kiln", len(pytensor.modules)),
-        ("distinct modules", len({module.read_bytes() for module in pytensor.modules})),
-        unit="builds",
-    ).print()
+        for number in range(rounds):
+            Path("large.c").write_text(f"char large[200 << 20] = {{{number + 1}}};\n")
+            compiler = [shutil.which("gcc") or "gcc", "-c", "large.c", "-o"]
+            copy = [shutil.which("cp") or "cp", "0.o"]
+            commands = (compiler, [KILN, *compiler], copy, [KILN, *compiler])
+            turns.append([seconds([*words, f"{i}.o"]) for i, words in enumerate(commands)])
+            for path in Path().glob("[0-9].o"):
+                path.unlink()
+        require_hits(rounds)
+        alone = median_times({"small": small}, 50)["small"]
+        output(KILN, "stop")  # So that the large hits must verify the object again.
+        seconds(small)
+        large = [subprocess.Popen([KILN, *compiler, f"{i}.o"]) for i in range(8)]
+        beside = []
+        while any(process.poll() is None for process in large):
+            beside.append(seconds(small))
+        seconds([KILN, *compiler, "0.o", "-DANOTHER"])
+        peak = daemon_peak(kiln_dir)
+    bare, miss, copied, hit = map(statistics.median, zip(*turns, strict=True))
+    Figure(("miss on a 200 MB object", miss), ("the bare compiler", bare), at_most=1.2).print()
+    Figure(("hit on it", hit), ("`cp`", copied), at_most=1.3).print()
+    Figure(("slowest small hit beside eight of those", max(beside)), ("alone", alone)).print()
+    Figure(("the daemon meanwhile", peak), ("the budget", 100), at_most=1, unit="MB").print()
+
+
+def daemon_peak(kiln_dir: Path) -> float:
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(str(kiln_dir / "socket"))
+        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    status = Path(f"/proc/{struct.unpack('3i', peer)[0]}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) / 1000
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--conda", type=Path, help="with ccache, sccache, g++ and PyTensor")
-    parser.add_argument("--rounds", type=int, default=3, help="of cold PyTensor runs; 0 for none")
-    options = parser.parse_args()
-    conda = options.conda and options.conda.resolve()
+    parser.add_argument("--conda", type=Path, help="with ccache, sccache, g++ and Python 3.12")
+    conda = parser.parse_args().conda
+    conda = conda and conda.resolve()
     os.environ.pop("KILN_SOCKET", None)
     with tempfile.TemporaryDirectory() as directory:
         os.chdir(directory)
         if conda:
-            race_peers(conda / "bin")
+            race_peers(conda)
         else:
-            note("Skipped, for want of micromamba: ccache, sccache, and PyTensor with conda's g++.")
-        if options.rounds == 0:
-            return
-        system = PyTensor(sys.executable, "/usr/bin/g++")
-        race_pytensor(system, options.rounds)
-        share_among_jobs(system, 4)
-        if conda:
-            share_among_jobs(PyTensor(str(conda / "bin/python"), str(conda / "bin/g++")), 4)
+            note("Skipped, for want of micromamba: ccache and sccache.")
+        race_large_object()
 
 
 if __name__ == "__main__":
