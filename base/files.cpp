@@ -21,9 +21,8 @@
 #include "base/random.hpp"
 
 namespace kiln {
-namespace {
 
-FileSystem classify(uint32_t magic) {
+FileSystem file_system_of_type(uint32_t magic) {
   switch (magic) {
     case BTRFS_SUPER_MAGIC:
     case EROFS_SUPER_MAGIC_V1:
@@ -50,8 +49,6 @@ FileSystem classify(uint32_t magic) {
     default: return FileSystem::other;
   }
 }
-
-}  // namespace
 
 std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
@@ -159,12 +156,17 @@ std::string read_file(const std::string& path) {
 }
 
 void replace_file(const std::string& path, std::string_view bytes, mode_t mode) {
+  replace_file(path, mode, [&](const Fd& file) { write_all(file.get(), bytes); });
+}
+
+void replace_file(const std::string& path, mode_t mode,
+                  const std::function<void(const Fd&)>& write) {
   std::string_view directory = std::string_view(path).substr(0, path.rfind('/') + 1);
   std::string temporary = concat(directory, ".kiln-", random_number<uint64_t>());
   Fd file = try_open(temporary, O_WRONLY | O_CREAT | O_EXCL, mode);
   if (!file) fail_errno("cannot write ", path);
   try {
-    write_all(file.get(), bytes);
+    write(file);
     if (close(file.release()) != 0 || rename(temporary.c_str(), path.c_str()) != 0) fail_errno();
   } catch (const std::system_error& error) {
     unlink(temporary.c_str());
@@ -205,7 +207,7 @@ void remove_tree(const std::string& path) {
 
 FileSystem file_system_of(int descriptor) {
   struct statfs status{};
-  return fstatfs(descriptor, &status) == 0 ? classify(status.f_type) : FileSystem::other;
+  return fstatfs(descriptor, &status) == 0 ? file_system_of_type(status.f_type) : FileSystem::other;
 }
 
 FileSystem file_system_of(std::string path) {
@@ -214,7 +216,7 @@ FileSystem file_system_of(std::string path) {
     if (path.size() <= 1) return FileSystem::other;
     path.resize(directory_name(path).size());
   }
-  return classify(status.f_type);
+  return file_system_of_type(status.f_type);
 }
 
 }  // namespace kiln

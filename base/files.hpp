@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,6 +11,8 @@
 #include <vector>
 
 namespace kiln {
+
+class Fd;
 
 /// What follows the last slash.
 std::string_view base_name(std::string_view path);
@@ -40,6 +43,9 @@ std::optional<std::string> try_read_file(const std::string& path);
 std::string read_file(const std::string& path);
 /// Readers see the old file or the whole new one. `mode` is subject to the umask.
 void replace_file(const std::string& path, std::string_view bytes, mode_t mode);
+/// The same, with the bytes that `write` puts in the file.
+void replace_file(const std::string& path, mode_t mode,
+                  const std::function<void(const Fd&)>& write);
 /// As replace_file, for a path that a user chose: it goes through a symlink, and writes into a
 /// device, a pipe, or a file whose directory is read-only.
 void save_file(const std::string& path, std::string_view bytes, mode_t mode);
@@ -51,8 +57,10 @@ void remove_tree(const std::string& path);
 enum class FileSystem {
   local,    ///< Every change shows in `stat` at once.
   network,  ///< Changes show after `open`; locks and shared mappings are unsafe.
-  other,    ///< FUSE, FAT, procfs and the like, whose timestamps prove nothing.
+  other,    ///< FUSE, FAT, procfs and the like, whose timestamps may prove nothing.
 };
+/// By the magic number that `statfs` gives.
+FileSystem file_system_of_type(uint32_t magic);
 FileSystem file_system_of(int descriptor);
 /// The file system that holds `path`, or would if it were created.
 FileSystem file_system_of(std::string path);

@@ -33,6 +33,9 @@ struct Endpoint {
   bool operator==(const Endpoint&) const = default;
 };
 
+/// The folder of a private daemon's store in which compiles keep their precompiled headers.
+inline constexpr const char* header_folder_name = "precompiled";
+
 struct Settings {
   /// The defaults, then the settings file, then KILN_* variables, then `overrides`, among which
   /// "config" names the file. Throws for a bad name or value, saying where it was written.

@@ -75,8 +75,16 @@ Fd take_output_to_copy(const Output& output, std::span<Fd> files) {
                                                               : take_output(output, files);
 }
 
-// Avoids mmap, since unmapping interrupts the processor that ran the batch stat check's thread.
 void copy_output(const Fd& from, const Fd& to, uint64_t offset, uint64_t size) {
+  const bool is_large = std::min(size, from.size()) > always_sealed_bytes;
+  // Within one file system the kernel copies by itself, or shares the blocks if it can.
+  for (auto at = static_cast<off64_t>(offset); is_large && size != 0;) {
+    const ssize_t count =
+        copy_file_range(from.get(), &at, to.get(), nullptr, std::min<uint64_t>(size, 1 << 30), 0);
+    if (count <= 0) break;
+    offset += count;
+    size -= count;
+  }
   const ScratchBuffer piece(64 << 10);
   for (bool has_more = true; has_more;) {
     const size_t wanted = std::min<uint64_t>(piece.size(), size);

@@ -145,10 +145,10 @@ provide() {
 }
 
 # Each is PACKAGE:PROGRAM, or one name for both.
-test_tools=(bsdutils:script bubblewrap:bwrap clang curl e2fsprogs:mkfs.ext4 erofs-utils:mkfs.erofs gdb
+test_tools=(bindfs bsdutils:script bubblewrap:bwrap clang curl e2fsprogs:mkfs.ext4 erofs-utils:mkfs.erofs gdb
   gfortran git graphviz:dot lld llvm:llvm-dwarfdump make man-db:man pkgconf:pkg-config procps:ps
-  python3-dev:python3-config socat sqlite3 squashfs-tools:mksquashfs strace systemd:systemd-analyze
-  tcc valgrind zsh)
+  python3-dev:python3-config socat sqlite3 squashfs-tools:mksquashfs squashfuse strace
+  systemd:systemd-analyze tcc valgrind zsh)
 
 provide_test_tools() {
   provide nats-server nats-server

@@ -1,10 +1,13 @@
 #include "cache/store/blobs.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <vector>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
@@ -60,6 +63,23 @@ std::string read_if_packed(const Fd& file) {
   return packed;
 }
 
+/// Any write to the file changes this.
+std::string stamp_of(const Fd& file) {
+  struct stat status{};
+  fstat(file.get(), &status);
+  return concat(status.st_ino, ' ', status.st_size, ' ', status.st_ctim.tv_sec, ' ',
+                status.st_ctim.tv_nsec);
+}
+
+/// The mapping is never touched.
+bool is_in_page_cache(const Fd& file) {
+  const Mapping mapping = Mapping::copy_on_write(file);
+  const size_t page = getpagesize();
+  std::vector<unsigned char> pages((mapping.bytes().size() + page - 1) / page);
+  return mincore(mapping.data(), mapping.bytes().size(), pages.data()) == 0 &&
+         std::ranges::all_of(pages, [](unsigned char flags) { return (flags & 1) != 0; });
+}
+
 std::string path_in(std::string_view directory, const Digest& digest) {
   const std::string name = digest.hex();
   return concat(directory, '/', name.substr(0, 2), '/', name);
@@ -76,7 +96,16 @@ BlobFile::BlobFile(std::string_view bytes) : bytes_(bytes) {
 BlobFile::BlobFile(std::string_view bytes, const Digest& base, std::string_view base_bytes)
     : packed_(concat(delta_mark, bytes_of(base), compress(bytes, base_bytes))), base_(base) {}
 
-Footprint BlobFile::footprint() const { return {Blobs::disk_size(contents().size()), base_}; }
+Footprint BlobFile::footprint() const {
+  return {Blobs::disk_size(large_ != nullptr ? large_->size() : contents().size()), base_};
+}
+
+Digest Blobs::digest_of(const Fd& file) {
+  Hasher hasher;
+  if (!read_pieces(file, [&](std::string_view piece) { hasher.add(piece); }))
+    fail_errno("cannot read a result");
+  return hasher.finish();
+}
 
 std::optional<Footprint> Blobs::read_into(const Digest& digest, const Sink& sink,
                                           bool may_have_base) const {
@@ -121,9 +150,22 @@ Fd Blobs::read_sealed(const Digest& digest) const {
 
 Fd Blobs::open(const Digest& digest) const {
   Fd file = open_blob(path_of(digest));
-  const bool is_usable = file && schema::is_marked_as_stored(file) &&
-                         has_digest(file, digest, [](std::string_view) {});
-  return is_usable ? std::move(file) : Fd();
+  if (!file || !schema::is_marked_as_stored(file)) return {};
+  const std::string stamp = stamp_of(file);
+  std::unique_lock lock(mutex_);
+  const bool was_verified = verified_.contains(digest) && verified_.at(digest) == stamp;
+  lock.unlock();
+  if (was_verified && is_in_page_cache(file)) return file;
+  if (!has_digest(file, digest, [](std::string_view) {})) return {};
+  note_verified(digest, stamp);
+  return file;
+}
+
+void Blobs::note_verified(const Digest& digest, const std::string& stamp) const {
+  constexpr size_t max_verified = 1024;
+  const std::lock_guard lock(mutex_);
+  if (verified_.size() >= max_verified) verified_.clear();
+  verified_[digest] = stamp;
 }
 
 std::optional<Footprint> Blobs::verify(const Digest& digest) const {
@@ -144,9 +186,13 @@ void Blobs::write(const Digest& digest, const BlobFile& file) {
     mkdir(folder.c_str(), 0700);
   }
   remove_tree(path);
-  replace_file(path, file.contents(), 0600);
-  if (!file.is_compressed() && file.contents().size() > schema::always_sealed_bytes)
-    schema::mark_as_stored(path);
+  const Fd* large = file.large();
+  replace_file(path, 0600, [&](const Fd& to) {
+    large != nullptr ? schema::copy_output(*large, to) : write_all(to.get(), file.contents());
+  });
+  if (file.is_compressed() || file.footprint().disk_size <= schema::always_sealed_bytes) return;
+  schema::mark_as_stored(path);
+  if (const Fd written = open_blob(path)) note_verified(digest, stamp_of(written));
 }
 
 void Blobs::remove(const Digest& digest) { unlink(path_in(locked_directory_, digest).c_str()); }

@@ -7,13 +7,16 @@
 //   - "kiln delta\n", the digest of another blob, and a zstd frame that has that blob as its base.
 //     A base has one of the first two forms.
 //
-// Blobs are not synced. Each is verified whenever it is read, so one that a crash tore is a miss.
+// Blobs are not synced. Each is verified whenever it is read from the disk, so one that a crash
+// tore is a miss.
 #pragma once
 
 #include <functional>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 
 #include "base/descriptor.hpp"
 #include "base/digest.hpp"
@@ -30,13 +33,17 @@ struct Footprint {
 class BlobFile {
  public:
   explicit BlobFile(std::string_view bytes);
+  /// For a blob that is too large to compress, and is copied from its file in pieces.
+  explicit BlobFile(const Fd& large) : large_(&large) {}
   BlobFile(std::string_view bytes, const Digest& base, std::string_view base_bytes);
 
   [[nodiscard]] bool is_compressed() const { return !packed_.empty(); }
   [[nodiscard]] std::string_view contents() const { return is_compressed() ? packed_ : bytes_; }
+  [[nodiscard]] const Fd* large() const { return large_; }
   [[nodiscard]] Footprint footprint() const;
 
  private:
+  const Fd* large_ = nullptr;
   std::string_view bytes_;
   std::string packed_;
   std::optional<Digest> base_;
@@ -53,6 +60,8 @@ class Blobs {
   Blobs(std::string directory, std::string locked_directory)
       : directory_(std::move(directory)), locked_directory_(std::move(locked_directory)) {}
 
+  /// Reads the file in pieces. Throws if it cannot.
+  static Digest digest_of(const Fd& file);
   /// The space that a file of this size is charged for: whole 4 KiB blocks.
   static uint64_t disk_size(uint64_t bytes) { return (bytes + 4095) / 4096 * 4096; }
 
@@ -64,6 +73,7 @@ class Blobs {
   /// A sealed memfd. The bytes that are verified are the ones copied.
   [[nodiscard]] Fd read_sealed(const Digest& digest) const;
   /// The blob's own file, if it is large and not compressed. schema/outputs.hpp has its safe use.
+  /// It is verified again only if it has changed or has left the page cache since the last time.
   [[nodiscard]] Fd open(const Digest& digest) const;
   [[nodiscard]] std::optional<Footprint> verify(const Digest& digest) const;
 
@@ -85,8 +95,12 @@ class Blobs {
   std::optional<Footprint> read_into(const Digest& digest, const Sink& sink,
                                      bool may_have_base) const;
 
+  void note_verified(const Digest& digest, const std::string& stamp) const;
+
   std::string directory_;
   std::string locked_directory_;
+  mutable std::mutex mutex_;
+  mutable std::unordered_map<Digest, std::string> verified_;  ///< Large blobs, and their stamps.
 };
 
 }  // namespace kiln::cache

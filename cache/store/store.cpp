@@ -127,14 +127,19 @@ size_t Store::publish(const NewEntry& draft, Time time) {
   std::map<Digest, Footprint> footprints;
   std::map<Digest, BlobFile> unwritten;
   Entry entry;
-  auto add_blob = [&](std::string_view bytes, bool is_trace = false) {
-    if (bytes.size() > Blobs::max_compressed_bytes) caps_.check_room_for(bytes.size());
-    const Digest digest = Digest::of(bytes);
+  auto add_blob = [&](const NewOutput& blob, bool is_trace = false) {
+    const auto& [bytes, large, its_digest] = blob;
+    const uint64_t size = large != nullptr ? large->size() : bytes.size();
+    if (size > Blobs::max_compressed_bytes) caps_.check_room_for(size);
+    const Digest digest = large != nullptr ? its_digest : Digest::of(bytes);
     if (footprints.contains(digest)) return digest;
-    std::optional<Footprint> footprint = blobs_.verify(digest);
+    std::optional<Footprint> footprint;
+    if (large == nullptr) footprint = blobs_.verify(digest);
+    if (large != nullptr && blobs_.open(digest)) footprint = {Blobs::disk_size(size)};
     if (!footprint) {
-      BlobFile file =
-          is_trace ? trace_bases_.pack(bytes, digest, draft.owner, blobs_) : BlobFile(bytes);
+      BlobFile file = large != nullptr ? BlobFile(*large)
+                      : is_trace       ? trace_bases_.pack(bytes, digest, draft.owner, blobs_)
+                                       : BlobFile(bytes);
       footprint = unwritten.emplace(digest, std::move(file)).first->second.footprint();
     }
     footprints[digest] = *footprint;
@@ -147,7 +152,7 @@ size_t Store::publish(const NewEntry& draft, Time time) {
   entry.id = {draft.key, add_blob(draft.trace, true)};
   entry.report = add_blob(draft.report);
   entry.recipe = add_blob(draft.recipe);
-  for (std::string_view output : draft.outputs) entry.outputs.push_back(add_blob(output));
+  for (const NewOutput& output : draft.outputs) entry.outputs.push_back(add_blob(output));
   entry.milliseconds = draft.milliseconds;
   entry.used = time;
   entry.expires = draft.expires;

@@ -34,12 +34,23 @@ struct Caps {
   void check_room_for(uint64_t size) const;
 };
 
+/// An output's bytes. One that is too large to compress may stay in its file, with its digest.
+struct NewOutput {
+  // NOLINTNEXTLINE(*-explicit-*)
+  NewOutput(const std::convertible_to<std::string_view> auto& text) : bytes(text) {}
+  NewOutput(const Fd& large, const Digest& its_digest) : file(&large), digest(its_digest) {}
+
+  std::string_view bytes;
+  const Fd* file = nullptr;
+  Digest digest{};
+};
+
 struct NewEntry {
   Digest key;
   std::string_view trace;
   std::string_view report;
   std::string_view recipe;
-  std::vector<std::string_view> outputs;
+  std::vector<NewOutput> outputs;
   uint64_t milliseconds = 0;
   Time expires = 0;
   bool redirect = false;

@@ -50,18 +50,19 @@ Digest origin_of_copy(std::string_view stored, const Replacements& strings, Path
   return hasher.finish();
 }
 
+bool has_moved(const Replacements& strings) {
+  return std::ranges::any_of(strings, [](auto& it) { return it.first != it.second; });
+}
+
 /// Puts the caller's paths into an ELF file that has just been built, or was built elsewhere.
-void relocate(OutputFile& file, const schema::Output& output, Paths paths, bool is_new,
+void relocate(OutputFile& file, const Replacements& strings, Paths paths,
               toolchain::StatCache& stat_cache) {
-  const Replacements strings = debug_strings_for(output, paths);
-  const bool has_moved =
-      std::ranges::any_of(strings, [](auto& it) { return it.first != it.second; });
-  if (strings.empty() || (!has_moved && !is_new)) return;
+  const bool moves = has_moved(strings);
   const Mapping stored = Mapping::of_sealed(file.bytes);
-  const std::string moved = has_moved ? with_debug_strings(stored.bytes(), strings) : "";
-  if (has_moved) file.bytes = make_sealed_file(moved);
+  const std::string moved = moves ? with_debug_strings(stored.bytes(), strings) : "";
+  if (moves) file.bytes = make_sealed_file(moved);
   if (extension(file.path) != ".o") return;
-  toolchain::remember_origin(stat_cache, file.path, Digest::of(has_moved ? moved : stored.bytes()),
+  toolchain::remember_origin(stat_cache, file.path, Digest::of(moves ? moved : stored.bytes()),
                              origin_of_copy(stored.bytes(), strings, paths));
 }
 
@@ -89,14 +90,15 @@ void CommandResult::read_report(const schema::Report& report, std::span<Fd> file
   }
   for (const schema::Output* output : items(report.outputs())) {
     const bool is_text = output->format() != OutputFormat::bytes;
-    const bool is_only_copied =
-        command.from_launcher && !is_text && items(output->debug_strings()).size() == 0;
+    const Replacements strings = debug_strings_for(*output, plan.paths);
+    const bool is_relocated = !strings.empty() && (has_run_in_place || has_moved(strings));
+    const bool is_only_copied = command.from_launcher && !is_text && !is_relocated;
     OutputFile file{
         expand(schema::text(output->name()), plan.paths),
         is_only_copied ? take_output_to_copy(*output, files) : take_output(*output, files),
         output->executable(), output->effect(),
         output->mode() < 0 ? std::nullopt : std::optional<mode_t>(output->mode())};
-    if (!is_text) relocate(file, *output, plan.paths, has_run_in_place, stat_cache);
+    if (is_relocated) relocate(file, strings, plan.paths, stat_cache);
     if (is_text ? has_run_as_it_is : has_run_in_place) continue;
     if (is_text)
       file.bytes = expand_text(file.bytes, output->format(), plan.paths, command.compiler.family);

@@ -287,7 +287,8 @@ void ActionCache::look_up(Request& request) {
   request.since = std::chrono::steady_clock::now();
   Submitter submitter = request.submitter;
   Scheduler* slots = chain_[step].slots;
-  if (slots == chain_.back().slots && (request.is_in_process || task.shares_slot)) slots = &unlimited_slots_;
+  if (slots == chain_.back().slots && (request.is_in_process || task.shares_slot))
+    slots = &unlimited_slots_;
   if (slots == chain_.back().slots) submitter.allocation = request.own.task.requester->allocation();
   const SingleFlight::Miss miss{task.key, submitter, request.description.tool, slots,
                                 request.own.task.waits};
@@ -331,7 +332,8 @@ void ActionCache::execute(Request& request) {
       finish_attempt(requests_.at(ended->owner), std::move(attempt));
     advance();
   };
-  if (request.group != 0 && !request.own.task.shares_slot && has_lease(request)) share_slot(request);
+  if (request.group != 0 && !request.own.task.shares_slot && has_lease(request))
+    share_slot(request);
   const Search& search = request.search();
   running->execution = chain_[search.step].executor->start(search.task, std::move(done));
 }

@@ -57,10 +57,15 @@ std::vector<cache::Entry> AsyncStore::find(const Digest& key, uid_t user) {
   return entries;
 }
 
-void AsyncStore::load(uid_t user, const cache::Entry& entry, bool must_seal,
-                      std::function<void(const cache::ActionResult&)> then) {
+void AsyncStore::load(uid_t user, const cache::Entry& entry, bool must_seal, LoadHandler loaded) {
+  const auto loading = loads_.try_emplace({entry.id, must_seal}).first;
+  loading->second.push_back(std::move(loaded));
+  if (loading->second.size() > 1) return;
+  auto then = [this, loading](const cache::ActionResult& result) {
+    for (const auto node = loads_.extract(loading); const auto& each : node.mapped()) each(result);
+  };
   auto result = std::make_shared<cache::ActionResult>(memory_.find(entry));
-  auto after_reading = [this, user, entry, result, then = std::move(then)] {
+  auto after_reading = [this, user, entry, result, then] {
     if (result->is_complete()) {
       memory_.keep(entry, *result);
       return then(*result);
@@ -78,7 +83,10 @@ void AsyncStore::load(uid_t user, const cache::Entry& entry, bool must_seal,
   auto read = [this, entry, result, max_sealed] {
     read_missing_parts(*result, entry, store_.blobs(), max_sealed);
   };
-  threads_.run(WorkQueue::reading, read, std::move(after_reading));
+  // Large results take a while to verify, so a small one must not wait behind them.
+  const bool is_large = entry.bytes > schema::always_sealed_bytes;
+  threads_.run(is_large ? WorkQueue::reading_much : WorkQueue::reading, read,
+               std::move(after_reading));
 }
 
 bool AsyncStore::has_repeated(const Build& build) {
@@ -122,8 +130,13 @@ void AsyncStore::write_next(uid_t user) {
                           .evict_last = build->is_imported,
                           .foreign = build->is_foreign};
     std::vector<Mapping> outputs;
-    for (const auto& file : build->result.outputs)
-      draft.outputs.push_back(outputs.emplace_back(Mapping::of_sealed(*file)).bytes());
+    for (const auto& file : build->result.outputs) {
+      if (file->size() > cache::Blobs::max_compressed_bytes) {
+        draft.outputs.emplace_back(*file, cache::Blobs::digest_of(*file));
+      } else {
+        draft.outputs.emplace_back(outputs.emplace_back(Mapping::of_sealed(*file)).bytes());
+      }
+    }
     return std::optional<size_t>(store_.publish(draft, time));
   };
   threads_.compute(WorkQueue::writing, write, [this, user](std::optional<size_t> evicted) {

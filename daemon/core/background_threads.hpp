@@ -9,9 +9,10 @@
 namespace kiln::daemon {
 
 enum class WorkQueue {
-  reading,   ///< In any order, so that a hit never waits for a write.
-  writing,   ///< One at a time, in order.
-  building,  ///< Each on a thread of its own. Slots bound how many there are.
+  reading,       ///< In any order, so that a hit never waits for a write.
+  reading_much,  ///< The same, for large results.
+  writing,       ///< One at a time, in order.
+  building,      ///< Each on a thread of its own. Slots bound how many there are.
 };
 
 class BackgroundThreads {

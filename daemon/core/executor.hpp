@@ -21,8 +21,8 @@ struct Task {
   std::shared_ptr<const schema::PackedJob> job{};
   std::vector<Digest> rejected_traces{};  ///< Of the results that did not fit the request.
   Requester* requester = nullptr;
-  uint32_t request_id = 0;  ///< The requester's own name for the request.
-  bool waits = true;        ///< Otherwise it does not wait for another's build of the key.
+  uint32_t request_id = 0;   ///< The requester's own name for the request.
+  bool waits = true;         ///< Otherwise it does not wait for another's build of the key.
   bool shares_slot = false;  ///< It is built with another of its group, in that one's slot.
   /// The requester's own tier, if it has one, and the action's key there.
   std::shared_ptr<SharedTier> tier{};

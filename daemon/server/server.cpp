@@ -13,6 +13,7 @@
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
 
+#include "base/files.hpp"
 #include "base/socket.hpp"
 #include "daemon/log.hpp"
 #include "daemon/server/connection.hpp"
@@ -71,6 +72,7 @@ class Server {
       context_.run();
     }
     if (directory_.is_in_place()) parts_.stat_caches.save();
+    remove_tree(directory_ / header_folder_name);
     return std::move(stop_requesters_);
   }
 

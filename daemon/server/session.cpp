@@ -293,7 +293,8 @@ Frame Session::pack_answers() {
   const auto packed =
       capabilities != nullptr ? schema::SandboxCapabilities::Pack(builder, capabilities) : 0;
   frame.payload = encode_message(
-      builder, schema::CreateAnswersDirect(builder, &offers, &records, &leases_, packed, &companions_));
+      builder,
+      schema::CreateAnswersDirect(builder, &offers, &records, &leases_, packed, &companions_));
   leases_.clear();
   companions_.clear();
   return frame;

@@ -21,7 +21,9 @@ class ThreadPools final : public BackgroundThreads {
 
   void run(WorkQueue queue, std::function<void()> work, std::function<void()> then) override {
     if (queue != WorkQueue::building) {
-      return asio::post(queue == WorkQueue::reading ? readers_ : writer_,
+      return asio::post(queue == WorkQueue::writing   ? writer_
+                        : queue == WorkQueue::reading ? readers_
+                                                      : large_readers_,
                         wrap_work(timed(std::move(work)), std::move(then)));
     }
     const auto builder = builders_.emplace(builders_.end());
@@ -74,6 +76,7 @@ class ThreadPools final : public BackgroundThreads {
   mutable std::mutex mutex_;
   std::list<Clock::time_point> starts_;  ///< The oldest first.
   asio::thread_pool readers_{2};
+  asio::thread_pool large_readers_{2};
   asio::thread_pool writer_{1};
   std::list<std::jthread> builders_;
 };

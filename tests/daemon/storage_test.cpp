@@ -10,6 +10,7 @@
 
 #include "base/digest.hpp"
 #include "base/memory.hpp"
+#include "base/text.hpp"
 #include "schema/outputs.hpp"
 #include "tests/support/lab.hpp"
 
@@ -211,6 +212,26 @@ TEST_CASE("a result too large for memory is copied from its blob, unless that is
   must(damage);
   CHECK(std::ranges::equal(hit.bytes(), built.bytes()));
   CHECK(value_of(hit) == 7);
+}
+
+TEST_CASE("a large result passes through the daemon in pieces, and is verified when it changes") {
+  const Lab lab;
+  write("large.c", "char large[80 << 20] = {1};");
+  must("gcc -g -c large.c -o bare.o && kiln gcc -g -c large.c -o large.o");
+  must_all(4, "kiln gcc -g -c large.c -o $I.o && cmp $I.o bare.o");
+  const auto daemons = [&](const char* file, const char* field) {
+    return std::stoll(must(concat("sed -n 's/", field, "://p' /proc/", lab.daemon(), '/', file)));
+  };
+  if (!is_sanitized) CHECK(daemons("status", "VmHWM") < 40 << 10);
+  CHECK(daemons("io", "rchar") <
+        3 * (80 << 20));  // It read the result to name it, and to store it.
+
+  const std::string blob = must("find " + lab.dir() + "/store/blobs -size +8M -printf %p");
+  must("touch -r " + blob + " time && printf x | dd bs=1 seek=5000000 conv=notrunc of=" + blob +
+       " && touch -r time " + blob);
+  must("kiln gcc -g -c large.c -o large.o && cmp large.o bare.o");
+  CHECK(lab.tally() == "compiles=2 hits=4");
+  CHECK(lab.stat("damaged") == 1);
 }
 
 TEST_CASE("a blob that is written to after it was verified cannot be copied") {

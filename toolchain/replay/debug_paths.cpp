@@ -4,6 +4,7 @@
 #include <bit>
 #include <map>
 
+#include "base/text.hpp"
 #include "toolchain/replay/dwarf_scan.hpp"
 #include "toolchain/replay/elf_file.hpp"
 
@@ -141,6 +142,17 @@ void rewrite_line_tables(elf::File& file, const dwarf::Scan& scan, const PathRew
 }
 
 }  // namespace
+
+bool may_have_debug_paths(std::string_view elf) {
+  const auto has_name = [](std::string_view text) {
+    return contains(text, "debug_info") || contains(text, "debug_line");
+  };
+  try {
+    return std::ranges::any_of(elf::File(elf).sections(), has_name, &elf::Section::name);
+  } catch (const std::exception&) {
+    return has_name(elf);
+  }
+}
 
 std::optional<std::string> rewrite_debug_paths(std::string_view elf, const PathRewriter& rewrite) {
   try {

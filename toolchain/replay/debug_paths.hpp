@@ -24,4 +24,7 @@ using PathRewriter = std::function<std::optional<std::string>(std::string_view)>
 /// data or in embedded GPU code.
 std::optional<std::string> rewrite_debug_paths(std::string_view elf, const PathRewriter& rewrite);
 
+/// False if an ELF file has no section of debugging information that could name a path.
+bool may_have_debug_paths(std::string_view elf);
+
 }  // namespace kiln::toolchain

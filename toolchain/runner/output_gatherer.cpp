@@ -93,9 +93,7 @@ class OutputGatherer {
   /// file without those paths, or nothing if it has none that can be rewritten.
   std::optional<std::string> without_debug_paths(Text bytes, const std::string& subject,
                                                  schema::OutputT& output) {
-    if (!bytes.starts_with("\177ELF") ||
-        !(contains(bytes, "debug_info") || contains(bytes, "debug_line")))
-      return std::nullopt;
+    if (!bytes.starts_with("\177ELF") || !may_have_debug_paths(bytes)) return std::nullopt;
     const std::vector<std::string> blanks(job_.paths.size(), "?");
     std::map<std::string, std::string, std::less<>> patterns;
     auto rest = rewrite_debug_paths(bytes, [&](Text text) -> std::optional<std::string> {

@@ -1,7 +1,6 @@
 #include "toolchain/runner/path_map.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/files.hpp"
 #include "base/text.hpp"
@@ -188,11 +187,7 @@ std::string PathMap::pattern_of_text(std::string_view text, std::string_view sub
 
 void PathMap::find_roots(std::string_view bytes, const std::function<void(size_t)>& found) const {
   for (const std::string& root : roots_) {
-    for (const char* at = bytes.begin(); at != bytes.end(); ++at) {
-      at = static_cast<const char*>(memmem(at, bytes.end() - at, root.data(), root.size()));
-      if (at == nullptr) break;
-      found(at - bytes.begin());
-    }
+    for (size_t at = 0; (at = bytes.find(root, at)) != Text::npos; ++at) found(at);
   }
 }
 
@@ -255,10 +250,8 @@ void PathMap::require_written(std::string_view bytes, std::string_view subject) 
   for (const size_t output : outputs_) {
     const std::string& path = job().paths[output];
     const Text name = base_name(path);
-    for (const char* at = bytes.begin(); at != bytes.end(); ++at) {
-      at = static_cast<const char*>(memmem(at, bytes.end() - at, name.data(), name.size()));
-      if (at == nullptr) break;
-      const size_t end = at - bytes.begin() + name.size();
+    for (size_t at = 0; (at = bytes.find(name, at)) != Text::npos; ++at) {
+      const size_t end = at + name.size();
       if (end != bytes.size() && is_path_character(bytes[end]) && (bytes[end] & 0x80) == 0)
         continue;
       require(output, MissCause::path_in_output, names(subject, false),

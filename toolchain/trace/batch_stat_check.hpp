@@ -51,8 +51,8 @@ class BatchStatCheck {
   void work();
 
   std::span<const Expectation> expectations_;
-  const StatCache& stat_cache_;
-  std::vector<char> known_;
+  StatCache& stat_cache_;
+  std::vector<Digest> summaries_;
   std::atomic<size_t> next_ = 0;
   std::optional<SideThread> helper_;
 };

@@ -5,6 +5,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include <bit>
 #include <chrono>
 #include <cstring>
 
@@ -23,26 +24,13 @@ constexpr int64_t second = 1'000'000'000;
 
 constexpr uint64_t content_question = 1;
 constexpr uint64_t listing_question = 2;
+constexpr uint64_t fuse_question = 4;
+constexpr uint64_t sighting_question = 5;
 
 /// A second change within a file system's timestamp granularity would leave the stamp as it was.
+constexpr int64_t settling_time = 2 * second;
 /// A server's clock may also lag behind ours.
-int64_t settling_time(FileSystem file_system) {
-  return file_system == FileSystem::network ? 120 * second : 2 * second;
-}
-
-/// Whether what is now learnt of a file may be remembered under its stamp.
-bool is_settled(const Fd& file, const Status& status, FileSystem file_system, bool counts_mounts) {
-  // Hashing this much takes as long as waiting for the clock. A precompiled header is far larger.
-  constexpr uint64_t large = 8 << 20;
-  if (file_system == FileSystem::other) return false;
-  const bool is_old = age_of(status.stamp) > settling_time(file_system);
-  // A network file system's times are its server's, and the client flushes before it reports them.
-  if (file_system == FileSystem::network) return is_old;
-  const bool is_large = status.is_file() && status.stamp.size >= large;
-  if ((!is_old && !is_large) || !has_unique_stamp(file, status, counts_mounts)) return false;
-  return (is_large && is_at_rest(file, status)) ||
-         (is_old && (!status.is_file() || make_writes_visible(file, status)));
-}
+constexpr int64_t remote_settling_time = 120 * second;
 
 int64_t nanoseconds(const auto& time) { return time.tv_sec * second + time.tv_nsec; }
 
@@ -61,25 +49,6 @@ Status plain_status_at(int directory, const char* path, int flags) {
           S_ISLNK(raw.st_mode),
           {0, raw.st_dev, raw.st_ino, static_cast<uint64_t>(raw.st_size), nanoseconds(raw.st_mtim),
            nanoseconds(raw.st_ctim)}};
-}
-
-Status status_at(int directory, const char* path, int flags) {
-  // Since Linux 6.8: a mount number that is never reused. Older kernels ignore the request.
-  constexpr unsigned unique_mount = 0x4000;
-  constexpr unsigned wanted = STATX_TYPE | STATX_MODE | STATX_INO | STATX_SIZE | STATX_MTIME |
-                              STATX_CTIME | STATX_MNT_ID | unique_mount;
-  struct statx raw;
-  if (uninterrupted([&] { return statx(directory, path, flags, wanted, &raw); }) != 0) {
-    if (errno == EPERM || errno == ENOSYS) return plain_status_at(directory, path, flags);
-    return {errno, Kind::none, false, {}};
-  }
-  return {0,
-          kind_of(raw.stx_mode),
-          S_ISLNK(raw.stx_mode),
-          {(raw.stx_mask & (STATX_MNT_ID | unique_mount)) != 0 ? raw.stx_mnt_id : 0,
-           makedev(raw.stx_dev_major, raw.stx_dev_minor), raw.stx_ino, raw.stx_size,
-           nanoseconds(raw.stx_mtime), nanoseconds(raw.stx_ctime)},
-          (raw.stx_mask & unique_mount) != 0};
 }
 
 /// Hashes a file in pieces. Only text that may use a time macro is read into memory whole.
@@ -112,8 +81,23 @@ Status status_of(const char* path, Links links) {
   return status_at(AT_FDCWD, path, links == Links::stop ? AT_SYMLINK_NOFOLLOW : 0);
 }
 
-Status status_in(const Fd& directory, const char* name, Links links) {
-  return status_at(directory.get(), name, links == Links::stop ? AT_SYMLINK_NOFOLLOW : 0);
+Status status_at(int directory, const char* path, int flags) {
+  // Since Linux 6.8: a mount number that is never reused. Older kernels ignore the request.
+  constexpr unsigned unique_mount = 0x4000;
+  constexpr unsigned wanted = STATX_TYPE | STATX_MODE | STATX_INO | STATX_SIZE | STATX_MTIME |
+                              STATX_CTIME | STATX_MNT_ID | unique_mount;
+  struct statx raw;
+  if (uninterrupted([&] { return statx(directory, path, flags, wanted, &raw); }) != 0) {
+    if (errno == EPERM || errno == ENOSYS) return plain_status_at(directory, path, flags);
+    return {errno, Kind::none, false, {}};
+  }
+  return {0,
+          kind_of(raw.stx_mode),
+          S_ISLNK(raw.stx_mode),
+          {(raw.stx_mask & (STATX_MNT_ID | unique_mount)) != 0 ? raw.stx_mnt_id : 0,
+           makedev(raw.stx_dev_major, raw.stx_dev_minor), raw.stx_ino, raw.stx_size,
+           nanoseconds(raw.stx_mtime), nanoseconds(raw.stx_ctime)},
+          (raw.stx_mask & unique_mount) != 0};
 }
 
 int64_t age_of(const Stamp& stamp) {
@@ -156,7 +140,7 @@ bool FileInspector::lacks_all(const std::string& directory, const Status& status
       const std::string_view first = path->string_view().substr(0, path->string_view().find('/'));
       if (first == name) continue;
       name = first;
-      const int error = status_in(opened, name.c_str(), Links::stop).error;
+      const int error = status_at(opened.get(), name.c_str(), AT_SYMLINK_NOFOLLOW).error;
       if (error != ENOENT) return CachedDigest{hash, false};
     }
     return CachedDigest{hash, true};
@@ -175,26 +159,73 @@ bool FileInspector::lists(const Status& status, const schema::Libraries& librari
   return answer && answer->flag && answer->digest == hash;
 }
 
-// Answers from a network file system are filed under another question, so that they are found only
-// after an `open` has made the client ask the server.
+bool FileInspector::is_settled(const Fd& file, const Status& status, Revalidation revalidation) {
+  // Hashing this much takes as long as waiting for the clock. A precompiled header is far larger.
+  constexpr uint64_t large = 8 << 20;
+  // A network file system's times are its server's, and the client flushes before it reports them.
+  if (revalidation == Revalidation::open) return has_stood_still(status.stamp);
+  if (revalidation != Revalidation::none) return is_settled_on_fuse(file, status);
+  const bool is_old = age_of(status.stamp) > settling_time;
+  const bool is_large = status.is_file() && status.stamp.size >= large;
+  if ((!is_old && !is_large) || file_system_of(file.get()) != FileSystem::local ||
+      !has_unique_stamp(file, status, stat_cache_.counts_mounts()))
+    return false;
+  return (is_large && is_at_rest(file, status)) ||
+         (is_old && (!status.is_file() || make_writes_visible(file, status)));
+}
+
+// A stamp that was already seen a while ago is old enough, whatever its server's clock says.
+bool FileInspector::has_stood_still(const Stamp& stamp) {
+  if (age_of(stamp) > remote_settling_time) return true;
+  timespec clock{};
+  clock_gettime(CLOCK_BOOTTIME, &clock);
+  using Words = std::array<int64_t, 4>;
+  if (const Answer first = stat_cache_.recall(stamp, sighting_question))
+    return nanoseconds(clock) - std::bit_cast<Words>(first->digest)[0] > settling_time;
+  stat_cache_.remember(stamp, sighting_question,
+                       {std::bit_cast<Digest>(Words{nanoseconds(clock)})});
+  return false;
+}
+
+// One file with a change time of its own shows that the mount has them. The stat cache remembers
+// that, and whether the mount is of an image, under a stamp that has only the mount.
+bool FileInspector::is_settled_on_fuse(const Fd& file, const Status& status) {
+  const Stamp mount{.mount = status.stamp.mount, .device = status.stamp.device};
+  const bool is_lasting = status.has_unique_mount && stat_cache_.counts_mounts();
+  const Answer known = is_lasting ? stat_cache_.recall(mount, fuse_question) : std::nullopt;
+  if (known ? known->flag : is_lasting && is_in_fuse_image(status)) {
+    if (!known) stat_cache_.remember(mount, fuse_question, {.digest = {}, .flag = true});
+    return true;
+  }
+  if (!known && !has_own_change_time(status.stamp)) return false;
+  if (!known && is_lasting) stat_cache_.remember(mount, fuse_question, {});
+  return status.stamp.changed % second != 0 && has_stood_still(status.stamp) &&
+         (!status.is_file() || make_writes_visible(file, status));
+}
+
+// Where a stamp must be revalidated, answers are filed under another question, so that `stat` alone
+// does not find them.
 FileInspector::Answer FileInspector::ask(const std::string& path, const Stamp& stamp,
                                          uint64_t question,
                                          const std::function<Answer(const Fd&)>& look) {
   if (auto answer = stat_cache_.recall(stamp, question)) return answer;
-  examined_ = true;
+  const bool had_examined = std::exchange(examined_, true);
   const Fd file = try_open(path, O_RDONLY | O_NONBLOCK);
   if (!file) return std::nullopt;
-  const Status status = status_at(file.get(), "", AT_EMPTY_PATH);
+  const Revalidation revalidation = revalidation_for(file);
+  const Status status = revalidated_status(file, revalidation);
   const Stamp& before = status.stamp;
-  const FileSystem file_system = file_system_of(file.get());
-  if (file_system == FileSystem::network) {
+  if (revalidation != Revalidation::none) {
     question = ~question;
-    if (auto answer = stat_cache_.recall(before, question)) return answer;
+    revalidated_ = true;
+    if (auto answer = stat_cache_.recall(before, question)) {
+      examined_ = had_examined || before != stamp;
+      return answer;
+    }
   }
-  const bool settled =
-      stat_cache_.has_table() && is_settled(file, status, file_system, stat_cache_.counts_mounts());
+  const bool settled = stat_cache_.has_table() && is_settled(file, status, revalidation);
   auto answer = look(file);
-  if (answer && settled && status_at(file.get(), "", AT_EMPTY_PATH).stamp == before) {
+  if (answer && settled && revalidated_status(file, revalidation).stamp == before) {
     stat_cache_.remember(before, question, *answer);
   }
   return answer;

@@ -33,13 +33,16 @@ Status status_of(const char* path, Links links = Links::follow);
 inline Status status_of(const std::string& path, Links links = Links::follow) {
   return status_of(path.c_str(), links);
 }
-Status status_in(const Fd& directory, const char* name, Links links);
+/// As `statx`.
+Status status_at(int directory, const char* path, int flags);
 
 /// Nanoseconds since the stamp's file last changed.
 int64_t age_of(const Stamp& stamp);
 
 /// Whether the first few thousand bytes have a NUL.
 bool is_binary(std::string_view bytes);
+
+enum class Revalidation;
 
 struct Content {
   Digest digest;
@@ -65,17 +68,25 @@ class FileInspector {
 
   [[nodiscard]] StatCache& stat_cache() const { return stat_cache_; }
 
-  /// Whether any answer, since this was last asked, needed more than the stat cache.
+  /// Whether any answer, since this was last asked, needed more than the stat cache and the status
+  /// that was given.
   bool has_examined() { return std::exchange(examined_, false); }
+  /// Whether any came from a file system on which `stat` alone may give a stale stamp.
+  [[nodiscard]] bool has_revalidated() const { return revalidated_; }
 
  private:
   using Answer = std::optional<CachedDigest>;
   /// The stat cache's answer to `question`, or else what `look` finds in the open file.
   Answer ask(const std::string& path, const Stamp& stamp, uint64_t question,
              const std::function<Answer(const Fd&)>& look);
+  /// Whether what is now learnt of a file may be remembered under its stamp.
+  bool is_settled(const Fd& file, const Status& status, Revalidation revalidation);
+  bool has_stood_still(const Stamp& stamp);
+  bool is_settled_on_fuse(const Fd& file, const Status& status);
 
   StatCache& stat_cache_;
   bool examined_ = false;
+  bool revalidated_ = false;
 };
 
 }  // namespace kiln::toolchain

@@ -8,8 +8,8 @@
 
 namespace kiln::toolchain {
 
-/// Runs `work` on another processor, if there is one, and otherwise not at all. Left to itself the
-/// scheduler would queue so short a thread behind its parent.
+/// Runs `work` on another processor, if one is likely to be idle, and otherwise not at all. Left to
+/// itself the scheduler would queue so short a thread behind its parent.
 class SideThread {
  public:
   explicit SideThread(std::function<void()> work);

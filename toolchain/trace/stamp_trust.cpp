@@ -5,11 +5,18 @@
 #include <linux/fs.h>
 #include <linux/magic.h>
 #include <sys/ioctl.h>
+#include <sys/statvfs.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <csignal>
 #include <thread>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
 
 namespace kiln::toolchain {
 namespace {
@@ -22,7 +29,58 @@ uint32_t type_of_file_system(const Fd& file) {
 /// Tools that make squashfs and ext4 images write no nanoseconds.
 bool has_whole_seconds(const Stamp& stamp) { return stamp.changed % 1'000'000'000 == 0; }
 
+bool write_back(const Fd& file) {
+  constexpr unsigned write_and_wait =
+      SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+  return sync_file_range(file.get(), 0, 0, write_and_wait) == 0;
+}
+
+constexpr uint32_t fuse_magic = 0x65735546;
+
 }  // namespace
+
+Revalidation revalidation_for(const Fd& file) {
+  struct statfs status{};
+  if (fstatfs(file.get(), &status) != 0) return Revalidation::none;
+  if (status.f_type == fuse_magic)
+    return (status.f_flags & ST_RDONLY) != 0 ? Revalidation::attributes : Revalidation::flush;
+  return file_system_of_type(status.f_type) == FileSystem::network ? Revalidation::open
+                                                                   : Revalidation::none;
+}
+
+Status revalidated_status(const Fd& file, Revalidation how) {
+  if (how == Revalidation::flush) write_back(file);
+  const bool asks = how == Revalidation::attributes || how == Revalidation::flush;
+  return status_at(file.get(), "", AT_EMPTY_PATH | (asks ? AT_STATX_FORCE_SYNC : 0));
+}
+
+Status revalidated_status(int directory, const char* name, Links links, Revalidation how) {
+  const bool stops = links == Links::stop;
+  if (how == Revalidation::none || how == Revalidation::attributes) {
+    return status_at(
+        directory, name,
+        (stops ? AT_SYMLINK_NOFOLLOW : 0) | (how == Revalidation::none ? 0 : AT_STATX_FORCE_SYNC));
+  }
+  const int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC | (stops ? O_NOFOLLOW : 0);
+  const Fd file(uninterrupted([&] { return openat(directory, name, flags); }));
+  return file ? revalidated_status(file, how) : Status{errno, Kind::none, false, {}};
+}
+
+bool has_own_change_time(const Stamp& stamp) {
+  return !has_whole_seconds(stamp) && stamp.changed > stamp.modified;
+}
+
+bool is_in_fuse_image(const Status& status) {
+  const std::string device = concat(major(status.stamp.device), ':', minor(status.stamp.device));
+  const std::string mounts = try_read_file("/proc/self/mountinfo").value_or("");
+  for (const std::string_view line : split(mounts, "\n")) {  // ID PARENT DEVICE ... - TYPE ...
+    const auto fields = split(line, " ");
+    const auto dash = std::ranges::find(fields, "-");
+    if (fields.end() - dash > 1 && fields.size() > 2 && fields[2] == device)
+      return matches(dash[1], "fuse.squashfuse fuse.squashfuse_ll fuse.erofsfuse");
+  }
+  return false;
+}
 
 bool has_unique_stamp(const Fd& file, const Status& status, bool counts_mounts) {
   // The device of this process's root cannot be reused while the process lives.
@@ -65,11 +123,8 @@ bool is_at_rest(const Fd& file, const Status& status) {
 bool make_writes_visible(const Fd& file, const Status& status) {
   const uint32_t type = type_of_file_system(file);
   if (type == TMPFS_MAGIC || type == RAMFS_MAGIC) return false;
-  if (type != OVERLAYFS_SUPER_MAGIC) {
-    constexpr unsigned write_and_wait =
-        SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
-    return sync_file_range(file.get(), 0, 0, write_and_wait) == 0;
-  }
+  if (type == fuse_magic) return fdatasync(file.get()) == 0;  // It reaches the server's own file.
+  if (type != OVERLAYFS_SUPER_MAGIC) return write_back(file);
   // An overlay does not pass sync_file_range on, but it does pass FIEMAP, which also syncs. Below
   // an overlay, tmpfs and squashfs both refuse FIEMAP, and their times tell the two apart.
   auto extents = fiemap();

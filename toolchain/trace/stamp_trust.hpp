@@ -5,6 +5,26 @@
 
 namespace kiln::toolchain {
 
+/// What it takes to see a file's present stamp. `stat` alone may give a client's cached copy.
+enum class Revalidation {
+  none,
+  attributes,  ///< Asking the server for them, on a read-only FUSE mount.
+  open,        ///< Opening the file, on a network file system.
+  flush,       ///< Opening it and writing its dirty pages back, on any other FUSE mount.
+};
+Revalidation revalidation_for(const Fd& file);
+
+/// The present status of an open file.
+Status revalidated_status(const Fd& file, Revalidation how);
+/// The same for a name in a directory.
+Status revalidated_status(int directory, const char* name, Links links, Revalidation how);
+
+/// Whether a FUSE server gives this file a change time of its own, as one does that passes a real
+/// file system on. Others repeat the mtime, which anyone can set, or give a constant.
+bool has_own_change_time(const Stamp& stamp);
+/// Whether the file is on a FUSE mount of a squashfs or EROFS image, and so cannot change.
+bool is_in_fuse_image(const Status& status);
+
 /// Whether no other file can come to have this one's stamp before the machine restarts.
 ///
 /// Device and mount numbers are reused, and a file system image sets its files' inodes and times

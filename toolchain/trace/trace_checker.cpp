@@ -30,11 +30,16 @@ Difference difference_at(const std::string& path, std::string_view change) {
 
 bool has_content(const schema::Fact& fact) { return fact.hash() != nullptr && !fact.listed(); }
 
-bool is_absolute(const flatbuffers::String* path) { return path->string_view().starts_with('/'); }
+/// Whether a pattern is unlikely to name something that the build has just written. One path that
+/// has changed costs its whole group a second look.
+bool is_lasting(const flatbuffers::String* pattern) {
+  const std::string_view text = pattern->string_view();
+  return text.starts_with('/') || (text.starts_with('\0') && !text.ends_with('\0'));
+}
 
 /// Whether a BatchStatCheck can check this fact.
 bool is_batchable(const schema::Fact& fact) {
-  return has_content(fact) && is_absolute(fact.path()) && fact.modified() == 0 &&
+  return has_content(fact) && is_lasting(fact.path()) && fact.modified() == 0 &&
          fact.origin() == nullptr && schema::text(fact.link()).empty();
 }
 
@@ -65,24 +70,6 @@ std::optional<std::string> stream_difference(const schema::Trace& trace,
       (streams.are_merged ? schema::StreamUse::separate : schema::StreamUse::merged))
     return "standard output and standard error are now, or are no longer, the same file";
   return std::nullopt;
-}
-
-std::vector<Expectation> expectations_of(const schema::Trace& trace) {
-  std::vector<Expectation> expectations;
-  expectations.reserve(trace.facts()->size() + trace.missing()->size());
-  for (uint32_t index = 0; index < trace.facts()->size(); ++index) {
-    const schema::Fact& fact = *trace.facts()->Get(index);
-    if (!is_batchable(fact)) continue;
-    expectations.push_back({fact.path()->c_str(), fact.hash(), index, fact.kind(),
-                            fact.link() != nullptr ? Links::stop : Links::follow});
-  }
-  for (uint32_t index = 0; index < trace.missing()->size(); ++index) {
-    const schema::MissingPaths& missing = *trace.missing()->Get(index);
-    if (!is_absolute(missing.directory())) continue;
-    expectations.push_back(
-        {missing.directory()->c_str(), missing.hash(), index, Kind::directory, Links::follow});
-  }
-  return expectations;
 }
 
 }  // namespace
@@ -123,17 +110,40 @@ TraceChecker::Change TraceChecker::check_paths(const schema::Trace& trace, Paths
                     MissCause::path_in_output};
 }
 
+std::vector<Expectation> TraceChecker::expectations_of(const schema::Trace& trace, Paths paths) {
+  auto path_of = [&](const flatbuffers::String* pattern) {
+    if (!pattern->string_view().starts_with('\0')) return pattern->c_str();
+    used_placeholders_ = true;
+    return keep(expand(pattern->string_view(), paths)).begin();
+  };
+  std::vector<Expectation> expectations;
+  expectations.reserve(trace.facts()->size() + trace.missing()->size());
+  for (uint32_t index = 0; index < trace.facts()->size(); ++index) {
+    const schema::Fact& fact = *trace.facts()->Get(index);
+    if (!is_batchable(fact)) continue;
+    expectations.push_back({path_of(fact.path()), fact.hash(), index, fact.kind(),
+                            fact.link() != nullptr ? Links::stop : Links::follow});
+  }
+  for (uint32_t index = 0; index < trace.missing()->size(); ++index) {
+    const schema::MissingPaths& missing = *trace.missing()->Get(index);
+    if (!is_lasting(missing.directory())) continue;
+    expectations.push_back(
+        {path_of(missing.directory()), missing.hash(), index, Kind::directory, Links::follow});
+  }
+  return expectations;
+}
+
 TraceChecker::Change TraceChecker::file_difference(const schema::Trace& trace, Paths paths) {
   // Later traces go path by path, so that what they share is looked at once.
   const bool is_batched = !std::exchange(has_checked_, true) && trace.facts()->size() >= long_trace;
-  const auto expectations = is_batched ? expectations_of(trace) : std::vector<Expectation>();
+  const auto expectations = is_batched ? expectations_of(trace, paths) : std::vector<Expectation>();
   BatchStatCheck batch(expectations, stat_cache_);
   for (const schema::Fact* fact : *trace.facts()) {
     if (is_batched && is_batchable(*fact)) continue;
     if (auto change = check(*fact, paths)) return change;
   }
   for (const schema::MissingPaths* missing : *trace.missing()) {
-    if (is_batched && is_absolute(missing->directory())) continue;
+    if (is_batched && is_lasting(missing->directory())) continue;
     if (auto change = check(*missing, paths)) return change;
   }
   if (trace.libraries() != nullptr &&
@@ -144,7 +154,7 @@ TraceChecker::Change TraceChecker::file_difference(const schema::Trace& trace, P
   if (auto change = check_aliases(trace, paths)) return change;
   if (auto change = check_programs(trace)) return change;
   for (const std::span<const Expectation> group : batch.finish()) {
-    if (auto change = check(group, trace)) return change;
+    if (auto change = check(group, trace, paths)) return change;
   }
   looked_beyond_stamps_ |= is_batched;
   return std::nullopt;
@@ -163,14 +173,14 @@ TraceChecker::Change TraceChecker::check(const schema::MissingPaths& missing, Pa
 }
 
 TraceChecker::Change TraceChecker::check(std::span<const Expectation> group,
-                                         const schema::Trace& trace) {
+                                         const schema::Trace& trace, Paths paths) {
   looked_beyond_stamps_ = false;
   std::ignore = inspector_.has_examined();
   for (const Expectation& expected : group) {
     visit(expected.path, {}).digest.reset();  // So the check shows if the stat cache has it.
     auto change = expected.kind == Kind::directory
-                      ? check(*trace.missing()->Get(expected.index), {})
-                      : check(*trace.facts()->Get(expected.index), {});
+                      ? check(*trace.missing()->Get(expected.index), paths)
+                      : check(*trace.facts()->Get(expected.index), paths);
     if (change) return change;
   }
   if (looked_beyond_stamps_ || inspector_.has_examined()) return std::nullopt;
@@ -215,7 +225,7 @@ TraceChecker::Change TraceChecker::check_programs(const schema::Trace& trace) {
 
 bool TraceChecker::revalidate() {
   bool same = !std::exchange(looked_beyond_stamps_, false);
-  same &= !inspector_.has_examined();
+  same &= !inspector_.has_examined() && !inspector_.has_revalidated();
   has_checked_ = false;
   auto update = [&](auto& known, const auto& now) { same &= std::exchange(*known, now) == now; };
   for (auto& [name, seen] : seen_) {
@@ -236,9 +246,13 @@ TraceChecker::Seen& TraceChecker::visit(std::string_view pattern, Paths paths) {
     path_.assign(pattern);
   }
   if (const auto found = seen_.find(path_); found != seen_.end()) return found->second;
-  char* kept = static_cast<char*>(memory_.allocate(path_.size() + 1, 1));
-  std::memcpy(kept, path_.c_str(), path_.size() + 1);
-  return seen_[{kept, path_.size()}];
+  return seen_[keep(path_)];
+}
+
+std::string_view TraceChecker::keep(const std::string& path) {
+  char* kept = static_cast<char*>(memory_.allocate(path.size() + 1, 1));
+  std::memcpy(kept, path.c_str(), path.size() + 1);
+  return {kept, path.size()};
 }
 
 const Status& TraceChecker::status(Seen& seen, Links links) {

@@ -56,12 +56,15 @@ class TraceChecker {
 
   /// Makes `path_` the expansion of `pattern`, and gives what is known of it.
   Seen& visit(std::string_view pattern, Paths paths);
+  /// A copy that lasts as long as this, and ends in NUL.
+  std::string_view keep(const std::string& path);
+  std::vector<Expectation> expectations_of(const schema::Trace& trace, Paths paths);
   const Status& status(Seen& seen, Links links);
 
   Change check_paths(const schema::Trace& trace, Paths paths);
   Change check(const schema::Fact& fact, Paths paths);
   Change check(const schema::MissingPaths& missing, Paths paths);
-  Change check(std::span<const Expectation> group, const schema::Trace& trace);
+  Change check(std::span<const Expectation> group, const schema::Trace& trace, Paths paths);
   Change check_aliases(const schema::Trace& trace, Paths paths);
   Change check_programs(const schema::Trace& trace);
 

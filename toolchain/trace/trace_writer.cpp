@@ -122,8 +122,11 @@ class TraceWriter {
       for (const std::string& path : paths) hasher.field('p', path);
       const auto hash = schema::hash_cast(hasher.finish());
       const auto name = builder_.CreateString(directory);
+      // A header is looked for in several directories, and every hit reads the trace.
+      std::vector<Offset<flatbuffers::String>> names;
+      for (const std::string& path : paths) names.push_back(builder_.CreateSharedString(path));
       groups.push_back(
-          schema::CreateMissingPaths(builder_, name, builder_.CreateVectorOfStrings(paths), &hash));
+          schema::CreateMissingPaths(builder_, name, builder_.CreateVector(names), &hash));
     }
     return groups;
   }

@@ -6,6 +6,7 @@
 #include <catch2/catch.hpp>
 
 #include "base/memory.hpp"
+#include "base/text.hpp"
 #include "tests/support/machine.hpp"
 #include "toolchain/trace/file_inspector.hpp"
 
@@ -87,6 +88,82 @@ TEST_CASE("a write through a shared mapping is seen") {
     }
   }
   CHECK(lab.tally() == "compiles=2 hits=2");
+}
+
+/// A FUSE server of the test's own, in the foreground, which serves the directory `fuse`.
+class FuseMount {
+ public:
+  explicit FuseMount(const std::string& command) : server_("exec " + command + " fuse") {
+    wait_until("fuse is mounted", [] { return run("mountpoint -q fuse").status == 0; });
+  }
+  FuseMount(const FuseMount&) = delete;
+  FuseMount& operator=(const FuseMount&) = delete;
+  ~FuseMount() { run("umount --lazy fuse"); }
+
+  /// All that the server has sent to the kernel.
+  [[nodiscard]] int64_t bytes_served() const {
+    return std::stoll(must(concat("sed -n 's/wchar: //p' /proc/", server_.pid(), "/io")));
+  }
+
+ private:
+  Process server_;
+};
+
+TEST_CASE("a file on FUSE is not read again if it has a change time, and every change is seen") {
+  if (skip_without("bindfs") || skip_without_mounts()) return;
+  const std::string options = GENERATE("", "-r", "-o attr_timeout=600", "--ctime-from-mtime");
+  const bool has_change_times = !options.starts_with("--ctime");
+  const Lab lab;
+  constexpr int64_t size = 4 << 20;
+  // So many headers make the trace a long one, which is checked in groups.
+  write("k.cpp", "#include <fuse/v.h>\n#include <memory>\n#include <string>\n" + kernel("V"));
+  write("real/fuse/v.h", "#define V 1\n" + std::string(size, ' '));
+  const std::string keep_mtime = "touch -d '2020-01-01 00:00:00.25' real/fuse/v.h";
+  must("mkdir fuse && " + keep_mtime);
+  const FuseMount mount("bindfs -f " + options + " real");
+  const auto build = [] {
+    must("kiln g++ -shared -fPIC k.cpp -o k.so -I$PWD/fuse");
+    return value_of("k.so");
+  };
+  CHECK(build() == 1);
+  let_files_settle();
+  for (int i = 0; i < 3; ++i) CHECK(build() == 1);
+  const int64_t before = mount.bytes_served();
+  CHECK(build() == 1);
+  CHECK((mount.bytes_served() - before < size) == has_change_times);
+
+  must("printf 2 | dd conv=notrunc bs=1 seek=10 of=real/fuse/v.h && " + keep_mtime);
+  CHECK(build() == 2);
+  CHECK(lab.tally() == "compiles=2 hits=4");
+  if (!options.empty()) return;
+
+  const Mapping header = Mapping::shared(open_file("fuse/fuse/v.h", O_RDWR));
+  CHECK(build() == 2);
+  let_files_settle();
+  for (int i = 0; i < 3; ++i) CHECK(build() == 2);
+  header.data()[10] = '3';
+  CHECK(build() == 3);
+}
+
+TEST_CASE("an image on FUSE is read once for each mount") {
+  if (skip_without("squashfuse") || skip_without("mksquashfs") || skip_without_mounts()) return;
+  const Lab lab;
+  make_images("squashfs");
+  write("k.cpp", "#include <v.h>\n" + kernel("V"));
+  must("mkdir fuse");
+  toolchain::StatCache stat_cache(toolchain::StatCache::create());
+  toolchain::FileInspector inspector(stat_cache);
+  for (const std::string value : {"1", "2", "1"}) {
+    const FuseMount mount("squashfuse -f " + value);
+    must("kiln g++ -shared -fPIC k.cpp -o k.so -Ifuse");
+    CHECK(value_of("k.so") == std::stoi(value));
+    const toolchain::Status status = toolchain::status_of("fuse/v.h");
+    for (const bool is_read : {true, !status.has_unique_mount}) {
+      CHECK(inspector.content("fuse/v.h", status).value().digest == Digest::of(read("fuse/v.h")));
+      CHECK(inspector.has_examined() == is_read);
+    }
+  }
+  CHECK(lab.tally() == "compiles=2 hits=1");
 }
 
 TEST_CASE("the stat cache keeps files whose inodes are a power of two apart") {
