@@ -29,6 +29,10 @@ std::optional<Language> language_by_extension(std::string_view file) {
   return among(extension(file), cpp) ? std::optional(Language::cpp) : std::nullopt;
 }
 
+bool is_device_code(Format format) {
+  return format == Format::cubin || format == Format::ptx || format == Format::fatbin;
+}
+
 Language language_of(const Request& request) {
   if (request.language != Language::automatic) return request.language;
   if (!request.file.empty()) {
@@ -36,7 +40,7 @@ Language language_of(const Request& request) {
     misuse("cannot tell the language of ", request.file, ": expected .c, .cpp, .cc, .cxx or .cu");
   }
   const bool cuda = request.compiler == "nvrtc" || contains(base_name(request.compiler), "nvcc") ||
-                    (request.format != Format::automatic && request.format != Format::module);
+                    is_device_code(request.format);
   return cuda ? Language::cuda : Language::cpp;
 }
 
@@ -54,8 +58,9 @@ void check_text(const Request& request) {
 
 void check_pairing(const Request& request, Family family, Language language, Format format) {
   if (!request.names.empty() && family != Family::nvrtc) misuse("names are for NVRTC alone");
-  if (request.is_combinable && (language != Language::cpp || request.source.empty()))
-    misuse("only C++ source text is combinable");
+  if (request.format == Format::combined_module &&
+      (language != Language::cpp || request.source.empty()))
+    misuse("a combined module needs C++ source text");
   if (language == Language::cuda && family != Family::nvcc && family != Family::nvrtc) {
     misuse("CUDA source needs nvcc or nvrtc, not ", request.compiler);
   }
@@ -148,8 +153,8 @@ toolchain::Command RequestTranslator::translate(const Request& request) {
   check_text(request);
   const Language language = language_of(request);
   const bool cuda = language == Language::cuda;
-  const Format usual = cuda ? Format::cubin : Format::module;
-  const Format format = request.format == Format::automatic ? usual : request.format;
+  const Format usual = cuda && request.format == Format::automatic ? Format::cubin : Format::module;
+  const Format format = is_device_code(request.format) ? request.format : usual;
   const char* usual_compiler = cuda ? "nvcc" : language == Language::c ? "cc" : "c++";
   const std::string name = request.compiler.empty() ? usual_compiler : request.compiler;
   if (!compilers_.contains(name)) compilers_[name] = pool_.find_compiler(name, *environment_);
@@ -176,8 +181,8 @@ toolchain::Command RequestTranslator::translate(const Request& request) {
                   : family == Family::nvcc ? nvcc_words(request, language, format, source)
                                            : gnu_words(request, language, source);
   // The macro is in the key, so no other request is served an output that has others' symbols.
-  command.is_combinable = request.is_combinable;
-  if (request.is_combinable) command.words.emplace_back("-DKILN_COMBINABLE");
+  command.is_combinable = request.format == Format::combined_module;
+  if (command.is_combinable) command.words.emplace_back("-DKILN_COMBINED_MODULE");
   command.words.insert(command.words.end(), {"-o", concat("kernel.", name_of(format))});
   return command;
 }

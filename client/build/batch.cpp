@@ -102,7 +102,7 @@ class Batch final : private Session::Listener {
       }
       const uint32_t id =
           session_.ask([&](auto& builder) { return pack_action(builder, task.plan.request); },
- Session::Building::by_command, group_of(task));
+                       Session::Building::by_command, group_of(task));
       asked_.emplace(id, std::move(task));
       session_.send_requests(true);
     }
@@ -265,11 +265,15 @@ class Batch final : private Session::Listener {
     request.job->time_limit = time_limit == Duration::max() ? 0 : time_limit.count();
     if (is_traced && lease->sandbox() && settings_.sandbox && !task.has_shared)
       request.capabilities = std::make_unique<schema::SandboxCapabilitiesT>(*lease->sandbox());
+    // Only a private daemon's store is the caller's to write in, and a small one has no room.
+    if (is_traced && connection->is_private() && settings_.max_size >= uint64_t{1} << 30)
+      request.header_folder = concat(settings_.store_path(), '/', header_folder_name);
     if (!is_traced) lease.reset();
     const bool is_combined = combines && is_traced && !companions.empty();
     if (is_combined) {
       std::vector<std::string_view> sources{request.job->text};
-      for (const auto& row : companions) sources.push_back(command_of(row.first).source.value().text);
+      for (const auto& row : companions)
+        sources.push_back(command_of(row.first).source.value().text);
       request.job->text = combined_source(sources);
     }
     const auto run =

@@ -72,6 +72,7 @@ class Connection {
 
   ForkSafeChannel& channel() { return channel_; }
   [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] bool is_private() const { return is_private_; }
   /// Why a listener at the system's socket was passed over, if one was.
   [[nodiscard]] const std::string& warning() const { return warning_; }
   toolchain::StatCache& stat_cache() { return stat_cache_; }

@@ -9,7 +9,8 @@ Lease::Lease(Session& session, uint32_t request_id,
     : session_(&session),
       request_id_(request_id),
       connection_number_(session.lost_connections_),
-      sandbox_(std::move(sandbox)), shares_slot_(shares_slot) {
+      sandbox_(std::move(sandbox)),
+      shares_slot_(shares_slot) {
   ++session.leased_;
 }
 
@@ -17,7 +18,8 @@ Lease::Lease(Lease&& other) noexcept
     : session_(std::exchange(other.session_, nullptr)),
       request_id_(other.request_id_),
       connection_number_(other.connection_number_),
-      sandbox_(std::move(other.sandbox_)), shares_slot_(other.shares_slot_) {}
+      sandbox_(std::move(other.sandbox_)),
+      shares_slot_(other.shares_slot_) {}
 
 Lease::~Lease() {
   if (session_ == nullptr) return;

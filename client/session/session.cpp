@@ -118,7 +118,9 @@ void Session::receive() {
                                                                               : nullptr);
     for (const uint32_t id : items(answers->leases())) {
       if (asked_.erase(id) == 0) schema::reject("lease: nothing was asked with its id");
-      listener_.on_lease(Lease(*this, id, sandbox, !sandbox && std::ranges::count(items(answers->companions()), id) != 0));
+      listener_.on_lease(
+          Lease(*this, id, sandbox,
+                !sandbox && std::ranges::count(items(answers->companions()), id) != 0));
     }
   }
 }

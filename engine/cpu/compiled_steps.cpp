@@ -31,7 +31,7 @@ class RowStep final : public Step {
       : context_(context),
         source_(RowPlan(context.node)),
         kernel_(kernels, source_.kernel, source_.symbol),
- operations_(operations_of(context.node.as<RowMap>()->map.program)) {}
+        operations_(operations_of(context.node.as<RowMap>()->map.program)) {}
 
   void load(KernelBatch& kernels) override { kernel_.load(kernels); }
 
@@ -72,7 +72,8 @@ class ReduceStep final : public Step {
         is_uniform_(uniform_operands(context.node)),
         identity_(tensor_of(reduce.identity(), context.node.type().dtype)),
         operations_(operations_of(terms_)),
-        fold_rows_(kernels, fold_source(*reduce.combine, term_type_, identity_.dtype()), fold_rows_symbol),
+        fold_rows_(kernels, fold_source(*reduce.combine, term_type_, identity_.dtype()),
+                   fold_rows_symbol),
         fold_columns_(fold_rows_.beside(fold_columns_symbol)),
         merge_(fold_rows_.beside(merge_symbol)) {
     if (!terms_.instructions.empty()) {
@@ -83,8 +84,8 @@ class ReduceStep final : public Step {
   void load(KernelBatch& kernels) override {
     if (map_) map_->load(kernels);
     for (Kernel<FoldKernel>* kernel : {&fold_rows_, &fold_columns_, &merge_}) kernel->load(kernels);
-    kernels_ = {map_ ? map_->get() : nullptr, term_type_, fold_rows_.get(), fold_columns_.get(),
-                merge_.get(), &identity_};
+    kernels_ = {map_ ? map_->get() : nullptr, term_type_,   fold_rows_.get(),
+                fold_columns_.get(),          merge_.get(), &identity_};
   }
 
   void run(TensorSpan operands, Tensors& results) const override {
@@ -169,7 +170,8 @@ void MapStep::run(TensorSpan operands, Tensors& results) const {
   tensors.reserve(is_uniform_.size());
   tensors.assign(operands.begin(), operands.end());
   tensors.insert(tensors.end(), results.begin(), results.end());
-  run_map(kernel_.get(), tensors, is_uniform_, threads_for(element_count(shape) * operations_, context_.threads));
+  run_map(kernel_.get(), tensors, is_uniform_,
+          threads_for(element_count(shape) * operations_, context_.threads));
 }
 
 std::unique_ptr<Step> map_step(const Map& map, const StepContext& context, KernelBatch& kernels) {

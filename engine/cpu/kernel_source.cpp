@@ -50,8 +50,8 @@ std::string prelude_of(const Program& program) {
 
 /// Every processor has instructions for these three, but an old one has none to round.
 bool may_call_library(const MathFunction& function) {
-  return !is_inline_function(function.name) && function.name != "sqrt" &&
-         function.name != "fabs" && function.name != "copysign";
+  return !is_inline_function(function.name) && function.name != "sqrt" && function.name != "fabs" &&
+         function.name != "copysign";
 }
 
 }  // namespace
@@ -65,17 +65,19 @@ KernelSource::KernelSource(std::string signature, std::string text)
   // Results are IEEE's: only errno and exception flags are given up, and with no contraction into
   // multiply-adds, fusing ops does not change what they compute. A kernel takes a third less time
   // to build with no library built-ins to declare, no linker plugin to load, no second vector loop
-  // for its last elements, and without two passes that find nothing in it. Where tiles ask for multiply-adds, GCC would avoid them in a chain
-  // of sums for some processors, which is right only if there is just one chain.
+  // for its last elements, and without two passes that find nothing in it. Where tiles ask for
+  // multiply-adds, GCC would avoid them in a chain of sums for some processors, which is right only
+  // if there is just one chain.
   request = {.signature = std::move(signature),
              .source = std::move(text),
              .flags = {"-O2", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math",
                        "-ffp-contract=off", "-fno-stack-protector", "-fno-builtin",
-                       "-fno-use-linker-plugin", "-fno-tree-vrp", "-fno-gcse", "--param=vect-epilogues-nomask=0",
-                       "--param=avoid-fma-max-bits=0", "-w", "-pipe", "-nostdlib"},
+                       "-fno-use-linker-plugin", "-fno-tree-vrp", "-fno-gcse",
+                       "--param=vect-epilogues-nomask=0", "--param=avoid-fma-max-bits=0", "-w",
+                       "-pipe", "-nostdlib"},
              .language = Language::cpp,
              .arch = "native",
-             .is_combinable = true};
+             .format = Format::combined_module};
 }
 
 KernelSource::KernelSource(const Program& program, const std::string& function)

@@ -177,7 +177,8 @@ class RowWriter {
       pointers += filled_in("\n    $type* const p$n = ($type*)data[$n] + run * strides[$n];",
                             {{"type", type_of(held)}, {"n", std::to_string(position)}});
     }
-    text += filled_in(pass.folds.empty() ? plain_pass_text : folding_pass_text, {{"pointers", pointers}, {"element", passes_[which].element}});
+    text += filled_in(pass.folds.empty() ? plain_pass_text : folding_pass_text,
+                      {{"pointers", pointers}, {"element", passes_[which].element}});
     for (const Register fold : pass.folds) {
       text += "  " +
               definition(program_, fold, "total_" + combine(fold) + "(" + lanes(fold) + ")") + "\n";

@@ -64,7 +64,7 @@ constexpr Rewrite pipeline[] = {{"stabilize_constants", stabilize_constants},
                                 {"merge_maps", merge_maps},
                                 {"fuse_rows", fuse_rows},
                                 {"store_common_sources", store_common_sources},
-{"recompute_results", recompute_results},
+                                {"recompute_results", recompute_results},
                                 {"drop_unread_results", drop_unread_results}};
 
 }  // namespace

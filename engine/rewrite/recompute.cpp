@@ -102,7 +102,8 @@ std::optional<Recipe> recipe_for(const Value& result, const std::map<Register, V
   const Node& node = Node::of(result);
   Recipe recipe;
   if (type_of(result).is_uniform() ||
-      !add_to_recipe(recipe, node, map_of(node)->program.results[Node::position_of(result)], kept)) {
+      !add_to_recipe(recipe, node, map_of(node)->program.results[Node::position_of(result)],
+                     kept)) {
     return std::nullopt;
   }
   std::size_t large = 0, large_operands = 0;
@@ -198,7 +199,8 @@ Replacements store_common_sources(const Graph& graph) {
     Map map = *node->as<Map>();
     map.program.results.push_back(*source);
     const Values results = with_map(*node, std::move(map), node->operands());
-    for (const Value& it : node->results()) replacements.emplace(it, results[Node::position_of(it)]);
+    for (const Value& it : node->results())
+      replacements.emplace(it, results[Node::position_of(it)]);
   }
   return replacements;
 }

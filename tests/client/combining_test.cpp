@@ -20,7 +20,7 @@ std::vector<Request> numbered(int first, int end, const std::string& compiler = 
     requests.push_back({.source = "static int own() { return " + n + "; }\nextern \"C\" int f" + n +
                                   "() { return own(); } // no newline follows",
                         .compiler = compiler,
-                        .is_combinable = true});
+                        .format = Format::combined_module});
   }
   return requests;
 }
@@ -32,7 +32,8 @@ int call_numbered(const Result& result, int n) {
 /// Each run of the compiler makes another module.
 size_t runs_behind(const std::vector<Result>& results) {
   std::set<std::vector<std::byte>> modules;
-  for (const Result& result : results) modules.emplace(result.bytes().begin(), result.bytes().end());
+  for (const Result& result : results)
+    modules.emplace(result.bytes().begin(), result.bytes().end());
   return modules.size();
 }
 
@@ -54,19 +55,20 @@ TEST_CASE("only requests that allow it, and have the same flags, are combined") 
   const Lab lab({{"jobs", "1"}});
   std::vector<Request> requests = numbered(0, 6);
   requests[1].flags = requests[3].flags = {"-O1"};
-  requests[4].is_combinable = requests[5].is_combinable = false;
+  requests[4].format = requests[5].format = Format::module;
   const auto results = Client().compile_all(requests);
   CHECK(runs_behind(results) == 4);
   CHECK(call_numbered(results[0], 2) == 2);
   CHECK(call_numbered(results[1], 3) == 3);
 
-  requests[0].is_combinable = false;
+  requests[0].format = Format::module;
   const Result alone = Client().compile(requests[0]);
   CHECK(alone.origin() == Origin::compiled);
   CHECK_THROWS_WITH(call_numbered(alone, 2), Contains("no symbol"));
   CHECK_THROWS_WITH(
-      Client().compile({.source = "int i;", .language = Language::c, .is_combinable = true}),
-      "only C++ source text is combinable");
+      Client().compile(
+          {.source = "int i;", .language = Language::c, .format = Format::combined_module}),
+      "a combined module needs C++ source text");
 }
 
 TEST_CASE("an error, a warning or a clash of names has each source built by itself") {
@@ -81,7 +83,7 @@ TEST_CASE("an error, a warning or a clash of names has each source built by itse
     CHECK(call_numbered(results[i], i) == i);
     CHECK(results[i].log().empty());
   }
-  requests[1].is_combinable = false;
+  requests[1].format = Format::module;
   const Result alone = Client().compile(requests[1]);
   CHECK(results[1].ok() == alone.ok());
   CHECK(results[1].log() == alone.log());

@@ -17,6 +17,7 @@
 #include "schema/run_generated.h"
 #include "toolchain/package/pack_job.hpp"
 #include "toolchain/package/run_packed_job.hpp"
+#include "toolchain/precompile/precompiling_run.hpp"
 #include "toolchain/runner/nvrtc_and_gpus.hpp"
 
 namespace kiln::toolchain {
@@ -52,7 +53,9 @@ Frame answer_run_request(const Frame& frame, Channel& caller) {
   } catch (const std::runtime_error&) {
     unshared = Reason::cannot_be_sent;
   }
-  RunResult result = run_job(*request.job, context);
+  const bool is_plain = request.header_folder.empty() || request.capabilities;
+  RunResult result = is_plain ? run_job(*request.job, context)
+                              : run_job_precompiling(*request.job, context, request.header_folder);
   result.outcome.unshared = unshared;
   return make_reply(std::move(result));
 }

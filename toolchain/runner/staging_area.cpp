@@ -30,7 +30,7 @@ std::string StagingArea::set_up(size_t placeholder) {
   const std::string& name = job_.request->placeholders.at(placeholder)->name;
   const std::string& real = job_.paths[placeholder];
   auto folder = [&](std::string_view folder_name) {
-    std::string path = concat(scratch_.value().path(), '/', folder_name);
+    std::string path = concat(scratch_path(), '/', folder_name);
     make_directories(path);
     return path;
   };
@@ -60,7 +60,7 @@ std::string StagingArea::set_up(size_t placeholder) {
 std::vector<std::string> StagingArea::mapping_options() const {
   if (!has_fixed_names() || job_.family == Family::nvrtc) return {};
   std::vector<std::string> options{
-      concat("-ffile-prefix-map=", scratch_.value().path(), '=', fixed_root),
+      concat("-ffile-prefix-map=", scratch_path(), '=', fixed_root),
       concat("-fdebug-prefix-map=", any_working_directory, '=', fixed_root, "/cwd")};
   // GCC opens a system header by its real path whenever that is shorter, unless told not to.
   auto picks_host = [](const std::string& text) {
@@ -106,7 +106,7 @@ Launch StagingArea::launch() const {
 
 std::optional<std::string> StagingArea::pattern_of(const std::string& path, bool of_link) const {
   if (!is_staged(path)) return path;
-  std::string walked = scratch_.value().path();
+  std::string walked = scratch_path();
   const std::string_view below = std::string_view(path).substr(walked.size());
   for (std::string_view name : split(below, "/")) {
     if (name.empty()) continue;
@@ -122,7 +122,7 @@ std::optional<std::string> StagingArea::pattern_of(const std::string& path, bool
 }
 
 std::optional<std::string> StagingArea::beside_source(const std::string& path) const {
-  const std::string folder = scratch_.value().path() + "/source/";
+  const std::string folder = scratch_path() + "/source/";
   const size_t stem = std::ranges::find(paths_, anonymous_stem) - paths_.begin();
   if (stem == paths_.size() || !path.starts_with(folder)) return std::nullopt;
   return concat(placeholder_text(stem + 1), '/', path.substr(folder.size()));
@@ -140,7 +140,7 @@ std::vector<PathBinding> StagingArea::bindings() const {
     if (!is_staged(paths_[i])) continue;
     bindings.push_back({paths_[i], placeholder});
     // A linker takes the paths in its messages from the debugging information.
-    const std::string below = paths_[i].substr(scratch_.value().path().size());
+    const std::string below = paths_[i].substr(scratch_path().size());
     if (has_fixed_names()) bindings.push_back({concat(fixed_root, below), placeholder});
   }
   if (!has_fixed_names()) return bindings;
@@ -152,13 +152,13 @@ std::vector<PathBinding> StagingArea::bindings() const {
 bool StagingArea::shows_in(std::string_view output) const {
   if (!has_fixed_names()) return false;
   // A library's source text has no path of the caller's.
-  return contains(output, scratch_.value().path() + "/dirs") ||
-         (is_in_place() && contains(output, scratch_.value().path() + "/source")) ||
+  return contains(output, scratch_path() + "/dirs") ||
+         (is_in_place() && contains(output, scratch_path() + "/source")) ||
          contains(output, any_working_directory);
 }
 
 bool StagingArea::has_stray_outputs() const {
-  const std::string folder = scratch_.value().path() + "/out";
+  const std::string folder = scratch_path() + "/out";
   return std::ranges::any_of(names_in(folder), [&](const std::string& name) {
     return std::ranges::count(paths_, concat(folder, '/', name)) == 0;
   });

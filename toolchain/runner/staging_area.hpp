@@ -54,6 +54,8 @@ class StagingArea {
     return job_.request->placeholders.at(placeholder)->role;
   }
   [[nodiscard]] const std::string& temporary_directory() const { return paths_[tmp_placeholder]; }
+  /// Only for a job that has a scratch directory.
+  [[nodiscard]] const std::string& scratch_path() const { return scratch_.value().path(); }
   [[nodiscard]] bool is_staged(std::string_view path) const {
     return scratch_ && is_within(path, scratch_->path());
   }

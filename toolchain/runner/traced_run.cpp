@@ -52,6 +52,22 @@ class TracedRun {
     }
   }
 
+  std::optional<StagedOutput> staged_output() {
+    const Fd input = make_input();
+    Supervision supervision = supervision_with(input);
+    TraceRecorder recorder = make_recorder(input);
+    const ProcessOutcome execution = trace(recorder, supervision, false);
+    if (execution.status != 0 || !execution.out.empty() || !execution.err.empty()) return {};
+    Recording recording = std::move(recorder).finish(false);
+    restate(recording, paths_, environment_);
+    auto bytes = OutputBytes::read(staging_.paths().back());
+    if (!bytes || recording.uncacheable || recording.has_foreign_program ||
+        paths_.needs_exact_paths())
+      return std::nullopt;
+    return StagedOutput{*std::move(bytes), staging_.scratch_path(),
+                        write_trace(recording, paths_, environment_, {})};
+  }
+
   ScanResult scan() {
     const Fd input = make_input();
     const Fd output = make_memory_file("scan");
@@ -100,7 +116,9 @@ class TracedRun {
         recorder.dont_cache(Reason::untraceable, error.what());
       }
     };
-    auto execution = supervise(staging_.launch(), supervision);
+    Launch launch = staging_.launch();
+    if (context_.precompiled) context_.precompiled->add_to(launch, staging_);
+    auto execution = supervise(launch, supervision);
     if (!execution) throw Abandoned();
     if (!execution->traced) {
       const auto refusal = refusal_of_ptrace();
@@ -144,6 +162,7 @@ class TracedRun {
     }
     if (!job_.untraced_directories.empty()) drop_untraced(recording);
     if (!recording.uncacheable) restate(recording, paths_, environment_);
+    if (context_.precompiled) context_.precompiled->add_to(recording, job_);
     note_origins(recording);
     RunResult result = make_result(paths_, execution, recording);
     if (result.outcome.reuse != schema::Reuse::cacheable) return result;
@@ -159,8 +178,8 @@ class TracedRun {
     }
     std::string& trace = result.outcome.trace;
     trace = write_trace(recording, paths_, environment_, conditions_of(execution, recording));
-    // Check twice before the first hit: the stat cache learns each file, and then each group.
-    for (int pass = 0; pass < 2 && !context_.memory_limit; ++pass) {
+    // Before the first hit, the stat cache learns each file, then each group, and then the whole.
+    for (int pass = 0; pass < 3 && !context_.memory_limit; ++pass) {
       TraceChecker(context_.stat_cache, environment_)
           .file_difference(schema::view<schema::Trace>(trace, "trace"), job_.paths);
     }
@@ -216,6 +235,10 @@ class TracedRun {
 
 RunResult run_job(const schema::JobT& job, const RunContext& context) {
   return TracedRun(job, context).run();
+}
+
+std::optional<StagedOutput> run_staged(const schema::JobT& job, const RunContext& context) {
+  return TracedRun(job, context).staged_output();
 }
 
 ScanResult run_scan(const schema::JobT& job, const RunContext& context) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "toolchain/precompile/precompiled_header.hpp"
 #include "toolchain/runner/outcome.hpp"
 
 namespace kiln::toolchain {
@@ -17,9 +18,20 @@ struct RunContext {
   std::optional<uint64_t> memory_limit{};  ///< Set in a sandbox, and only there.
   /// Takes the result of a job that runs in place and leaves a process running.
   std::function<void(RunResult)> answer_early{};
+  std::optional<PrecompiledHeader> precompiled{};  ///< For the compiler to load.
 };
 
 RunResult run_job(const schema::JobT& job, const RunContext& context);
+
+struct StagedOutput {
+  OutputBytes bytes;
+  std::string scratch;  ///< The run's directory, which the bytes may name.
+  std::string trace;
+};
+
+/// Runs a job whose last placeholder is its output, in its staging area. Nothing unless it
+/// succeeds, prints nothing and could be cached.
+std::optional<StagedOutput> run_staged(const schema::JobT& job, const RunContext& context);
 
 struct ScanResult {
   Recording recording;  ///< Restated.

@@ -47,6 +47,12 @@ enum class Format {
   cubin,
   ptx,
   fatbin,
+  /// A module that may hold other requests' symbols too. compile_all builds those that have the
+  /// same flags in one run of the compiler, each in a namespace of its own, which is several times
+  /// quicker for small kernels. Each is still cached by itself. The C++ `source` must have no
+  /// `#include` or
+  /// `#define`, and must export only `extern "C"` names that no other source uses.
+  combined_module,
 };
 
 /// What to build. Give `source` or `file`. Relative paths, in flags too, start at the working
@@ -67,12 +73,6 @@ struct Request {
   Format format = Format::automatic;
   /// NVRTC only: expressions such as "k<float, int>" to instantiate. See Result::lowered_name.
   std::vector<std::string> names{};
-  /// Lets compile_all build this C++ `source` in one run of the compiler with others that have the
-  /// same flags, each in a namespace of its own. That is several times quicker for small kernels.
-  /// Each is still cached by itself, but its output may hold the others' symbols too. The source
-  /// must have no `#include` or `#define`, and must export only `extern "C"` names that no other
-  /// source uses. It is compiled with `KILN_COMBINABLE` defined.
-  bool is_combinable = false;
 };
 
 /// A loaded shared object. Copies share it, and the last one unloads it. Nothing that happens to
