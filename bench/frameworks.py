@@ -1,4 +1,7 @@
-"""frameworks.py KILN [WORKLOAD...]: times frameworks with and without Kiln, in this Python."""
+"""frameworks.py KILN [WORKLOAD...]: times frameworks with and without Kiln, in this Python.
+
+With no workload named it runs them all, and draws docs/startup.svg again.
+"""
 
 import itertools
 import os
@@ -10,9 +13,11 @@ import tempfile
 import time
 from pathlib import Path
 
+from chart import startup_chart
 from figure import Figure, note
 from framework_workloads import WORKLOADS, own_caches
 
+CHART = Path(__file__).resolve().parent.parent / "docs/startup.svg"
 SECONDS_FOR_EACH = 60  # Rounds go on until a workload has had this long, and are at least 3.
 
 
@@ -59,7 +64,8 @@ class Bench:
             shutil.rmtree(folder)
         return [*times, *map(statistics.median, zip(*warm, strict=True))]
 
-    def workload(self, name: str) -> None:
+    def workload(self, name: str) -> tuple[float, float]:
+        """Gives its time with no cache, and with a warm Kiln."""
         rounds: list[list[float]] = []
         start = time.monotonic()
         while len(rounds) < 3 or time.monotonic() - start < SECONDS_FOR_EACH:
@@ -70,6 +76,7 @@ class Bench:
         Figure(
             (f"{name}, cold", cold), ("no Kiln", bare), at_most=0.6 if name == "NVRTC" else 1.05
         ).print()
+        return bare, warm
 
     def start_up(self) -> None:
         folder, store = self.folder(), self.folder()
@@ -83,9 +90,10 @@ class Bench:
 def main() -> None:
     with tempfile.TemporaryDirectory() as root:
         bench = Bench(Path(sys.argv[1]).resolve(), Path(root))
-        for name in sys.argv[2:] or WORKLOADS:
-            bench.workload(name)
+        seconds = {name: bench.workload(name) for name in sys.argv[2:] or WORKLOADS}
         bench.start_up()
+    if not sys.argv[2:]:
+        CHART.write_text(startup_chart(seconds))
 
 
 if __name__ == "__main__":
