@@ -1,4 +1,4 @@
-"""Caches what frameworks compile inside Python. docs/frameworks.md describes it for users.
+"""Caches what frameworks compile inside Python. docs/researchers.md describes it for users.
 
 Every Python under `kiln run` imports this file, so it imports next to nothing. A framework's
 adapter is imported only once the program has imported that framework.
