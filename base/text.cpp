@@ -40,6 +40,10 @@ bool contains(std::string_view text, std::string_view part) {
          (!text.empty() && memmem(text.data(), text.size(), part.data(), part.size()) != nullptr);
 }
 
+bool is_word_character(char letter) {
+  return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
+}
+
 bool among(std::string_view word, std::span<const std::string_view> words) {
   return std::ranges::find(words, word) != words.end();
 }

@@ -30,6 +30,9 @@ std::string_view bytes_of(const Plain& value) {
 
 bool contains(std::string_view text, std::string_view part);
 
+/// An ASCII letter or digit, or an underscore.
+bool is_word_character(char letter);
+
 /// Whether `word` is in `words`.
 bool among(std::string_view word, std::span<const std::string_view> words);
 

@@ -13,8 +13,8 @@ kiln_part(kiln_toolchain
   runner/run_protocol.cpp runner/scratch_directory.cpp runner/staging_area.cpp
   trace/batch_stat_check.cpp trace/file_aliases.cpp trace/file_inspector.cpp trace/file_origin.cpp
   trace/ignored_paths.cpp trace/loader_cache.cpp trace/output_bytes.cpp trace/output_state.cpp
-  trace/process_memory.cpp trace/side_thread.cpp trace/stamp_trust.cpp trace/stat_cache.cpp
-  trace/time_macros.cpp trace/trace_checker.cpp trace/variable_checker.cpp
+  trace/process_memory.cpp trace/script_variables.cpp trace/side_thread.cpp trace/stamp_trust.cpp
+  trace/stat_cache.cpp trace/time_macros.cpp trace/trace_checker.cpp trace/variable_checker.cpp
   USES kiln_schema)
 kiln_precompile(kiln_toolchain <schema/codec.hpp>)
 
@@ -24,7 +24,7 @@ kiln_program(kiln-run libexec/kiln
   runner/cuda_driver.cpp runner/main.cpp runner/nvrtc.cpp runner/stream_relay.cpp
   runner/supervisor.cpp runner/traced_run.cpp
   trace/call_stops.cpp trace/clock_recorder.cpp trace/descriptor_recorder.cpp trace/output_recorder.cpp
-  trace/preload_injection.cpp trace/program_inspection.cpp trace/script_variables.cpp
+  trace/preload_injection.cpp trace/program_inspection.cpp
   trace/seccomp_filter.cpp trace/system_calls.cpp trace/trace_recorder.cpp trace/trace_writer.cpp
   trace/tracer.cpp trace/user_lookup_recorder.cpp trace/variable_list_watch.cpp
   trace/variable_recorder.cpp trace/write_watch.cpp

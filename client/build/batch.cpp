@@ -87,6 +87,12 @@ class Batch final : private Session::Listener {
   [[nodiscard]] uint32_t group_of(const Task& task) const {
     return task.keying == command_of(task).keying ? groups_[task.index] : 0;
   }
+  [[nodiscard]] std::vector<std::string_view> sources_of(const Task& first,
+                                                         const LeasedTasks& others) const {
+    std::vector<std::string_view> sources{command_of(first).source.value().text};
+    for (const auto& row : others) sources.push_back(command_of(row.first).source.value().text);
+    return sources;
+  }
   [[nodiscard]] bool is_waiting() const { return session_.is_waiting() || !runs_.empty(); }
 
   void ask() {
@@ -270,12 +276,7 @@ class Batch final : private Session::Listener {
       request.header_folder = concat(settings_.store_path(), '/', header_folder_name);
     if (!is_traced) lease.reset();
     const bool is_combined = combines && is_traced && !companions.empty();
-    if (is_combined) {
-      std::vector<std::string_view> sources{request.job->text};
-      for (const auto& row : companions)
-        sources.push_back(command_of(row.first).source.value().text);
-      request.job->text = combined_source(sources);
-    }
+    if (is_combined) request.job->text = combined_source(sources_of(task, companions));
     const auto run =
         runs_.emplace(runs_.end(), std::move(task), std::move(request), std::move(lease),
                       connection != nullptr ? &connection->stat_cache_file() : nullptr);
@@ -300,16 +301,18 @@ class Batch final : private Session::Listener {
       task.has_shared = true;
       const bool is_sent =
           lease.value().share(toolchain::make_recipe(command_of(task), task.plan), std::move(*job));
-      return is_sent ? void(asked_.emplace(lease->request_id(), std::move(task)))
-                     : unasked_.push_back(std::move(task));
+      is_sent ? void(asked_.emplace(lease->request_id(), std::move(task)))
+              : unasked_.push_back(std::move(task));
+      return start_first(std::move(companions), false);
     }
     auto& result = std::get<toolchain::RunResult>(collected);
     if (!is_combined) {
       conclude(std::move(task), lease ? &*lease : nullptr, std::move(result));
       return start_first(std::move(companions), false);
     }
+    const bool is_good = serves_each(result, sources_of(task, companions));
     companions.emplace_front(std::move(task), std::move(lease.value()));
-    if (!serves_each(result)) return start_first(std::move(companions), false);
+    if (!is_good) return start_first(std::move(companions), false);
     for (auto& [each, its_lease] : companions)
       conclude(std::move(each), &its_lease, share_of(result, companions.size()));
   }

@@ -89,6 +89,31 @@ TEST_CASE("an error, a warning or a clash of names has each source built by itse
   CHECK(results[1].log() == alone.log());
 }
 
+TEST_CASE("a source that could affect another is built as it would be alone") {
+  const Lab lab({{"jobs", "1"}});
+  const auto [first, second] = GENERATE(table<std::string, std::string>({
+      {"#pragma pack(1)", "struct S { char a; int b; };\nint v() { return sizeof(S) - 1; }"},
+      {"_Pragma(\"pack(1)\")", "struct S { char a; int b; };\nint v() { return sizeof(S) - 1; }"},
+      {"/**/ #define seven 8", "int v() { int seven = 7; return seven; }"},
+      {"%:define A", "#ifdef A\nint v() { return 8; }\n#else\nint v() { return 7; }\n#endif"},
+      {"int c = __COUNTER__;", "int v() { return 7 + __COUNTER__; }"},
+      {"extern \"C\" int absent();\nint g() { return absent(); }", "int v() { return 7; }"},
+      {"extern \"C\" int _exit(int);\nint i = _exit(3);", "int v() { return 7; }"},
+      {"extern \"C\" [[gnu::visibility(\"hidden\")]] int atoi(const char*) { return 8; }",
+       "extern \"C\" int atoi(const char*);\nint v() { return atoi(\"7\"); }"},
+      {"/* never closed", "/* closed */ int v() { return 7; }"},
+  }));
+  CAPTURE(first);
+  const auto combinable = [](const std::string& source) {
+    return Request{.source = source, .flags = {"-w"}, .format = Format::combined_module};
+  };
+  const auto results = Client().compile_all(std::vector{
+      combinable(first), combinable(second + "\nextern \"C\" int f1() { return v(); }")});
+  CHECK(results[0].ok() == !first.starts_with("/* never"));
+  CHECK(call_numbered(results[1], 1) == 7);
+  if (results[0].ok()) CHECK(runs_behind(results) == 2);
+}
+
 TEST_CASE("others wait for each source of a combined run, and one can be cancelled") {
   const Lab lab({{"jobs", "1"}});
   const Gate gate;

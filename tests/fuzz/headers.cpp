@@ -14,7 +14,8 @@ void try_input(std::string_view text) {
     lines += concat("#include ", operand, '\n');
   }
   expect(toolchain::leading_includes(lines) == operands, "the lines can be read again");
-  expect(!toolchain::is_safe_to_precompile(concat(text, "\nint repeated;\n")),
+  expect(!toolchain::is_safe_to_precompile(concat(text, "\nint repeated;\n"),
+                                           [&](std::string_view) { return std::string(text); }),
          "headers that have an effect the second time are refused");
 }
 

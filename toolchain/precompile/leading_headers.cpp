@@ -1,6 +1,7 @@
 #include "toolchain/precompile/leading_headers.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <map>
 
 #include "base/files.hpp"
@@ -17,8 +18,8 @@ using schema::PathRole;
 
 /// The name of the source that has only the leading lines. `__BASE_FILE__` expands to its path.
 constexpr std::string_view header_name = "kiln_leading_headers.h";
-/// The probe has the leading lines, then this word, and then the same lines again.
-constexpr std::string_view probe_middle = "kiln_end_of_headers";
+/// The probe has the leading lines twice. This word and `__COUNTER__` follow each time.
+constexpr std::string_view probe_mark = "kiln_end_of_headers ";
 
 /// These show which files were read, or put something before the source's first line.
 constexpr std::string_view options_that_see_headers =
@@ -62,7 +63,8 @@ class PragmaCheck {
           rest.substr(std::min(rest.find_first_not_of(" ("), rest.size()));
       if (verb.starts_with("pop")) return --depth >= 0;
       if (verb.starts_with("push")) ++depth;
-      return depth > 0;
+      // A template that is instantiated later would lose such a diagnostic.
+      return depth > 0 && !verb.starts_with("warning") && !verb.starts_with("error");
     }
     return pragma.starts_with("GCC unroll") || pragma.starts_with("GCC ivdep") ||
            pragma.starts_with("omp simd");
@@ -102,18 +104,30 @@ std::vector<std::string> leading_includes(std::string_view source) {
   return operands;
 }
 
-bool is_safe_to_precompile(std::string_view preprocessed) {
+bool is_safe_to_precompile(std::string_view preprocessed,
+                           const std::function<std::string(std::string_view)>& text_of_header) {
   constexpr std::string_view pragma = "#pragma ";
+  // The preprocessor obeys these without a word.
+  const auto stacks_macros = [](std::string_view text) {
+    return contains(text, "push_macro") || contains(text, "pop_macro");
+  };
   PragmaCheck pragmas;
-  bool is_repeat = false;
+  std::vector<uint64_t> counters;
   for (const std::string_view whole_line : split(preprocessed, "\n")) {
     const std::string_view line = trim(whole_line);
-    if (line.empty() || line.starts_with("# ")) continue;
-    if (is_repeat || contains(line, header_name)) return false;
-    if (line.starts_with(pragma) && !pragmas.allows(line.substr(pragma.size()))) return false;
-    is_repeat = line == probe_middle;
+    if (line.starts_with("# ")) {
+      const std::vector<std::string_view> parts = split(line, "\"");
+      const bool enters_again = !counters.empty() && parts.back().starts_with(" 1");
+      if (enters_again && (parts.size() != 3 || stacks_macros(text_of_header(base_name(parts[1])))))
+        return false;
+    } else if (line.starts_with(probe_mark)) {
+      std::from_chars(line.begin() + probe_mark.size(), line.end(), counters.emplace_back());
+    } else if (!line.empty()) {
+      if (!counters.empty() || contains(line, header_name) || stacks_macros(line)) return false;
+      if (line.starts_with(pragma) && !pragmas.allows(line.substr(pragma.size()))) return false;
+    }
   }
-  return is_repeat && pragmas.is_balanced();
+  return counters.size() == 2 && counters[1] == counters[0] + 1 && pragmas.is_balanced();
 }
 
 std::optional<LeadingHeaders> LeadingHeaders::of(const schema::JobT& job) {
@@ -188,7 +202,8 @@ schema::JobT LeadingHeaders::header_job(std::string text, std::vector<std::strin
 }
 
 schema::JobT LeadingHeaders::probing_job() const {
-  return header_job(concat(text(), probe_middle, '\n', text()), {"-E", "-dD"});
+  const std::string once = concat(text(), probe_mark, "__COUNTER__\n");
+  return header_job(once + once, {"-E", "-dD"});
 }
 
 schema::JobT LeadingHeaders::precompiling_job() const { return header_job(text(), {"-c"}); }

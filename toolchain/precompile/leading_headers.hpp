@@ -4,6 +4,7 @@
 // the other lines must then have no effect. It holds no warnings, and not every pragma's state.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,7 +19,9 @@ namespace kiln::toolchain {
 std::vector<std::string> leading_includes(std::string_view source);
 
 /// Whether the output of LeadingHeaders::probing_job() shows that precompiling changes nothing.
-bool is_safe_to_precompile(std::string_view preprocessed);
+/// `text_of_header` gives all the headers with some base name.
+bool is_safe_to_precompile(std::string_view preprocessed,
+                           const std::function<std::string(std::string_view)>& text_of_header);
 
 class LeadingHeaders {
  public:

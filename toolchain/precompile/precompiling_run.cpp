@@ -5,10 +5,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <map>
+
 #include "base/channel.hpp"
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/socket.hpp"
 #include "schema/codec.hpp"
+#include "toolchain/key/placeholders.hpp"
 #include "toolchain/precompile/header_folder.hpp"
 #include "toolchain/trace/trace_checker.hpp"
 
@@ -96,6 +101,30 @@ class PrecompilingRun {
                 .difference(schema::view<schema::Trace>(header.trace, "trace"), job_.paths);
   }
 
+  [[nodiscard]] std::map<std::string, Digest> files_in(std::string_view trace) const {
+    std::map<std::string, Digest> files;
+    for (const schema::Fact* fact : *schema::view<schema::Trace>(trace, "trace").facts()) {
+      if (fact->kind() == Kind::file && fact->hash() != nullptr)
+        files[expand(fact->path()->str(), job_.paths)] = schema::hash_cast<Digest>(*fact->hash());
+    }
+    return files;
+  }
+
+  /// For `#pragma once` and `#import`, GCC takes any file with the bytes of a precompiled one to be
+  /// that file. Otherwise their mtimes would have to be equal too.
+  [[nodiscard]] bool has_read_a_copy(const RunResult& result,
+                                     const PrecompiledHeader& header) const {
+    const auto precompiled = files_in(header.trace);
+    std::map<Digest, std::string> by_content;
+    for (const auto& [path, digest] : precompiled) by_content[digest] = path;
+    return std::ranges::any_of(files_in(result.outcome.trace), [&](const auto& file) {
+      const auto original = by_content.find(file.second);
+      if (original == by_content.end() || precompiled.contains(file.first)) return false;
+      const Stamp stamp = status_of(file.first).stamp;
+      return stamp.size > 0 && stamp.modified != status_of(original->second).stamp.modified;
+    });
+  }
+
   RunResult run_with(const PrecompiledHeader& header) {
     RunContext loading = context_;
     loading.precompiled = header;
@@ -107,7 +136,9 @@ class PrecompilingRun {
     const auto now = LeadingHeaders::of(job_);
     const bool is_current =
         now && now->key() == headers_.key() && !now->is_shadowed() && holds(header);
-    if (output && is_current && !contains(output->bytes(), header.scratch)) return result;
+    if (output && is_current && !contains(output->bytes(), header.scratch) &&
+        !has_read_a_copy(result, header))
+      return result;
 
     result = run_job(job_, context_);
     // Sources that get warnings would all be compiled twice.
@@ -118,7 +149,15 @@ class PrecompilingRun {
   RunResult run_and_precompile() {
     Helper helper(context_.stat_cache, [&](const RunContext& own) -> std::optional<std::string> {
       const auto probe = run_staged(headers_.probing_job(), own);
-      if (!probe || !is_safe_to_precompile(probe->bytes.view())) return std::nullopt;
+      const auto text_of_header = [&](std::string_view name) {
+        std::string text;
+        for (const auto& [path, digest] : files_in(probe.value().trace)) {
+          if (base_name(path) == name) text += read_file(path);
+        }
+        return text;
+      };
+      if (!probe || !is_safe_to_precompile(probe->bytes.view(), text_of_header))
+        return std::nullopt;
       const auto built = run_staged(headers_.precompiling_job(), own);
       if (!built) return std::nullopt;
       folder_.add(built->bytes.view(), built->scratch, built->trace);

@@ -22,11 +22,6 @@ namespace {
 
 constexpr int64_t second = 1'000'000'000;
 
-constexpr uint64_t content_question = 1;
-constexpr uint64_t listing_question = 2;
-constexpr uint64_t fuse_question = 4;
-constexpr uint64_t sighting_question = 5;
-
 /// A second change within a file system's timestamp granularity would leave the stamp as it was.
 constexpr int64_t settling_time = 2 * second;
 /// A server's clock may also lag behind ours.

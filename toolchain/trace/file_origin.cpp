@@ -13,8 +13,6 @@
 namespace kiln::toolchain {
 namespace {
 
-constexpr uint64_t origin_question = 3;
-
 /// The stat cache files its answers under stamps, so this makes one of a digest.
 Stamp stamp_for(const std::string& path, const Digest& content) {
   const Digest name = Hasher()

@@ -12,10 +12,6 @@ namespace {
 
 using Text = std::string_view;
 
-bool is_word_character(char letter) {
-  return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
-}
-
 Text take_word(Text& text) {
   const Text word(text.begin(), std::ranges::find_if_not(text, is_word_character));
   text.remove_prefix(word.size());

@@ -40,6 +40,15 @@ struct CachedDigest {
   bool flag = false;
 };
 
+/// The things that can be known about one stamp.
+enum Question : uint8_t {
+  content_question = 1,
+  listing_question,
+  origin_question,    ///< See file_origin.hpp.
+  fuse_question,      ///< Of a mount: whether its files have change times of their own.
+  sighting_question,  ///< When the stamp was first seen.
+};
+
 class StatCache {
  public:
   /// An empty table, as a memfd whose size is sealed.
@@ -58,7 +67,7 @@ class StatCache {
   [[nodiscard]] bool has_table() const { return table_.data() != nullptr; }
   [[nodiscard]] bool counts_mounts() const { return view_ != 0; }
 
-  /// `question` tells apart the things that can be known about one stamp.
+  /// `question` is a Question, or its complement where the stamp had to be revalidated.
   [[nodiscard]] std::optional<CachedDigest> recall(const Stamp& stamp, uint64_t question) const;
   void remember(const Stamp& stamp, uint64_t question, const CachedDigest& answer);
 

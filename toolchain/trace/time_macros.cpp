@@ -1,7 +1,6 @@
 #include "toolchain/trace/time_macros.hpp"
 
 #include <algorithm>
-#include <cctype>
 
 #include "base/text.hpp"
 
@@ -9,10 +8,6 @@ namespace kiln::toolchain {
 namespace {
 
 using Text = std::string_view;
-
-bool is_word_character(char letter) {
-  return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
-}
 
 /// This pragma compares mtimes. Its space is escaped so that this file itself can be cached.
 constexpr Text dependency_pragma = "GCC\040dependency";

@@ -47,11 +47,10 @@ enum class Format {
   cubin,
   ptx,
   fatbin,
-  /// A module that may hold other requests' symbols too. compile_all builds those that have the
-  /// same flags in one run of the compiler, each in a namespace of its own, which is several times
-  /// quicker for small kernels. Each is still cached by itself. The C++ `source` must have no
-  /// `#include` or
-  /// `#define`, and must export only `extern "C"` names that no other source uses.
+  /// A module of C++ `source` that may hold other requests' symbols too. compile_all builds those
+  /// that have the same flags in one run of the compiler, each in a namespace of its own, which is
+  /// several times quicker for small kernels. Each is still cached by itself. Export `extern "C"`
+  /// names. A source that could affect another, as with `#define` or `#include`, is built alone.
   combined_module,
 };
 

@@ -103,10 +103,23 @@ TEST_CASE_METHOD(Modules, "headers are not precompiled where a later module coul
   write("first/b.h", GENERATE("#pragma once\n#warning seen\n",
                               "#pragma once\ninline const char* base() { return __BASE_FILE__; }\n",
                               "#ifdef ONCE\n#define TWICE\n#endif\n#define ONCE\n",
-                              "#pragma once\n#pragma GCC diagnostic warning \"-Wshadow\"\n"));
+                              "#pragma once\n#pragma GCC diagnostic warning \"-Wshadow\"\n",
+                              "#pragma push_macro(\"TWICE\")\n", "#if __COUNTER__ > 9\n#endif\n"));
   begin("#include <a.h>\n#include <b.h>\n");
   CHECK(files("*.record").empty());
   CHECK(is_as_usual(build("int x;\nint g(int x) { return x; }\n#ifdef TWICE\n#error\n#endif\n")));
+}
+
+TEST_CASE_METHOD(Modules, "a copy of a precompiled header that has `#pragma once` is read too") {
+  const std::string header =
+      "#pragma once\n#ifdef NAME\nconst int NAME = 1;\n#undef NAME\n#endif\n";
+  write("first/a.h", header);
+  write("first/copy.h", header);
+  must("touch -d yesterday first/copy.h");
+  begin("#include <a.h>\n");
+  REQUIRE_FALSE(files("*.passed").empty());
+  build("#define NAME n\n#include <copy.h>\n#ifdef NAME\nconst int n = 2;\n#endif\n" + kernel("n"));
+  CHECK(value_of(module()) == 1);
 }
 
 TEST_CASE("the library's source text has its leading headers precompiled too") {
@@ -124,17 +137,22 @@ TEST_CASE("the library's source text has its leading headers precompiled too") {
 }
 
 TEST_CASE("only whole, plain lines count as leading, and only pragmas that are undone are safe") {
-  using toolchain::is_safe_to_precompile;
   using Words = std::vector<std::string>;
   for (const char* other : {"#define A\n", "// \\\n", "/*\n", "#include <b> c\n", "#include B\n",
                             "#include <../b>\n", "// a\rint i;\n", "#include_next <b>\n"}) {
     CHECK(toolchain::leading_includes(concat("#include <a>\r\n", other, "#include <c>\n")) ==
           Words{"<a>"});
   }
-  const std::string end = "kiln_end_of_headers\n# 1 \"a.h\"\n";
-  CHECK(is_safe_to_precompile("#pragma pack(push, 1)\n#pragma pack(2)\n#pragma pack(pop)\n" + end));
-  for (const char* pragma : {"pack(1)", "pack(push, 1)", "GCC visibility pop", "GCC optimize 3"})
-    CHECK_FALSE(is_safe_to_precompile(concat("#pragma ", pragma, '\n', end)));
+  const auto is_safe = [](const std::string& pragmas) {
+    return toolchain::is_safe_to_precompile(
+        pragmas + "kiln_end_of_headers 4\n# 1 \"a.h\" 1\nkiln_end_of_headers 5\n",
+        [](std::string_view) { return ""; });
+  };
+  CHECK(is_safe("#pragma pack(push, 1)\n#pragma pack(2)\n#pragma pack(pop)\n"));
+  for (const char* pragma :
+       {"pack(1)", "pack(push, 1)", "GCC visibility pop", "GCC optimize 3",
+        "GCC diagnostic push\n#pragma GCC diagnostic error \"-Wall\"\n#pragma GCC diagnostic pop"})
+    CHECK_FALSE(is_safe(concat("#pragma ", pragma, '\n')));
 }
 
 }  // namespace
