@@ -7,7 +7,9 @@
 #include "engine/cpu/convolution.hpp"
 
 #include <algorithm>
+#include <array>
 
+#include "engine/cpu/read_ahead.hpp"
 #include "engine/cpu/thread_pool.hpp"
 #include "engine/cpu/transfer.hpp"
 #include "engine/cpu/windows.hpp"
@@ -63,6 +65,21 @@ class Convolver {
     return allocate({windows.size(channels)});
   }
 
+  /// For some channels of the image after `image`, if they fit the cache beside the present ones.
+  [[nodiscard]] ReadAhead next_image(const Tensor& images, Index image, Index channel,
+                                     Index channels, Index rows, Index columns) const {
+    const Shape& shape = images.shape();
+    const Strides& strides = images.strides();
+    const Index plane = shape[2] * shape[3];
+    if (image + 1 == shape[0] || strides[3] != 1 || strides[2] != shape[3] ||
+        channels * plane * Index{sizeof(T)} > resident_bytes() / 2) {
+      return {};
+    }
+    return {images.data<T>() + (image + 1) * strides[0] + channel * strides[1], channels,
+            strides[1], plane,
+            divide_up(rows, tiles_.height()) * divide_up(columns, tiles_.width())};
+  }
+
   [[nodiscard]] Index shift_of(int side, Index tap) const {
     return tap * conv_.options.dilation[side] - conv_.options.padding[side];
   }
@@ -103,7 +120,10 @@ class Convolver {
         T* place = target.data<T>() + image * to[0] + group * outputs * to[1] + first_row * to[2];
         multiply({filters.data<T>() + group * outputs * std::ssize(lines), rows.data(), 1}, outputs,
                  copies.data<T>(), lines, positions, is_direct ? place : sums.data<T>(),
-                 is_direct ? to[1] : positions);
+                 is_direct ? to[1] : positions,
+                 band + 1 < bands || groups_ > 1
+                     ? ReadAhead()
+                     : next_image(first_, image, 0, channels, outputs, positions));
         if (!is_direct) {
           const Shape shape{outputs, windows.rows_in(band), width};
           Transfer(dtype_of<T>, false, shape, {to[1], to[2], to[3]}, dense_strides(shape))(
@@ -116,10 +136,12 @@ class Convolver {
 
   /// A few columns of the windows stay in the first-level cache while they meet every filter.
   void multiply(Tiles::Left<T> filters, Index count, const T* copies,
-                const std::vector<Index>& lines, Index positions, T* sums, Index stride) const {
+                const std::vector<Index>& lines, Index positions, T* sums, Index stride,
+                ReadAhead ahead) const {
     for (Index column = 0; column < positions; column += tiles_.width()) {
       for (Index row = 0, rows = 0; row < count; row += rows) {
         rows = tiles_.next_rows(count - row);
+        ahead.step();
         tiles_.multiply<T>({filters.data, filters.rows + row, 1}, {copies + column, lines.data()},
                            std::ssize(lines), sums + row * stride + column, stride, rows,
                            std::min(tiles_.width(), positions - column), false);
@@ -227,12 +249,19 @@ class Convolver {
           &from[1], count, band);
       const T* planes =
           responses.data<T>() + image * strides[0] + group * outputs * strides[1] + band * longest;
+      std::array<ReadAhead, 2> ahead;
+      if (band + 1 == windows.bands()) {
+        ahead = {
+            next_image(first_, image, group * shapes_.filters[1] + first, count, taps, outputs),
+            next_image(responses, image, group * outputs, outputs, taps, outputs)};
+      }
       for (Index column = 0; column < outputs; column += width) {
         const Index columns = std::min(width, outputs - column);
         pack_panels(panel.data<T>(), {planes + column * strides[1], columns, strides[1], depth, 1},
                     width);
         for (Index row = 0, height = 0; row < taps; row += height) {
           height = tiles_.next_rows(taps - row);
+          for (ReadAhead& it : ahead) it.step();
           tiles_.multiply<T>({copies.data<T>(), &rows[row], 1}, {panel.data<T>(), lines.data()},
                              depth, sums.data<T>() + row * padded + column, padded, height, columns,
                              each > 0);

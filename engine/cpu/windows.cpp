@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <tuple>
 #include <utility>
 
 #include "engine/cpu/tiles.hpp"
@@ -18,6 +19,66 @@ std::pair<Index, Index> inside(Index count, Index stride, Index shift, Index ext
   const Index first = std::clamp<Index>(-divide_down(shift, stride), 0, count);
   return {first, std::clamp(divide_down(extent - 1 - shift, stride) + 1, first, count)};
 }
+
+/// Copies `count` elements, of which there are often only a few vectors' worth.
+template <Index Step, class T>
+void copy_row(T* __restrict to, const T* __restrict from, Index count) {
+  constexpr Index lanes = 16 / sizeof(T);
+  typedef T Vector __attribute__((vector_size(16), aligned(sizeof(T)), may_alias));
+  const auto copy_vector = [&](Index at) {
+    Vector vector;
+#pragma GCC unroll 4
+    for (Index lane = 0; lane < lanes; ++lane) vector[lane] = from[(at + lane) * Step];
+    *reinterpret_cast<Vector*>(to + at) = vector;
+  };
+  for (Index at = 0; at + lanes < count; at += lanes) copy_vector(at);
+  if (count >= lanes) return copy_vector(count - lanes);
+  for (Index at = 0; at < count; ++at) to[at] = from[at * Step];
+}
+
+/// How to fill one plane from any channel. All outside the four bounds is padding.
+struct PlaneCopy {
+  Index rows;
+  Index length;
+  /// The distances in the image between the plane's rows, and between its columns.
+  Index down;
+  Index across;
+  Index top = 0, bottom = 0, left = 0, right = 0;
+
+  /// `image[start]` is the element at the top and the left.
+  template <class T>
+  void operator()(T* plane, const T* image, Index start) const {
+    std::fill(plane, plane + top * length, T{0});
+    std::fill(plane + bottom * length, plane + rows * length, T{0});
+    if (top == bottom) return;
+
+    const T* from = image + start;
+    T* to = plane + top * length;
+    const Index count = right - left, height = bottom - top;
+    if (across == 1 && down == length) {
+      // One copy takes all the rows, and what it puts in the padding is then cleared.
+      std::memcpy(to + left, from, ((height - 1) * length + count) * sizeof(T));
+    } else {
+      for (Index row = 0; row < height; ++row) {
+        T* const target = to + row * length + left;
+        const T* const source = from + row * down;
+        if (across == 1) {
+          copy_row<1>(target, source, count);
+        } else if (across == 2) {
+          copy_row<2>(target, source, count);
+        } else {
+          for (Index each = 0; each < count; ++each) target[each] = source[each * across];
+        }
+      }
+    }
+    const auto clear = [to, step = length, height](Index column) {
+#pragma GCC unroll 4
+      for (Index row = 0; row < height; ++row) to[row * step + column] = 0;
+    };
+    for (Index column = 0; column < left; ++column) clear(column);
+    for (Index column = right; column < length; ++column) clear(column);
+  }
+};
 
 }  // namespace
 
@@ -76,54 +137,23 @@ template <class T>
 void Windows::stage(T* copies, const T* image, const Index* strides, Index channels,
                     Index band) const {
   const Index first_row = (band * band_rows_ + least_quotient_) * rows_.stride;
-  const Index rows = rows_in(band) + extra_rows_;
-  for (Index channel = 0; channel < channels; ++channel) {
-    for (const Index phase : phases_) {
-      for (const Index shift : columns_.shifts) {
-        stage_plane(copies, image + channel * strides[0], strides + 1, first_row + phase, rows,
-                    shift);
-        copies += plane_size_;
-      }
+  const Index spacing = std::ssize(phases_) * std::ssize(columns_.shifts) * plane_size_;
+  PlaneCopy copy{.rows = rows_in(band) + extra_rows_,
+                 .length = width(),
+                 .down = rows_.stride * strides[1],
+                 .across = columns_.stride * strides[2]};
+  for (const Index phase : phases_) {
+    for (const Index shift : columns_.shifts) {
+      std::tie(copy.left, copy.right) = inside(width(), columns_.stride, shift, columns_.extent);
+      std::tie(copy.top, copy.bottom) =
+          inside(copy.rows, rows_.stride, first_row + phase, rows_.extent);
+      if (copy.left == copy.right) copy.bottom = copy.top;
+      const Index start = (first_row + phase) * strides[1] + shift * strides[2] +
+                          copy.top * copy.down + copy.left * copy.across;
+      for (Index channel = 0; channel < channels; ++channel)
+        copy(copies + channel * spacing, image, start + channel * strides[0]);
+      copies += plane_size_;
     }
-  }
-}
-
-template <class T>
-void Windows::stage_plane(T* plane, const T* channel, const Index* strides, Index first_row,
-                          Index rows, Index shift) const {
-  const Index length = width();
-  const auto [left, right] = inside(length, columns_.stride, shift, columns_.extent);
-  auto [top, bottom] = inside(rows, rows_.stride, first_row, rows_.extent);
-  if (left == right) bottom = top;
-  std::fill(plane, plane + top * length, T{0});
-  std::fill(plane + bottom * length, plane + rows * length, T{0});
-  if (top == bottom) return;
-
-  const Index down = rows_.stride * strides[0], across = columns_.stride * strides[1];
-  const T* from = channel + (first_row + top * rows_.stride) * strides[0] +
-                  (left * columns_.stride + shift) * strides[1];
-  T* to = plane + top * length;
-  const Index count = right - left, height = bottom - top;
-  if (across == 1 && down == length) {
-    // One copy takes all the rows, and what it puts in the padding is then cleared.
-    std::memcpy(to + left, from, ((height - 1) * length + count) * sizeof(T));
-  } else {
-    for (Index row = 0; row < height; ++row) {
-      T* __restrict target = to + row * length + left;
-      const T* __restrict source = from + row * down;
-      if (across == 1) {
-        std::memcpy(target, source, count * sizeof(T));
-      } else if (across == 2) {
-#pragma omp simd
-        for (Index each = 0; each < count; ++each) target[each] = source[2 * each];
-      } else {
-        for (Index each = 0; each < count; ++each) target[each] = source[each * across];
-      }
-    }
-  }
-  for (Index column = 0; column < length; ++column) {
-    if (column == left) column = right;
-    for (Index row = 0; column < length && row < height; ++row) to[row * length + column] = 0;
   }
 }
 

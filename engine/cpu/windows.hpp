@@ -44,10 +44,6 @@ class Windows {
   void stage(T* copies, const T* image, const Index* strides, Index channels, Index band) const;
 
  private:
-  template <class T>
-  void stage_plane(T* plane, const T* channel, const Index* strides, Index first_row, Index rows,
-                   Index shift) const;
-
   Taps rows_;
   Taps columns_;
   /// The distinct remainders of the rows' shifts by their stride, and the range of the quotients.
