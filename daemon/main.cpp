@@ -1,6 +1,7 @@
 // kilnd's command line and start-up.
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -150,6 +151,9 @@ int main(int argc, char** argv) try {
   using namespace kiln;
   // A thread that waits for a tier may still be inside OpenSSL when the daemon exits.
   OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+  // malloc_trim leaves the top of every arena but the first, where a tier's threads would keep
+  // megabytes.
+  mallopt(M_ARENA_MAX, 1);
   CLI::App app("Kiln's daemon: it owns a store of compiled kernels, and has each built once.",
                "kilnd");
   app.set_version_flag("--version", "kilnd " KILN_VERSION);

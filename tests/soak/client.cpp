@@ -1,13 +1,15 @@
-// One client of the soak: `soak-client library|launcher SEED`, in a directory of its own.
+// One client of the soak: `soak-client KIND SEED`, in a directory of its own.
 //
-// It asks for kernels without end, runs each, and prints a line for it: the way that it was served,
-// or "killed" if the launcher itself was. At a wrong value or any other failure it says so, and
-// exits.
+// It asks for results without end, checks each, and prints a line for it: the way that it was
+// served, or "killed" if the launcher itself was. At a wrong value or any other failure it says so,
+// and exits. The kind `witness` asks once for each of a few results that never change.
 
 #include <dlfcn.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <cstdio>
+#include <map>
 #include <random>
 
 #include <kiln/client.hpp>
@@ -20,54 +22,131 @@
 namespace kiln {
 namespace {
 
-struct Answer {
-  std::string how;
-  int value = 0;
+/// A result depends on its number, which is in its key, and on the version in include/v.h.
+struct Question {
+  int number;
+  int version;
+
+  [[nodiscard]] std::string source() const {
+    return concat("#include <v.h>\nint f(void) { return ", number, " * 10 + V; }\n");
+  }
+  void require(bool is_right, std::string_view what) const {
+    if (!is_right) fail("result ", number, " with V=", version, " has a wrong ", what);
+  }
+  void require_value(int value) const { require(value == number * 10 + version, "value"); }
 };
 
-Answer ask_library(const Client& client, const std::string& source) {
-  const Result result = client.compile(
-      {.source = source, .flags = {"-nostdlib", "-pipe", "-Iinclude"}, .language = Language::c});
-  if (!result) fail("a build failed: ", result.error());
-  return {result.origin() == Origin::hit        ? "hit"
-          : result.origin() == Origin::uncached ? "uncached"
-                                                : "miss",
-          result.load().function<int()>("f")()};
+std::string name_of(Origin origin) {
+  return origin == Origin::hit ? "hit" : origin == Origin::uncached ? "uncached" : "miss";
 }
 
-Answer ask_launcher(const std::string& source) {
+Module load(const Result& result) {
+  if (!result) fail("a build failed: ", result.error());
+  return result.load();
+}
+
+std::string ask_library(const Client& client, Question question) {
+  const Result result = client.compile({.source = question.source(),
+                                        .flags = {"-nostdlib", "-pipe", "-Iinclude"},
+                                        .language = Language::c});
+  question.require_value(load(result).function<int()>("f")());
+  return name_of(result.origin());
+}
+
+std::string ask_combined(const Client& client, Question question) {
+  std::vector<Request> requests;
+  for (int n = question.number; n < question.number + 3; ++n) {
+    requests.push_back({.source = concat("extern \"C\" int f", n, "() { return ", n, "; }"),
+                        .flags = {"-nostdlib", "-pipe"},
+                        .format = Format::combined_module});
+  }
+  std::vector<std::string> lines;
+  for (int n = question.number; const Result& result : client.compile_all(requests)) {
+    question.require(load(result).function<int()>(concat('f', n))() == n, "combined module");
+    lines.push_back(name_of(result.origin()));
+    ++n;
+  }
+  return join(lines, "\n");
+}
+
+/// The store compresses one output, and cannot compress the other.
+NamedBytes outputs_for(int number, const std::string& header) {
+  NamedBytes outputs;
+  std::mt19937 random(number);
+  for (int i = 0; i < 1000; ++i) outputs["text"] += concat(number, header);
+  for (int i = 0; i < 1000; ++i) outputs["noise"] += bytes_of(random());
+  return outputs;
+}
+
+std::string ask_lookup(const Client& client, Question question) {
+  Lookup lookup = client.look_up({.kind = "soak", .key = {{"number", concat(question.number)}}});
+  if (lookup.found()) {
+    question.require(lookup.outputs() == outputs_for(question.number, read_file("include/v.h")),
+                     "output");
+  } else {
+    lookup.depends_on("include/v.h");
+    usleep(20'000);  // As long as a small compile.
+    lookup.publish(outputs_for(question.number, read_file("include/v.h")));
+  }
+  return name_of(lookup.origin());
+}
+
+/// False if the launcher was killed.
+bool launch(const std::string& source, std::string_view options) {
   replace_file("k.c", source, 0600);
+  std::vector<std::string> words{"kiln", "cc", "-pipe", "-Iinclude", "k.c"};
+  for (const std::string_view option : split(options, " ")) words.emplace_back(option);
   const Fd errors = make_memory_file("errors");
-  const std::string kiln = find_own_program("bin/kiln");
-  const int status = Child({.program = kiln,
-                            .arguments = {"kiln", "cc", "-shared", "-fPIC", "-nostdlib", "-pipe",
-                                          "-Iinclude", "k.c", "-o", "k.so"},
+  const int status = Child({.program = find_own_program("bin/kiln"),
+                            .arguments = words,
                             .descriptors = {-1, -1, errors.get()}})
                          .wait();
-  if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) return {"killed"};
+  if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) return false;
   if (status != 0) fail("a build failed with status ", status, ": ", read_all(errors.reopen()));
-  const std::unique_ptr<void, int (*)(void*)> module(dlopen("./k.so", RTLD_NOW), dlclose);
-  if (!module) fail("a result does not load: ", dlerror());
-  return {"launched", reinterpret_cast<int (*)()>(dlsym(module.get(), "f"))()};
+  return true;
 }
 
-void soak(bool through_library, unsigned seed) {
+std::string ask_launcher(const Client& /*client*/, Question question) {
+  if (!launch(question.source(), "-shared -fPIC -nostdlib -o k.so")) return "killed";
+  const std::unique_ptr<void, int (*)(void*)> module(dlopen("./k.so", RTLD_NOW), dlclose);
+  if (!module) fail("a result does not load: ", dlerror());
+  question.require_value(reinterpret_cast<int (*)()>(dlsym(module.get(), "f"))());
+  return "launched";
+}
+
+std::string ask_with_side_files(const Client& /*client*/, Question question) {
+  for (const char* old : {"k.o", "k.d", "k.su", "k.dwo"}) unlink(old);
+  const std::string source =
+      concat("#include <v.h>\n#define JOIN(a, b) a##b\n#define NAME(a, b) JOIN(a, b)\nvoid NAME(f_",
+             question.number, "_, V)(void) {}\n");
+  if (!launch(source, "-c -MD -fstack-usage -g -gsplit-dwarf -o k.o")) return "killed";
+  const std::string name = concat("f_", question.number, '_', question.version);
+  for (const char* file : {"k.o", "k.su", "k.dwo"})
+    question.require(contains(read_file(file), name), file);
+  question.require(contains(read_file("k.d"), "include/v.h"), "k.d");
+  return "launched";
+}
+
+void write_header(int version) {
+  make_directories("include");
+  replace_file("include/v.h", concat("#define V ", version, '\n'), 0600);
+}
+
+void witness() {
+  const Client client;
+  write_header(7);
+  for (int number = -1; number >= -10; --number)
+    write_all(1, ask_lookup(client, {number, 7}) + '\n');
+}
+
+void soak(std::string (*ask)(const Client&, Question), unsigned seed) {
   std::mt19937 random(seed);
   std::geometric_distribution<int> popular(0.35);
   const Client client;
-  make_directories("include");
   for (int step = 0, version = 0;; ++step) {
-    if (step % 200 == 0) {
-      version = random() % 2;
-      replace_file("include/v.h", concat("#define V ", version, '\n'), 0600);
-    }
-    const int number = random() % 500 == 0 ? random() % 1'000'000 : popular(random);
-    const std::string source =
-        concat("#include <v.h>\nint f(void) { return ", number, " * 10 + V; }\n");
-    const auto [how, value] = through_library ? ask_library(client, source) : ask_launcher(source);
-    if (how != "killed" && value != number * 10 + version)
-      fail("kernel ", number, " with V=", version, " gave ", value);
-    write_all(1, how + '\n');
+    if (step % 200 == 0) write_header(version = random() % 2);
+    const int number = step % 500 == 0 ? random() % 1'000'000 : popular(random);
+    write_all(1, ask(client, {number, version}) + '\n');
   }
 }
 
@@ -75,8 +154,15 @@ void soak(bool through_library, unsigned seed) {
 }  // namespace kiln
 
 int main(int argc, char** argv) try {
-  if (argc != 3) kiln::fail("usage: soak-client library|launcher SEED");
-  kiln::soak(std::string_view(argv[1]) == "library", std::stoul(argv[2]));
+  using namespace kiln;
+  if (argc != 3) fail("usage: soak-client KIND SEED");
+  const std::map<std::string, std::string (*)(const Client&, Question)> kinds{
+      {"library", ask_library},
+      {"combined", ask_combined},
+      {"lookup", ask_lookup},
+      {"launcher", ask_launcher},
+      {"side-files", ask_with_side_files}};
+  std::string_view(argv[1]) == "witness" ? witness() : soak(kinds.at(argv[1]), std::stoul(argv[2]));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -4,6 +4,7 @@ import contextlib
 import os
 import resource
 import signal
+import subprocess
 from pathlib import Path
 
 from machine import DAEMON_UID, descendants, start
@@ -41,7 +42,11 @@ def clients(site):
     return found + [pid for pid, name in descendants(os.getpid()) if name == "kiln"]
 
 
-COMPILERS = ("cc", "cc1", "as", "ld")
+def daemons(site):
+    return [daemon.process.pid for daemon in (*site.hosts, *[site.system] * len(site.hosts))]
+
+
+COMPILERS = ("cc", "c++", "cc1", "cc1plus", "as", "ld")
 
 
 def compilers_below(pid):
@@ -55,9 +60,7 @@ def strike_compiler(site, number):
     for _ in range(100):
         victims = [client for client in site.clients if not client.is_retrying]
         for client in site.random.sample([None, *victims], len(victims) + 1):
-            if strike(
-                site, compilers_below((client.process if client else site.daemon).pid), number
-            ):
+            if strike(site, compilers_below((client or site.system).process.pid), number):
                 site.attend(0)
                 if client and number == signal.SIGKILL:
                     client.is_retrying = True
@@ -76,23 +79,25 @@ def fill_disk(site):
 
 
 def starve_of_descriptors(site):
-    pid = site.daemon.pid
+    pid = site.system.process.pid
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     if start(
         DAEMON_UID, "prlimit", f"--pid={pid}", f"--nofile={site.random.randrange(20, 60)}:"
     ).wait():
         return False
     a_while(site)
-    if site.daemon.pid == pid:
+    if site.system.process.pid == pid:
         start(DAEMON_UID, "prlimit", f"--pid={pid}", f"--nofile={hard}:").wait()
     return True
 
 
 def damage(site, pattern):
-    files = sorted(Path("disk/store").glob(pattern))
+    files = sorted(site.system.store.glob(pattern))
     random = site.random
     with contextlib.suppress(FileNotFoundError, IndexError):
         path = random.choice(files)
+        if site.witness and not site.witness.allows_damage(path):
+            return False
         size = path.stat().st_size
         if random.random() < 0.2:
             os.truncate(path, size // 2)
@@ -104,15 +109,38 @@ def damage(site, pattern):
     return False
 
 
+def upset_tier(site):
+    tier = site.random.choice(site.tiers)
+    tier.set_fault(site.random.choice(("hang", "hang-link", "delay 200", "stale 3", "full")))
+    a_while(site)
+    tier.set_fault("")
+    return True
+
+
+def damage_tier(site):
+    tier = site.random.choice(site.tiers)
+    # An object may be collected at any time.
+    with contextlib.suppress(FileNotFoundError, IndexError, subprocess.CalledProcessError):
+        name, other = site.random.choices(tier.names(), k=2)
+        whole = tier.read(name)
+        at = site.random.randrange(len(whole) + 1)
+        forms = (whole[:at], whole[:at] + b"damage" + whole[at + 6 :], tier.read(other))
+        tier.write(name, site.random.choice(forms))
+        return True
+    return False
+
+
 # Name: weight, and the fault.
 SURVIVABLE = {
     "client killed": (3, lambda site: strike(site, clients(site), signal.SIGKILL)),
     "client stopped": (3, lambda site: strike(site, clients(site), signal.SIGSTOP)),
     "compiler killed": (3, lambda site: strike_compiler(site, signal.SIGKILL)),
     "compiler stopped": (3, lambda site: strike_compiler(site, signal.SIGSTOP)),
-    "daemon stopped": (1, lambda site: strike(site, [site.daemon.pid], signal.SIGSTOP)),
+    "daemon stopped": (1, lambda site: strike(site, daemons(site), signal.SIGSTOP)),
     "disk full": (2, fill_disk),
     "descriptors out": (2, starve_of_descriptors),
+    "tier upset": (3, upset_tier),
+    "tier damaged": (3, damage_tier),
     "blob damaged": (4, lambda site: damage(site, "blobs/*/*")),
     "index damaged": (2, lambda site: damage(site, "index")),
     "index's log damaged": (1, lambda site: damage(site, "index-wal")),
@@ -124,4 +152,4 @@ SURVIVABLE = {
     ),
 }
 # This ends the daemon, and with it any sign of a leak.
-DEADLY = {"daemon killed": (3, lambda site: strike(site, [site.daemon.pid], signal.SIGKILL))}
+DEADLY = {"daemon killed": (3, lambda site: strike(site, daemons(site), signal.SIGKILL))}

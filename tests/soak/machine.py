@@ -1,4 +1,7 @@
-"""A system daemon on a small disk, and its users' clients. It restarts whichever of them dies."""
+"""A system daemon on a small disk, hosts that share tiers, and the clients of each.
+
+Whichever of them dies is started again.
+"""
 
 import json
 import os
@@ -11,14 +14,17 @@ from pathlib import Path
 
 DAEMON_UID = 62000
 USERS = (62001, 62002, 62003, 62004)
+WITNESS_UID = 62005
 PATIENCE = 90
 SETTINGS = """
-max_size = "2M"
-user_max_size = "1M"
 memory_cache = "256K"
 stall_timeout = "2s"
 log_level = "warning"
 """
+SYSTEM_CLIENTS = (
+    *zip(USERS, ("library", "library", "lookup", "combined"), strict=True),
+    *zip(USERS, ("launcher", "side-files", "library", "numba"), strict=True),
+)
 
 
 class Failure(Exception):
@@ -40,44 +46,123 @@ def descendants(pid):
         return
 
 
+def make_home(uid, name):
+    home = Path("homes", name).absolute()
+    home.mkdir(0o700)
+    os.chown(home, uid, uid)
+    return home
+
+
+class Daemon:
+    """`clients` has the user and the kind of each, and `variables` lead them to this daemon."""
+
+    def __init__(self, uid, store, flags, clients, tier=None):
+        self.uid, self.store, self.clients = uid, store, clients
+        folder = store.parent if tier else Path("run").absolute()
+        self.variables = os.environ | {"KILN_SOCKET": str(folder / "socket")}
+        self.own_variables = self.variables | (tier.daemon_variables if tier else {})
+        if tier:
+            home = str(folder.parent)
+            self.variables |= tier.variables | {"HOME": home, "KILN_TIER_MAX_SIZE": "2M"}
+        self.has_bucket = self.variables.get("KILN_TIER", "").startswith("s3:")
+        self.words = ("kilnd", "--config=kilnd.toml", f"--store={self.store}", *flags)
+        self.start()
+
+    def start(self, *flags):
+        with open("kilnd.log", "a") as log:
+            self.process = start(self.uid, *self.words, *flags, env=self.own_variables, stderr=log)
+
+    def end(self):
+        self.process.kill()
+        self.process.wait()
+
+    def restart(self, *flags):
+        self.end()
+        self.start(*flags)
+
+    def command(self, *words, uid=None):
+        process = start(
+            self.uid if uid is None else uid,
+            *words,
+            env=self.variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        return process.communicate(timeout=PATIENCE)[0], process.returncode
+
+    def statistics(self):
+        text, status = self.command("kiln", "stats", "--json")
+        return json.loads(text) if status == 0 else {}
+
+    def footprint(self):
+        """Its private memory in KiB, and its descriptors but for cached results and S3's idle
+        connections, which have limits of their own."""
+        folder = Path(f"/proc/{self.process.pid}")
+        memory = int((folder / "status").read_text().split("RssAnon:")[1].split()[0])
+        files = [os.readlink(each) for each in (folder / "fd").iterdir()]
+        results = sum(name.startswith("/memfd:kiln ") for name in files)
+        if results > 64:
+            raise Failure(f"{results} results are open, which is more than memory_cache holds")
+        sockets = sum(name.startswith("socket:") for name in files) if self.has_bucket else 0
+        if sockets > 3 * 16 + 4:
+            raise Failure(f"{sockets} sockets are open, which is more than 16 connections need")
+        return memory, len(files) - results - sockets
+
+
+def hosts_sharing(tier, uid):
+    """Two daemons of one user. Their stores are so small that they often turn to the tier."""
+    home = make_home(uid, f"hosts-{uid}")
+    for kinds in (("library", "lookup"), ("lookup", "side-files")):
+        folder = make_home(uid, home / kinds[1])
+        yield Daemon(
+            uid, folder / "store", ["--max-size=1M"], [(uid, kind) for kind in kinds], tier
+        )
+
+
 class Client:
-    def __init__(self, uid, kind, seed):
-        home = Path(f"homes/{uid}-{kind}-{seed}")
-        home.mkdir(0o700)
-        os.chown(home, uid, uid)
-        self.uid, self.kind, self.is_retrying = uid, kind, False
+    def __init__(self, daemon, uid, kind, seed):
+        self.daemon, self.uid, self.kind, self.is_retrying = daemon, uid, kind, False
+        programs = Path("prefix/bin").absolute()
+        words = (programs / "soak-client", kind)
+        if kind == "numba":
+            words = ("kiln", "run", "--", "python3", programs / "numba_client.py")
+        home = make_home(uid, f"{uid}-{kind}-{seed}")
         self.process = start(
             uid,
-            Path("prefix/bin/soak-client").absolute(),
-            kind,
+            *words,
             str(seed),
             cwd=home,
+            env={"HOME": str(home)} | daemon.variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
+            start_new_session=True,
         )
         self.heard = time.monotonic()
 
+    def kill(self):
+        os.killpg(self.process.pid, signal.SIGKILL)
+
 
 class Site:
-    def __init__(self, random, deadline):
-        self.random = random
-        self.deadline = deadline
+    def __init__(self, random, deadline, tiers):
+        self.random, self.deadline, self.tiers = random, deadline, tiers
         self.served = Counter()
         self.clients = []
         self.selector = selectors.DefaultSelector()
         self.endings = Counter()
+        self.witness = None
         Path("kilnd.toml").write_text(SETTINGS)
-        self.start_daemon()
-        self.wait_until("the daemon listens", self.statistics)
+        flags = ("--system", "--max-size=4M", "--user-max-size=2M")
+        self.system = Daemon(DAEMON_UID, Path("disk/store"), flags, SYSTEM_CLIENTS)
+        self.hosts = [
+            host for pair in zip(tiers, USERS, strict=False) for host in hosts_sharing(*pair)
+        ]
+        self.daemons = [self.system, *self.hosts]
+        self.wait_for_daemons()
 
-    def start_daemon(self, *flags):
-        words = ("--system", "--config=kilnd.toml", "--store=disk/store", *flags)
-        with open("kilnd.log", "a") as log:
-            self.daemon = start(DAEMON_UID, "kilnd", *words, stderr=log)
-
-    def statistics(self):
-        ran = subprocess.run(("kiln", "stats", "--json"), capture_output=True, check=False)
-        return json.loads(ran.stdout) if ran.returncode == 0 else {}
+    def wait_for_daemons(self):
+        self.wait_until("the daemons listen", lambda: all(map(Daemon.statistics, self.daemons)))
 
     def wait_until(self, what, condition):
         deadline = time.monotonic() + PATIENCE
@@ -86,19 +171,18 @@ class Site:
                 raise Failure(f"waited in vain until {what}")
             self.attend(0.1)
 
-    def start_client(self, uid, kind):
-        client = Client(uid, kind, self.random.getrandbits(31))
+    def start_client(self, daemon, uid, kind):
+        client = Client(daemon, uid, kind, self.random.getrandbits(31))
         self.selector.register(client.process.stdout, selectors.EVENT_READ, client)
         self.clients.append(client)
 
     def start_clients(self):
-        for uid in USERS:
-            self.start_client(uid, "library")
-        for uid in USERS[:2]:
-            self.start_client(uid, "launcher")
+        for daemon in self.daemons:
+            for uid, kind in daemon.clients:
+                self.start_client(daemon, uid, kind)
 
     def end_client(self, client):
-        client.process.kill()
+        client.kill()
         self.selector.unregister(client.process.stdout)
         self.clients.remove(client)
         complaint = client.process.communicate()[1].decode()
@@ -121,30 +205,26 @@ class Site:
             key.data.heard, key.data.is_retrying = now, False
             if not lines:
                 self.end_client(key.data)
-                self.start_client(key.data.uid, key.data.kind)
+                self.start_client(key.data.daemon, key.data.uid, key.data.kind)
         for client in self.clients:
             if now - client.heard > PATIENCE:
                 raise Failure(
                     f"a {client.kind} client hangs: {list(descendants(client.process.pid))}"
                 )
-        if self.daemon.poll() is not None:
-            self.endings[self.daemon.returncode] += 1
-            self.start_daemon()
+        for daemon in self.daemons:
+            if daemon.process.poll() is not None:
+                self.endings[daemon.process.returncode] += 1
+                daemon.start()
 
-    def footprint(self):
-        """The daemon's private memory in KiB, and its descriptors but for cached results."""
+    def rest(self):
         self.end_clients()
-        self.wait_until("it is idle", lambda: self.statistics().get("running") == 0)
-        self.attend(4)  # It gives memory back after a rest.
-        folder = Path(f"/proc/{self.daemon.pid}")
-        memory = int((folder / "status").read_text().split("RssAnon:")[1].split()[0])
-        files = [os.readlink(each) for each in (folder / "fd").iterdir()]
-        results = sum(name.startswith("/memfd:kiln ") for name in files)
-        if results > 64:
-            raise Failure(f"{results} results are open, which is more than memory_cache holds")
-        return memory, len(files) - results
+        for daemon in self.daemons:
+            self.wait_until("all is idle", lambda it=daemon: it.statistics().get("running") == 0)
+        self.attend(4)  # A daemon gives memory back after a rest.
 
     def close(self):
-        for process in (*(client.process for client in self.clients), self.daemon):
-            process.kill()
-            process.wait()
+        for client in self.clients:
+            client.kill()
+            client.process.wait()
+        for daemon in self.daemons:
+            daemon.end()

@@ -133,8 +133,10 @@ S3Response S3Bucket::send(const S3Request& request, Progress& progress,
       response.status / 100 == 2 || (std::ranges::count(expected, response.status) != 0 &&
                                      xml_element(response.body, "Code") != "NoSuchBucket");
   if (!is_expected) report(response, aws);
+  // A stall can leave hundreds of handles, and each has three descriptors.
+  constexpr size_t max_idle = 16;
   const std::lock_guard lock(mutex_);
-  idle_.push_back(std::move(handle));
+  if (idle_.size() < max_idle) idle_.push_back(std::move(handle));
   return std::move(response);
 }
 

@@ -30,7 +30,7 @@ std::string_view xml_element(std::string_view document, std::string_view name);
 /// As a signature needs it: all but letters, digits, "-._~" and `kept` are percent-encoded.
 std::string url_encode(std::string_view text, std::string_view kept = "");
 
-/// Thread-safe. It keeps its connections open between requests.
+/// Thread-safe. It keeps some connections open between requests.
 class S3Bucket {
  public:
   S3Bucket(std::string name, std::vector<std::string> variables);
