@@ -58,6 +58,8 @@ kiln_test(command
   USES kiln_cache)
 kiln_test(packaging packaging/install_test.cpp USES kiln_base)
 add_dependencies(packaging_test kiln-engine)
+add_test(NAME "packaging: the commands of the manual" COMMAND sh -c
+  "PATH=\"$0:$PATH\" exec \"$1\"" ${PROJECT_BINARY_DIR}/bin ${CMAKE_CURRENT_SOURCE_DIR}/packaging/manual_commands.sh)
 # scripts/release-check builds this for itself. It is here so that the linter has its flags.
 kiln_program(across-the-api tests packaging/across_the_api.cpp USES kiln-engine)
 set_target_properties(across-the-api PROPERTIES EXCLUDE_FROM_ALL ON)

@@ -46,6 +46,7 @@ numba_program() {
 }
 
 check_kiln_run() {
+  bash "$sources/tests/packaging/manual_commands.sh"
   printf '#include <cstdio>\nint main() { std::puts("42"); }\n' >answer.cpp
   cold_then_warm 2 compile_and_link
   install 'numba==0.68.*'

@@ -23,6 +23,8 @@ as one /usr/local/bin/elementwise
 as two /usr/local/bin/elementwise
 expect "Compiles, hits, joined, sandboxed" "2 2 0 2" "$(counters)"
 
+as one /srv/manual_commands.sh
+
 echo "A project that finds Kiln"
 as one 'cmake -S /srv/consumer -B consumer && cmake --build consumer' | tail -n 1
 expect "It prints" 42 "$(as one consumer/consumer)"
@@ -49,7 +51,7 @@ cp -r /srv/farm/workers/worker /srv/farm/hosts/host /etc/kiln
 chown -R kiln-worker /etc/kiln/worker && chown -R kiln /etc/kiln/host
 echo 'farm_compilers = ["gcc"]' >/etc/kiln/worker.toml
 printf 'farm = "/etc/kiln/host"\nfarm_timeout = "60s"\n' >>/etc/kiln/kilnd.toml
-install -D -m 644 /usr/share/kiln/farm.conf /etc/systemd/system/kilnd.service.d/farm.conf
+install -D -m 644 -t /etc/systemd/system/kilnd.service.d /usr/share/kiln/network.conf
 systemctl daemon-reload && systemctl restart kilnd kilnd-worker
 until kiln farm status --farm /etc/kiln/host | grep gcc; do sleep 1; done
 as one "export KILN_TAG=night; ${build/V 1/V 2}"

@@ -134,9 +134,10 @@ void write_header(int version) {
 
 void witness() {
   const Client client;
-  write_header(7);
+  constexpr int version = 7'777'777;  // So long that no other result has the same report.
+  write_header(version);
   for (int number = -1; number >= -10; --number)
-    write_all(1, ask_lookup(client, {number, 7}) + '\n');
+    write_all(1, ask_lookup(client, {number, version}) + '\n');
 }
 
 void soak(std::string (*ask)(const Client&, Question), unsigned seed) {
