@@ -150,9 +150,13 @@ def measure(workload: Workload, is_cold: bool) -> None:
     name = workload.name
     note(f"{TITLES.get(name, name):<28}" + "".join(f"{each:>16}" for each in LIBRARIES))
     colds = []
-    for _ in range(5 if name == "mlp" else 1):
+    beside_jax = []
+    for _ in range(10 if name == "mlp" else 1):
         with empty_kiln():
             colds.append(workload.start_kiln().first_step)
+        if name == "mlp" and is_cold:
+            with workload.worker(JAX) as peer:
+                beside_jax.append((colds[-1], peer.first_step))
     with empty_kiln(), ExitStack() as stack:
         workload.start_kiln()
         warm = [workload.start_kiln() for _ in range(9)]
@@ -182,6 +186,8 @@ def measure(workload: Workload, is_cold: bool) -> None:
     Figure((f"{name}, steady step", steps[KILN]), best_peer(steps), at_least=1).print()
     if name == "mlp":
         if is_cold:
+            kiln, jax = max(beside_jax, key=lambda pair: pair[0] / pair[1])
+            Figure(("mlp, first step, worst of ten", kiln), (JAX, jax), at_least=1).print()
             Figure(
                 (f"mlp, first step, beside {C}", first[KILN]), (C, first[C]), at_least=30
             ).print()

@@ -1,5 +1,7 @@
 #include "engine/runtime/kernel_batch.hpp"
 
+#include <algorithm>
+#include <numeric>
 #include <utility>
 
 namespace kiln::engine {
@@ -14,7 +16,22 @@ KernelBatch::Id KernelBatch::add(Request request) {
 
 void KernelBatch::fetch(const Client& client) {
   if (requests_.empty()) return;
-  results_ = client.compile_all(requests_);
+  // Compilers take the requests in turn, so with the longest first they end at about one time.
+  std::vector<Id> order(requests_.size());
+  std::iota(order.begin(), order.end(), Id{0});
+  std::ranges::sort(order, std::greater(), [&](Id id) {
+    return std::pair(std::ranges::count(requests_[id].source, '\n'), id);
+  });
+  std::vector<Request> sorted;
+  sorted.reserve(order.size());
+  std::vector<std::size_t> positions(order.size());
+  for (const Id id : order) {
+    positions[id] = sorted.size();
+    sorted.push_back(requests_[id]);
+  }
+  const std::vector<Result> results = client.compile_all(sorted);
+  results_.clear();
+  for (const std::size_t position : positions) results_.push_back(results[position]);
   modules_.resize(results_.size());
   for (const Result& result : results_) {
     if (!result) throw Error(result.error());
