@@ -34,7 +34,6 @@ python_test_tools=('ml_dtypes>=0.5' 'nanobind==3.1.*' 'nanobind-backend==1.*' 'n
   'pytest==9.*' 'pytensor==2.38.*; python_version >= "3.11"')
 provide_python() {
   install_build_packages
-  ! is_known_system || install_packages python3-dev
   python_environment python-tools --no-compile "${python_test_tools[@]}"
   build_options+=(-DKILN_PYTHON=ON "-DPython_EXECUTABLE=$PWD/build/python-tools/bin/python")
 }

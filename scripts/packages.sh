@@ -117,7 +117,7 @@ provide_newer_libraries() {
 install_build_packages() {
   is_known_system || { check_build_needs && return; }
   local packages=(g++ cmake ninja-build catch2 libcli11-dev libspdlog-dev
-    libsqlite3-dev libssl-dev libutfcpp-dev libzstd-dev nlohmann-json3-dev python3 python3-venv)
+    libsqlite3-dev libssl-dev libutfcpp-dev libzstd-dev nlohmann-json3-dev python3-dev python3-venv)
   local recent=(flatbuffers-compiler libcurl4-openssl-dev libflatbuffers-dev libnats-dev
     libtomlplusplus-dev)
   case $system in
