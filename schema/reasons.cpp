@@ -4,7 +4,7 @@
 
 namespace kiln::schema {
 
-// The docs list these texts, and `kiln stats --json` has them as names.
+// `kiln stats --json` has these texts as names, and the docs send readers here for them.
 std::string_view text_of(Reason reason) {
   using enum Reason;
   switch (reason) {

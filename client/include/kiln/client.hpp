@@ -113,7 +113,7 @@ class KILN_EXPORT Result {
   /// A few lines for a person: the signature, the first error, the source around it, and where
   /// the full log is. Empty when ok().
   [[nodiscard]] const std::string& error() const;
-  /// Everything that the compiler printed, warnings included. Past 8 MiB, the middle is left out.
+  /// Everything that the compiler printed, warnings included. Past 16 MiB, the middle is left out.
   [[nodiscard]] const std::string& log() const;
 
   [[nodiscard]] Origin origin() const;

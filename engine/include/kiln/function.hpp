@@ -31,8 +31,8 @@ struct CompileOptions {
   /// Where kernels come from. The default is a client with the default settings.
   std::optional<Client> client{};
   /// The most threads that one call uses, the caller's included. Zero means `KILN_THREADS` if that
-  /// is set, and otherwise the number of CPUs that this thread may run on. Results do not depend on
-  /// it.
+  /// is set, and otherwise the number of CPUs that this thread may run on, within its CPU quota.
+  /// Results do not depend on it.
   int threads = 0;
   /// Whether to simplify and fuse the graph. If not, it runs op by op, as it was written.
   bool rewrite = true;

@@ -80,8 +80,8 @@ def compile(
             updates all see the parameters as they were before the call.
         device: Where it runs and leaves its results: "cpu", or a `kiln.cuda.Gpu` or its name.
         client: Where kernels come from. The default has the default settings.
-        threads: The most that one call uses. The default is `KILN_THREADS`, or else all the CPUs.
-            Results do not depend on it.
+        threads: The most that one call uses. The default is `KILN_THREADS`, or else all the CPUs
+            within the process's quota. Results do not depend on it.
         rewrite: Whether to simplify and fuse the graph.
         check: Whether to compare each kernel's results with the reference interpreter's, and raise
             if they differ. It is hundreds of times slower.
