@@ -40,6 +40,13 @@ install(TARGETS kiln-launcher kilnd DESTINATION kiln/bin ${component})
 install(TARGETS kiln-command kiln-farm kiln-run DESTINATION kiln/libexec/kiln ${component})
 install(PROGRAMS $<TARGET_FILE:emulated-gpu> $<TARGET_FILE:kiln-preload>
   DESTINATION kiln/libexec/kiln ${component})
+if(SKBUILD)
+  foreach(page kiln.1 kiln.toml.5 kilnd.8)
+    string(REGEX MATCH ".$" section ${page})
+    install(FILES ../packaging/man/${page} DESTINATION ${SKBUILD_DATA_DIR}/share/man/man${section}
+      ${component})
+  endforeach()
+endif()
 kiln_install_adapters(kiln/libexec/kiln ${component})
 foreach(library kiln kiln-engine)
   install(TARGETS ${library} LIBRARY DESTINATION kiln/lib NAMELINK_SKIP ${component})
