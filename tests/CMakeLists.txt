@@ -38,8 +38,7 @@ kiln_test(cache
   cache/compression_test.cpp cache/crash_test.cpp cache/damage_test.cpp cache/model_test.cpp
   cache/store_test.cpp
   USES kiln_cache)
-kiln_test(core daemon/core/extension_test.cpp daemon/core/single_flight_test.cpp
-  daemon/core/write_behind_test.cpp USES kiln_core)
+kiln_test(core daemon/core/extension_test.cpp daemon/core/single_flight_test.cpp USES kiln_core)
 kiln_test(session client/session_test.cpp USES kiln_client)
 kiln_test(daemon
   daemon/caps_test.cpp daemon/jobs_test.cpp daemon/ledger_test.cpp daemon/limits_test.cpp

@@ -400,13 +400,10 @@ void ActionCache::store(Request& request, const std::shared_ptr<const Build>& bu
                           build->outcome.reuse == Reuse::cacheable &&
                           (!build->failed || build->outcome.is_certain);
   const Task& task = request.search().task;
-  auto answer = [this, id = request.id, build, step] { answer_waiters(id, *build, step); };
-  if (!task.tier || !suits_tier) return store_.publish_behind(build, answer);
-  // An upload reads the store, and must be known to a flush that follows the answer.
-  store_.publish(build, [answer, entry = build->id(), lease = request.tier_lease, tier = task.tier,
-                         key = task.key_in_tier] {
-    tier->put(key, entry, true);
-    answer();
+  store_.publish(build, [this, id = request.id, build, step, lease = request.tier_lease,
+                         tier = suits_tier ? task.tier : nullptr, key = task.key_in_tier] {
+    if (tier) tier->put(key, build->id(), true);
+    answer_waiters(id, *build, step);
   });
 }
 

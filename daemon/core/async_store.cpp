@@ -21,11 +21,6 @@ auto unless_unreadable(const Read& read) -> decltype(read()) try {
   return {};
 }
 
-bool is_large(const cache::ActionResult& result) {
-  return std::ranges::any_of(result.outputs,
-                             [](auto& file) { return file->size() > schema::always_sealed_bytes; });
-}
-
 }  // namespace
 
 AsyncStore::AsyncStore(cache::Store& store, StatsRecorder& stats, BackgroundThreads& threads,
@@ -59,18 +54,7 @@ std::vector<cache::Entry> AsyncStore::find(const Digest& key, uid_t user) {
   std::erase_if(entries, [&](const auto& entry) {
     return entry.expires != 0 && (entry.owner != user || entry.expires <= cache::now());
   });
-  for (const auto& [id, build] : unwritten_) {
-    if (id.key != key) continue;
-    cache::Entry& entry = *entries.emplace(entries.begin());
-    entry.id = id;
-    entry.milliseconds = build->outcome.milliseconds;
-  }
   return entries;
-}
-
-cache::ActionResult AsyncStore::peek(const cache::Entry& entry) {
-  const auto found = unwritten_.find(entry.id);
-  return found != unwritten_.end() ? found->second->result : memory_.find(entry);
 }
 
 void AsyncStore::load(uid_t user, const cache::Entry& entry, bool must_seal, LoadHandler loaded) {
@@ -100,8 +84,8 @@ void AsyncStore::load(uid_t user, const cache::Entry& entry, bool must_seal, Loa
     read_missing_parts(*result, entry, store_.blobs(), max_sealed);
   };
   // Large results take a while to verify, so a small one must not wait behind them.
-  const bool takes_long = entry.bytes > schema::always_sealed_bytes;
-  threads_.run(takes_long ? WorkQueue::reading_much : WorkQueue::reading, read,
+  const bool is_large = entry.bytes > schema::always_sealed_bytes;
+  threads_.run(is_large ? WorkQueue::reading_much : WorkQueue::reading, read,
                std::move(after_reading));
 }
 
@@ -127,16 +111,6 @@ void AsyncStore::publish(const std::shared_ptr<const Build>& build, std::functio
   }
   writes.push_back({build, std::move(then)});
   if (writes.size() == 1) write_next(build->user);
-}
-
-void AsyncStore::publish_behind(const std::shared_ptr<const Build>& build,
-                                std::function<void()> then) {
-  // Only a cacheable build has outputs.
-  if (build->failed || !is_large(build->result) || !writes_[build->user].empty())
-    return publish(build, std::move(then));
-  unwritten_[build->id()] = build;
-  publish(build, [this, id = build->id()] { unwritten_.erase(id); });
-  then();
 }
 
 void AsyncStore::write_next(uid_t user) {

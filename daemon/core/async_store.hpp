@@ -27,7 +27,7 @@ class AsyncStore {
   /// The key's entries that `user` may be served; none, if the index cannot be read.
   [[nodiscard]] std::vector<cache::Entry> find(const Digest& key, uid_t user);
   /// The parts of the entry's result that are in memory, which may be all of them.
-  cache::ActionResult peek(const cache::Entry& entry);
+  cache::ActionResult peek(const cache::Entry& entry) { return memory_.find(entry); }
   using LoadHandler = std::function<void(const cache::ActionResult&)>;
   /// Reads the rest from disk, once for all who ask meanwhile. The result stays incomplete if the
   /// entry was damaged or evicted. Unless `must_seal`, an output that is too large to be kept in
@@ -37,10 +37,6 @@ class AsyncStore {
 
   /// Stores a cacheable build, but a failure only once it has repeated. Users' writes take turns.
   void publish(const std::shared_ptr<const Build>& build, std::function<void()> then);
-  /// The same, but for a large result `then` may come before the write, while find() and peek()
-  /// serve it from memory. A user has one such write at most, which bounds that memory. It is
-  /// already in the writing queue, so whatever is queued there later sees its entry.
-  void publish_behind(const std::shared_ptr<const Build>& build, std::function<void()> then);
 
   /// Records which entries were used, and tells the stats recorder which were removed.
   void flush();
@@ -82,8 +78,6 @@ class AsyncStore {
   std::map<cache::EntryId, cache::Time> uses_;
   std::map<std::pair<uid_t, cache::EntryId>, Digest> failures_;
   std::map<uid_t, std::deque<Write>> writes_;  ///< The first of each user's is under way.
-  /// The results that are served while publish_behind() writes them.
-  std::map<cache::EntryId, std::shared_ptr<const Build>> unwritten_;
   bool is_sweeping_ = false;
   bool is_stopping_ = false;
 };

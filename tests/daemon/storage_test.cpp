@@ -198,16 +198,15 @@ TEST_CASE("a result too large for memory is copied from its blob, unless that is
   const std::string build = "rm -f large.o && kiln gcc -c large.c && cmp large.o bare.o";
   const std::string damage = "for blob in $(find " + lab.dir() + "/store/blobs -size +8M); do " +
                              "printf x | dd of=$blob bs=1 seek=5000000 conv=notrunc; done";
-  must(build + " && kiln ls && " + build);  // A listing waits for the write.
+  must(build + " && " + build);
   CHECK(lab.tally() == "compiles=1 hits=1");
   CHECK(lab.stat("memory_bytes") < 1 << 20);
-  must(damage + " && " + build + " && kiln ls && " + build);
+  must(damage + " && " + build + " && " + build);
   CHECK(lab.tally() == "compiles=2 hits=2");
   CHECK(lab.stat("damaged") == 1);
 
   // The library's result lasts, so it must be a copy.
   const Result built = Client().compile({.file = "large.c"});
-  must("kiln ls");
   const Result hit = Client().compile({.file = "large.c"});
   REQUIRE(hit.origin() == Origin::hit);
   must(damage);
@@ -218,7 +217,7 @@ TEST_CASE("a result too large for memory is copied from its blob, unless that is
 TEST_CASE("a large result passes through the daemon in pieces, and is verified when it changes") {
   const Lab lab;
   write("large.c", "char large[80 << 20] = {1};");
-  must("gcc -g -c large.c -o bare.o && kiln gcc -g -c large.c -o large.o && kiln ls");
+  must("gcc -g -c large.c -o bare.o && kiln gcc -g -c large.c -o large.o");
   must_all(4, "kiln gcc -g -c large.c -o $I.o && cmp $I.o bare.o");
   const auto daemons = [&](const char* file, const char* field) {
     return std::stoll(must(concat("sed -n 's/", field, "://p' /proc/", lab.daemon(), '/', file)));

@@ -1,12 +1,43 @@
 // A new kind of action, a new executor and a new tier, each added from outside the core.
 
+#include <deque>
+
 #include <catch2/catch.hpp>
 
-#include "tests/daemon/core/toy_core.hpp"
+#include "base/memory.hpp"
+#include "daemon/core/action_cache.hpp"
+#include "daemon/log.hpp"
+#include "schema/outputs.hpp"
+#include "schema/trace_generated.h"
 #include "tests/support/lab.hpp"
 
 namespace kiln::daemon {
 namespace {
+
+using Words = std::vector<std::string>;
+
+schema::RecipeT recipe_for(const std::string& word) {
+  schema::RecipeT recipe;
+  recipe.action = std::make_unique<schema::ActionT>();
+  recipe.action->kind = "reverse";
+  recipe.action->fields.emplace_back(std::make_unique<schema::KeyFieldT>())->values = {word};
+  return recipe;
+}
+
+Build build_of(const std::string& word) {
+  schema::ReportT report;
+  std::vector<Fd> files;
+  add_output(report, files, "reversed", std::string(word.rbegin(), word.rend()));
+  seal(files.front());
+  schema::TraceT trace;
+  trace.search_path = std::make_unique<schema::Hash>();
+  schema::OutcomeT outcome;
+  outcome.report = schema::encode(report);
+  outcome.trace = schema::encode(trace);
+  Build build = Build::check(std::move(outcome), std::move(files));
+  build.description = Description::of(recipe_for(word));
+  return build;
+}
 
 /// Reverses a job's bytes when the test says so, and declines an empty job.
 struct ToyExecutor final : Executor {
@@ -37,6 +68,67 @@ struct ToyTier final : Tier {
   }
 
   std::map<Digest, std::shared_ptr<const Build>> builds;
+};
+
+/// The core of a daemon with a store of its own, on one thread, and one client of it.
+class Core final : private BackgroundThreads, public Requester {
+ public:
+  Core(const std::string& store, Tier& tier, Executor& executor)
+      : store_(store, policy_.caps, false) {
+    set_log_level("off");
+    cache.add_tier(tier, slots_, schema::BuildStage::farm);
+    cache.add_executor(executor, slots_);
+  }
+
+  void ask(uint32_t id, const std::string& word, uid_t user = 1) {
+    schema::ActionRequestT request;
+    request.request_id = id;
+    request.action = std::move(recipe_for(word).action);
+    const std::string bytes = schema::encode(request);
+    cache.ask(*this, schema::view<schema::ActionRequest>(bytes, "request"),
+              cache::Scope::of_user(user));
+    cache.advance();
+  }
+  void share(uint32_t id, const std::string& word) {
+    auto job = std::make_shared<schema::PackedJob>(schema::PackedJob{word, make_sealed_file("")});
+    cache.share(*this, id, Description::of(recipe_for(word)), job);
+  }
+
+  /// What the client has been told since this was last called.
+  Words events() {
+    for (; !work_.empty(); work_.pop_front()) work_.front()();
+    return std::exchange(events_, {});
+  }
+  [[nodiscard]] uint64_t count(const std::string& counter) const {
+    return stats_.totals()[counter];
+  }
+
+ private:
+  void run(WorkQueue, std::function<void()> work, std::function<void()> then) override {
+    work_.insert(work_.end(), {std::move(work), std::move(then)});
+  }
+  [[nodiscard]] Submitter submitter() const override { return {}; }
+  [[nodiscard]] const std::string& tag() const override { return settings_.tag; }
+  void offer(uint32_t id, const Offer& offer) override {
+    events_.push_back(
+        concat("offer ", id, ": ", Mapping::of_sealed(*offer.result.outputs.at(0)).bytes()));
+  }
+  void grant_lease(uint32_t id, bool) override { events_.push_back(concat("lease ", id)); }
+  void confirm_published(uint32_t id) override { events_.push_back(concat("published ", id)); }
+  void report_cancelled(uint32_t id) override { events_.push_back(concat("cancelled ", id)); }
+
+  Settings settings_;
+  Policy policy_{settings_, false};
+  std::deque<std::function<void()>> work_;
+  Words events_;
+  cache::Store store_;
+  cache::Ledger ledger_{store_.directory()};
+  StatsRecorder stats_{ledger_, store_, *this};
+  AsyncStore async_store_{store_, stats_, *this, settings_, policy_};
+  Scheduler slots_{{4, UINT64_MAX}};
+
+ public:
+  ActionCache cache{async_store_, stats_, *this, policy_, slots_};
 };
 
 struct Toys {
