@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <map>
+#include <set>
 
 #include "base/files.hpp"
 #include "base/text.hpp"
@@ -78,6 +79,35 @@ class PragmaCheck {
   std::map<std::string_view, int> depths_;
 };
 
+/// Follows the macros that are defined before a source's first line, by the compiler or by `-D`. As
+/// GCC loads a precompiled header, it defines again each of those that the header has undefined.
+class PredefinedMacros {
+ public:
+  void note(std::string_view line) {
+    constexpr std::string_view define = "#define ";
+    constexpr std::string_view undefine = "#undef ";
+    if (line.starts_with("# ")) {
+      has_source_begun_ |= !predefined_.empty() && contains(line, header_name);
+    } else if (line.starts_with(define)) {
+      line.remove_prefix(define.size());
+      const std::string_view name = line.substr(0, line.find_first_of(" ("));
+      if (!has_source_begun_) predefined_.insert(name);
+      removed_.erase(name);
+    } else if (line.starts_with(undefine)) {
+      const std::string_view name = line.substr(undefine.size());
+      if (!has_source_begun_) predefined_.erase(name);
+      if (predefined_.contains(name)) removed_.insert(name);
+    }
+  }
+
+  [[nodiscard]] bool are_all_defined() const { return removed_.empty(); }
+
+ private:
+  bool has_source_begun_ = false;
+  std::set<std::string_view> predefined_;
+  std::set<std::string_view> removed_;
+};
+
 }  // namespace
 
 std::vector<std::string> leading_includes(std::string_view source) {
@@ -112,9 +142,11 @@ bool is_safe_to_precompile(std::string_view preprocessed,
     return contains(text, "push_macro") || contains(text, "pop_macro");
   };
   PragmaCheck pragmas;
+  PredefinedMacros macros;
   std::vector<uint64_t> counters;
   for (const std::string_view whole_line : split(preprocessed, "\n")) {
     const std::string_view line = trim(whole_line);
+    macros.note(line);
     if (line.starts_with("# ")) {
       const std::vector<std::string_view> parts = split(line, "\"");
       const bool enters_again = !counters.empty() && parts.back().starts_with(" 1");
@@ -127,7 +159,8 @@ bool is_safe_to_precompile(std::string_view preprocessed,
       if (line.starts_with(pragma) && !pragmas.allows(line.substr(pragma.size()))) return false;
     }
   }
-  return counters.size() == 2 && counters[1] == counters[0] + 1 && pragmas.is_balanced();
+  return counters.size() == 2 && counters[1] == counters[0] + 1 && pragmas.is_balanced() &&
+         macros.are_all_defined();
 }
 
 std::optional<LeadingHeaders> LeadingHeaders::of(const schema::JobT& job) {

@@ -1,6 +1,7 @@
 #include "toolchain/precompile/precompiling_run.hpp"
 
 #include <poll.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -68,6 +69,8 @@ class Helper {
 
  private:
   static void serve(Channel caller, StatCache& stat_cache, const Work& work) noexcept try {
+    const rlimit no_core{0, 0};  // It would be left in the caller's directory.
+    setrlimit(RLIMIT_CORE, &no_core);
     if (auto answer = work({stat_cache, caller.socket().get()})) caller.send({*std::move(answer)});
   } catch (const std::exception&) {
     return;  // The caller gets no answer.

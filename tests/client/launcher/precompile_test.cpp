@@ -29,7 +29,7 @@ struct Modules {
 
   [[nodiscard]] Ran build_again(const std::string& variables) const {
     return run(concat(variables,
-                      " kiln g++ -shared -g -O1 -fPIC -Wall -I$PWD/first -I$PWD/second -o ",
+                      " kiln g++ -shared -g -O1 -fPIC -Wall -DGIVEN -I$PWD/first -I$PWD/second -o ",
                       module(), ' ', directory(count), "/mod.cpp"));
   }
 
@@ -108,6 +108,24 @@ TEST_CASE_METHOD(Modules, "headers are not precompiled where a later module coul
   begin("#include <a.h>\n#include <b.h>\n");
   CHECK(files("*.record").empty());
   CHECK(is_as_usual(build("int x;\nint g(int x) { return x; }\n#ifdef TWICE\n#error\n#endif\n")));
+}
+
+TEST_CASE_METHOD(Modules, "a macro that was defined before the headers, and not after, stays so") {
+  const std::string name = GENERATE("GIVEN", "linux", "__STDC_ISO_10646__");
+  const std::string header = GENERATE(
+      "#undef NAME\n", "#undef NAME\n#pragma push_macro(\"NAME\")\n#define NAME 2\n#pragma pop_macro(\"NAME\")\n");
+  write("first/a.h", "#pragma once\n" + replace_all(header, "NAME", name));
+  begin("#include <a.h>\n");
+  build(concat("#ifdef ", name, "\n#define V 1\n#else\n#define V 2\n#endif\n", kernel("V")));
+  CHECK(value_of(module()) == 2);
+}
+
+TEST_CASE_METHOD(Modules, "precompiling past the limit on a file's size leaves no core file") {
+  leading = "#include <iostream>\n";
+  REQUIRE(build("#define SLOW\n#include <regex>\n#include <future>\n").status == 0);
+  CHECK(build(kernel("1"), "ulimit -f 4000 && ulimit -c unlimited &&") == Ran{});
+  CHECK_FALSE(files("*.refused").empty());
+  CHECK(must("find . -name 'core*'").empty());
 }
 
 TEST_CASE_METHOD(Modules, "a copy of a precompiled header that has `#pragma once` is read too") {
