@@ -1,13 +1,11 @@
 #include "cache/store/blobs.hpp"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <vector>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
@@ -61,23 +59,6 @@ std::string read_if_packed(const Fd& file) {
   packed.reserve(file.size());
   read_pieces(file, [&](std::string_view piece) { packed += piece; });
   return packed;
-}
-
-/// Any write to the file changes this.
-std::string stamp_of(const Fd& file) {
-  struct stat status{};
-  fstat(file.get(), &status);
-  return concat(status.st_ino, ' ', status.st_size, ' ', status.st_ctim.tv_sec, ' ',
-                status.st_ctim.tv_nsec);
-}
-
-/// The mapping is never touched.
-bool is_in_page_cache(const Fd& file) {
-  const Mapping mapping = Mapping::copy_on_write(file);
-  const size_t page = getpagesize();
-  std::vector<unsigned char> pages((mapping.bytes().size() + page - 1) / page);
-  return mincore(mapping.data(), mapping.bytes().size(), pages.data()) == 0 &&
-         std::ranges::all_of(pages, [](unsigned char flags) { return (flags & 1) != 0; });
 }
 
 std::string path_in(std::string_view directory, const Digest& digest) {
@@ -151,21 +132,8 @@ Fd Blobs::read_sealed(const Digest& digest) const {
 Fd Blobs::open(const Digest& digest) const {
   Fd file = open_blob(path_of(digest));
   if (!file || !schema::is_marked_as_stored(file)) return {};
-  const std::string stamp = stamp_of(file);
-  std::unique_lock lock(mutex_);
-  const bool was_verified = verified_.contains(digest) && verified_.at(digest) == stamp;
-  lock.unlock();
-  if (was_verified && is_in_page_cache(file)) return file;
   if (!has_digest(file, digest, [](std::string_view) {})) return {};
-  note_verified(digest, stamp);
   return file;
-}
-
-void Blobs::note_verified(const Digest& digest, const std::string& stamp) const {
-  constexpr size_t max_verified = 1024;
-  const std::lock_guard lock(mutex_);
-  if (verified_.size() >= max_verified) verified_.clear();
-  verified_[digest] = stamp;
 }
 
 std::optional<Footprint> Blobs::verify(const Digest& digest) const {
@@ -190,9 +158,8 @@ void Blobs::write(const Digest& digest, const BlobFile& file) {
   replace_file(path, 0600, [&](const Fd& to) {
     large != nullptr ? schema::copy_output(*large, to) : write_all(to.get(), file.contents());
   });
-  if (file.is_compressed() || file.footprint().disk_size <= schema::always_sealed_bytes) return;
-  schema::mark_as_stored(path);
-  if (const Fd written = open_blob(path)) note_verified(digest, stamp_of(written));
+  if (!file.is_compressed() && file.footprint().disk_size > schema::always_sealed_bytes)
+    schema::mark_as_stored(path);
 }
 
 void Blobs::remove(const Digest& digest) { unlink(path_in(locked_directory_, digest).c_str()); }

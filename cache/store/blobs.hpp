@@ -12,11 +12,9 @@
 #pragma once
 
 #include <functional>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 
 #include "base/descriptor.hpp"
 #include "base/digest.hpp"
@@ -73,7 +71,6 @@ class Blobs {
   /// A sealed memfd. The bytes that are verified are the ones copied.
   [[nodiscard]] Fd read_sealed(const Digest& digest) const;
   /// The blob's own file, if it is large and not compressed. schema/outputs.hpp has its safe use.
-  /// It is verified again only if it has changed or has left the page cache since the last time.
   [[nodiscard]] Fd open(const Digest& digest) const;
   [[nodiscard]] std::optional<Footprint> verify(const Digest& digest) const;
 
@@ -95,12 +92,8 @@ class Blobs {
   std::optional<Footprint> read_into(const Digest& digest, const Sink& sink,
                                      bool may_have_base) const;
 
-  void note_verified(const Digest& digest, const std::string& stamp) const;
-
   std::string directory_;
   std::string locked_directory_;
-  mutable std::mutex mutex_;
-  mutable std::unordered_map<Digest, std::string> verified_;  ///< Large blobs, and their stamps.
 };
 
 }  // namespace kiln::cache

@@ -214,23 +214,25 @@ TEST_CASE("a result too large for memory is copied from its blob, unless that is
   CHECK(value_of(hit) == 7);
 }
 
-TEST_CASE("a large result passes through the daemon in pieces, and is verified when it changes") {
+TEST_CASE("a large result passes through the daemon in pieces, and is verified for each hit") {
   const Lab lab;
   write("large.c", "char large[80 << 20] = {1};");
   must("gcc -g -c large.c -o bare.o && kiln gcc -g -c large.c -o large.o");
   must_all(4, "kiln gcc -g -c large.c -o $I.o && cmp $I.o bare.o");
-  const auto daemons = [&](const char* file, const char* field) {
-    return std::stoll(must(concat("sed -n 's/", field, "://p' /proc/", lab.daemon(), '/', file)));
-  };
-  if (!is_sanitized) CHECK(daemons("status", "VmHWM") < 40 << 10);
-  CHECK(daemons("io", "rchar") <
-        3 * (80 << 20));  // It read the result to name it, and to store it.
+  const std::string peak = must(concat("sed -n 's/VmHWM://p' /proc/", lab.daemon(), "/status"));
+  if (!is_sanitized) CHECK(std::stoll(peak) < 40 << 10);
 
+  // As a bad disk would, a write to a page that is already dirty changes none of the file's times.
   const std::string blob = must("find " + lab.dir() + "/store/blobs -size +8M -printf %p");
-  must("touch -r " + blob + " time && printf x | dd bs=1 seek=5000000 conv=notrunc of=" + blob +
-       " && touch -r time " + blob);
-  must("kiln gcc -g -c large.c -o large.o && cmp large.o bare.o");
-  CHECK(lab.tally() == "compiles=2 hits=4");
+  const Mapping bytes = Mapping::shared(open_file(blob, O_RDWR));
+  volatile char& byte = bytes.data()[5'000'000];
+  byte = 0;
+  schema::mark_as_stored(blob);
+  const std::string build = "kiln gcc -g -c large.c -o large.o && cmp large.o bare.o";
+  must(build);
+  byte = 'x';
+  must(build + " && " + build);
+  CHECK(lab.tally() == "compiles=2 hits=6");
   CHECK(lab.stat("damaged") == 1);
 }
 
