@@ -5,6 +5,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <bit>
 #include <chrono>
 #include <cstring>
@@ -130,13 +131,18 @@ bool FileInspector::lacks_all(const std::string& directory, const Status& status
   if (status.kind != Kind::directory) return status.error == ENOENT;
   const auto hash = schema::hash_cast<Digest>(*missing.hash());
   const Answer answer = ask(directory, status.stamp, hash.prefix(), [&](const Fd& opened) {
+    // A server's client may remember that a name was absent, and go on saying so under a new stamp.
+    const auto listed = revalidation_for(opened) == Revalidation::none
+                            ? std::vector<std::string>()
+                            : list_directory(concat("/proc/self/fd/", opened.get()));
+    if (!listed) return CachedDigest{hash, false};
     std::string name;
     for (const flatbuffers::String* path : *missing.paths()) {
       const std::string_view first = path->string_view().substr(0, path->string_view().find('/'));
       if (first == name) continue;
       name = first;
       const int error = status_at(opened.get(), name.c_str(), AT_SYMLINK_NOFOLLOW).error;
-      if (error != ENOENT) return CachedDigest{hash, false};
+      if (error != ENOENT || std::ranges::binary_search(*listed, name)) return CachedDigest{hash, false};
     }
     return CachedDigest{hash, true};
   });
@@ -195,7 +201,8 @@ bool FileInspector::is_settled_on_fuse(const Fd& file, const Status& status) {
   if (!known && !has_own_change_time(status.stamp)) return false;
   if (!known && is_lasting) stat_cache_.remember(mount, fuse_question, {});
   return status.stamp.changed % second != 0 && has_stood_still(status.stamp) &&
-         (!status.is_file() || make_writes_visible(file, status));
+         (!status.is_file() ||
+          (make_writes_visible(file, status) && has_servers_bytes(file, status)));
 }
 
 // Where a stamp must be revalidated, answers are filed under another question, so that `stat` alone

@@ -10,12 +10,15 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include <bit>
 #include <chrono>
 #include <csignal>
+#include <cstring>
 #include <thread>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/scratch_buffer.hpp"
 #include "base/text.hpp"
 
 namespace kiln::toolchain {
@@ -80,6 +83,24 @@ bool is_in_fuse_image(const Status& status) {
       return matches(dash[1], "fuse.squashfuse fuse.squashfuse_ll fuse.erofsfuse");
   }
   return false;
+}
+
+bool has_servers_bytes(const Fd& file, const Status& status) {
+  constexpr size_t piece = 64 << 10;  // A direct read may need memory and offsets so aligned.
+  const ScratchBuffer buffer(3 * piece);
+  char* const served = buffer.data() + (-std::bit_cast<uintptr_t>(buffer.data()) % piece);
+  char* const cached = served + piece;
+  const Fd direct = try_open(concat("/proc/self/fd/", file.get()), O_RDONLY | O_DIRECT);
+  for (uint64_t at = 0; at < status.stamp.size; at += piece) {
+    const auto size = static_cast<ssize_t>(std::min(piece, status.stamp.size - at));
+    const auto read = [&](const Fd& from, char* to) {
+      return uninterrupted([&] { return pread(from.get(), to, piece, static_cast<off_t>(at)); });
+    };
+    if (read(direct, served) != size || read(file, cached) != size ||
+        std::memcmp(served, cached, size) != 0)
+      return false;
+  }
+  return true;
 }
 
 bool has_unique_stamp(const Fd& file, const Status& status, bool counts_mounts) {

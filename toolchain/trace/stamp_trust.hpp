@@ -24,6 +24,9 @@ Status revalidated_status(int directory, const char* name, Links links, Revalida
 bool has_own_change_time(const Stamp& stamp);
 /// Whether the file is on a FUSE mount of a squashfs or EROFS image, and so cannot change.
 bool is_in_fuse_image(const Status& status);
+/// Whether reading a file on FUSE gives what its server has. The kernel may keep old pages under a
+/// new stamp.
+bool has_servers_bytes(const Fd& file, const Status& status);
 
 /// Whether no other file can come to have this one's stamp before the machine restarts.
 ///

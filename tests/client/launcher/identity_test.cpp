@@ -145,6 +145,34 @@ TEST_CASE("a file on FUSE is not read again if it has a change time, and every c
   CHECK(build() == 3);
 }
 
+TEST_CASE("what the kernel has cached of a FUSE mount is not remembered under a newer stamp") {
+  if (skip_without("bindfs") || skip_without_mounts()) return;
+  const bool adds_header = GENERATE(false, true);
+  const std::string access = GENERATE("", "-r");
+  const Lab lab;
+  write("k.cpp", "#include <v.h>\n" + kernel("V"));
+  const auto put = [](const std::string& path, int value) {
+    write(path, concat("#define V ", value, '\n'));
+    must("touch -d 2020-01-01 " + path);
+  };
+  put("real/second/v.h", 1);
+  must("mkdir fuse real/first");
+  const FuseMount mount("bindfs -f -o kernel_cache,negative_timeout=600 " + access + " real");
+  const auto build = [](const char* launcher) {
+    must(concat(launcher, " g++ -shared -fPIC k.cpp -o k.so -I$PWD/fuse/first -I$PWD/fuse/second"));
+    return value_of("k.so");
+  };
+  CHECK(build("kiln") == 1);
+  put(adds_header ? "real/first/v.h" : "real/second/v.h", 2);
+  for (int round = 0; round < 2; ++round) {
+    let_files_settle();
+    for (int i = 0; i < 2; ++i) build("kiln");
+  }
+  must("mount -i -o remount fuse && dd if=fuse/second/v.h iflag=nocache count=0");
+  REQUIRE(build("") == 2);
+  CHECK(build("kiln") == 2);
+}
+
 TEST_CASE("an image on FUSE is read once for each mount") {
   if (skip_without("squashfuse") || skip_without("mksquashfs") || skip_without_mounts()) return;
   const Lab lab;
