@@ -42,7 +42,7 @@ kiln::Request request_of(const kiln_request* pointer) {
   const kiln_request& request = required(pointer, "request");
   if (request.size != sizeof request) throw kiln::Error("request.size is not sizeof(kiln_request)");
   if (request.language < 0 || request.language > KILN_LANGUAGE_CUDA || request.format < 0 ||
-      request.format > KILN_FORMAT_COMBINED_MODULE) {
+      request.format > KILN_FORMAT_FATBIN) {
     throw kiln::Error("the request has an unknown language or format");
   }
   return {text_of(request.signature),

@@ -58,9 +58,6 @@ void check_text(const Request& request) {
 
 void check_pairing(const Request& request, Family family, Language language, Format format) {
   if (!request.names.empty() && family != Family::nvrtc) misuse("names are for NVRTC alone");
-  if (request.format == Format::combined_module &&
-      (language != Language::cpp || request.source.empty()))
-    misuse("a combined module needs C++ source text");
   if (language == Language::cuda && family != Family::nvcc && family != Family::nvrtc) {
     misuse("CUDA source needs nvcc or nvrtc, not ", request.compiler);
   }
@@ -181,7 +178,7 @@ toolchain::Command RequestTranslator::translate(const Request& request) {
                   : family == Family::nvcc ? nvcc_words(request, language, format, source)
                                            : gnu_words(request, language, source);
   // The macro is in the key, so no other request is served an output that has others' symbols.
-  command.is_combinable = request.format == Format::combined_module;
+  command.is_combinable = request.format == detail::combined_module;
   if (command.is_combinable) command.words.emplace_back("-DKILN_COMBINED_MODULE");
   command.words.insert(command.words.end(), {"-o", concat("kernel.", name_of(format))});
   return command;

@@ -310,7 +310,7 @@ class Batch final : private Session::Listener {
       conclude(std::move(task), lease ? &*lease : nullptr, std::move(result));
       return start_first(std::move(companions), false);
     }
-    const bool is_good = serves_each(result, sources_of(task, companions));
+    const bool is_good = serves_each(result);
     companions.emplace_front(std::move(task), std::move(lease.value()));
     if (!is_good) return start_first(std::move(companions), false);
     for (auto& [each, its_lease] : companions)

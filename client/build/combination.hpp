@@ -11,19 +11,15 @@
 
 namespace kiln::client {
 
-/// Whether `source` leaves the preprocessor, and the compiler's pragmas, as it found them.
-bool is_self_contained(std::string_view source);
-
 /// A number for each command, which is the same for those that can be built together. It is zero
-/// for one that is not combinable, or not self-contained.
+/// for one that is not combinable.
 std::vector<uint32_t> groups_of(std::span<const toolchain::Command> commands);
 
 std::string combined_source(std::span<const std::string_view> sources);
 
 /// Whether a combined run's result is good for each of its sources. An error or a warning is not,
-/// since it is about one of them. Nor is a module in which one source can affect another: by a
-/// symbol that both name, one that the loader may not find, or code that runs as it loads.
-bool serves_each(const toolchain::RunResult& combined, std::span<const std::string_view> sources);
+/// since it is about one of them. Nor is a module with a symbol that the loader may not find.
+bool serves_each(const toolchain::RunResult& combined);
 
 /// One command's copy of the result of a run that built `count`.
 toolchain::RunResult share_of(const toolchain::RunResult& combined, size_t count);

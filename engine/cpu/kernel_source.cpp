@@ -77,7 +77,7 @@ KernelSource::KernelSource(std::string signature, std::string text)
                        "-pipe", "-nostdlib"},
              .language = Language::cpp,
              .arch = "native",
-             .format = Format::combined_module};
+             .format = kiln::detail::combined_module};
 }
 
 KernelSource::KernelSource(const Program& program, const std::string& function)

@@ -24,8 +24,6 @@ class Format(enum.Enum):
 
     fatbin = 4
 
-    combined_module = 5
-
 class Request:
     def __init__(self) -> None: ...
     @property

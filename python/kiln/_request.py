@@ -11,7 +11,7 @@ from kiln import _client
 
 Source: TypeAlias = str | os.PathLike[str]
 Language: TypeAlias = Literal["c", "cpp", "cuda"]
-Format: TypeAlias = Literal["module", "cubin", "ptx", "fatbin", "combined_module"]
+Format: TypeAlias = Literal["module", "cubin", "ptx", "fatbin"]
 
 E = TypeVar("E", bound=Enum)
 

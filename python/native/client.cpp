@@ -40,8 +40,7 @@ void bind_request(nb::module_& module) {
       .value("module", Format::module)
       .value("cubin", Format::cubin)
       .value("ptx", Format::ptx)
-      .value("fatbin", Format::fatbin)
-      .value("combined_module", Format::combined_module);
+      .value("fatbin", Format::fatbin);
   nb::class_<Request>(module, "Request")
       .def(nb::init<>())
       .def_rw("signature", &Request::signature)

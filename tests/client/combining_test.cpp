@@ -20,7 +20,7 @@ std::vector<Request> numbered(int first, int end, const std::string& compiler = 
     requests.push_back({.source = "static int own() { return " + n + "; }\nextern \"C\" int f" + n +
                                   "() { return own(); } // no newline follows",
                         .compiler = compiler,
-                        .format = Format::combined_module});
+                        .format = detail::combined_module});
   }
   return requests;
 }
@@ -65,17 +65,13 @@ TEST_CASE("only requests that allow it, and have the same flags, are combined") 
   const Result alone = Client().compile(requests[0]);
   CHECK(alone.origin() == Origin::compiled);
   CHECK_THROWS_WITH(call_numbered(alone, 2), Contains("no symbol"));
-  CHECK_THROWS_WITH(
-      Client().compile(
-          {.source = "int i;", .language = Language::c, .format = Format::combined_module}),
-      "a combined module needs C++ source text");
 }
 
-TEST_CASE("an error, a warning or a clash of names has each source built by itself") {
+TEST_CASE("an error, a warning, a clash of names or an undefined symbol has each source built by itself") {
   const Lab lab({{"jobs", "1"}});
   std::vector<Request> requests = numbered(0, 3);
   const std::string addition =
-      GENERATE("\nint x = ;", "\nint warns() {}", "\nextern \"C\" int f0() { return 7; }");
+      GENERATE("\nint x = ;", "\nint warns() {}", "\nextern \"C\" int f0() { return 7; }", "\nextern \"C\" int absent();\nint g() { return absent(); }");
   requests[1].source += addition;
   const auto results = Client().compile_all(requests);
   CHECK(lab.tally() == "compiles=3");
@@ -87,31 +83,6 @@ TEST_CASE("an error, a warning or a clash of names has each source built by itse
   const Result alone = Client().compile(requests[1]);
   CHECK(results[1].ok() == alone.ok());
   CHECK(results[1].log() == alone.log());
-}
-
-TEST_CASE("a source that could affect another is built as it would be alone") {
-  const Lab lab({{"jobs", "1"}});
-  const auto [first, second] = GENERATE(table<std::string, std::string>({
-      {"#pragma pack(1)", "struct S { char a; int b; };\nint v() { return sizeof(S) - 1; }"},
-      {"_Pragma(\"pack(1)\")", "struct S { char a; int b; };\nint v() { return sizeof(S) - 1; }"},
-      {"/**/ #define seven 8", "int v() { int seven = 7; return seven; }"},
-      {"%:define A", "#ifdef A\nint v() { return 8; }\n#else\nint v() { return 7; }\n#endif"},
-      {"int c = __COUNTER__;", "int v() { return 7 + __COUNTER__; }"},
-      {"extern \"C\" int absent();\nint g() { return absent(); }", "int v() { return 7; }"},
-      {"extern \"C\" int _exit(int);\nint i = _exit(3);", "int v() { return 7; }"},
-      {"extern \"C\" [[gnu::visibility(\"hidden\")]] int atoi(const char*) { return 8; }",
-       "extern \"C\" int atoi(const char*);\nint v() { return atoi(\"7\"); }"},
-      {"/* never closed", "/* closed */ int v() { return 7; }"},
-  }));
-  CAPTURE(first);
-  const auto combinable = [](const std::string& source) {
-    return Request{.source = source, .flags = {"-w"}, .format = Format::combined_module};
-  };
-  const auto results = Client().compile_all(std::vector{
-      combinable(first), combinable(second + "\nextern \"C\" int f1() { return v(); }")});
-  CHECK(results[0].ok() == !first.starts_with("/* never"));
-  CHECK(call_numbered(results[1], 1) == 7);
-  if (results[0].ok()) CHECK(runs_behind(results) == 2);
 }
 
 TEST_CASE("others wait for each source of a combined run, and one can be cancelled") {

@@ -58,7 +58,7 @@ std::string ask_combined(const Client& client, Question question) {
   for (int n = question.number; n < question.number + 3; ++n) {
     requests.push_back({.source = concat("extern \"C\" int f", n, "() { return ", n, "; }"),
                         .flags = {"-nostdlib", "-pipe"},
-                        .format = Format::combined_module});
+                        .format = detail::combined_module});
   }
   std::vector<std::string> lines;
   for (int n = question.number; const Result& result : client.compile_all(requests)) {

@@ -47,12 +47,15 @@ enum class Format {
   cubin,
   ptx,
   fatbin,
-  /// A module of C++ `source` that may hold other requests' symbols too. compile_all builds those
-  /// that have the same flags in one run of the compiler, each in a namespace of its own, which is
-  /// several times quicker for small kernels. Each is still cached by itself. Export `extern "C"`
-  /// names. A source that could affect another, as with `#define` or `#include`, is built alone.
-  combined_module,
 };
+
+namespace detail {
+/// For the engine alone. compile_all builds such modules that have the same flags in one run of the
+/// compiler, each source in a namespace, and caches the whole for each. That is right only for C++
+/// text that is generated so: it leaves no macro or pragma in force, has no static initialiser, and
+/// gives C linkage only to entry points whose names no other source or library has.
+inline constexpr Format combined_module{-1};
+}  // namespace detail
 
 /// What to build. Give `source` or `file`. Relative paths, in flags too, start at the working
 /// directory, which must not change while the request runs.
