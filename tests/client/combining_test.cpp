@@ -67,11 +67,14 @@ TEST_CASE("only requests that allow it, and have the same flags, are combined") 
   CHECK_THROWS_WITH(call_numbered(alone, 2), Contains("no symbol"));
 }
 
-TEST_CASE("an error, a warning, a clash of names or an undefined symbol has each source built by itself") {
+TEST_CASE(
+    "an error, a warning, a clash of names or an undefined symbol has each source built by "
+    "itself") {
   const Lab lab({{"jobs", "1"}});
   std::vector<Request> requests = numbered(0, 3);
   const std::string addition =
-      GENERATE("\nint x = ;", "\nint warns() {}", "\nextern \"C\" int f0() { return 7; }", "\nextern \"C\" int absent();\nint g() { return absent(); }");
+      GENERATE("\nint x = ;", "\nint warns() {}", "\nextern \"C\" int f0() { return 7; }",
+               "\nextern \"C\" int absent();\nint g() { return absent(); }");
   requests[1].source += addition;
   const auto results = Client().compile_all(requests);
   CHECK(lab.tally() == "compiles=3");

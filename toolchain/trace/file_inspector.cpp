@@ -142,7 +142,8 @@ bool FileInspector::lacks_all(const std::string& directory, const Status& status
       if (first == name) continue;
       name = first;
       const int error = status_at(opened.get(), name.c_str(), AT_SYMLINK_NOFOLLOW).error;
-      if (error != ENOENT || std::ranges::binary_search(*listed, name)) return CachedDigest{hash, false};
+      if (error != ENOENT || std::ranges::binary_search(*listed, name))
+        return CachedDigest{hash, false};
     }
     return CachedDigest{hash, true};
   });

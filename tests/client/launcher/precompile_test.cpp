@@ -113,7 +113,8 @@ TEST_CASE_METHOD(Modules, "headers are not precompiled where a later module coul
 TEST_CASE_METHOD(Modules, "a macro that was defined before the headers, and not after, stays so") {
   const std::string name = GENERATE("GIVEN", "linux", "__STDC_ISO_10646__");
   const std::string header = GENERATE(
-      "#undef NAME\n", "#undef NAME\n#pragma push_macro(\"NAME\")\n#define NAME 2\n#pragma pop_macro(\"NAME\")\n");
+      "#undef NAME\n",
+      "#undef NAME\n#pragma push_macro(\"NAME\")\n#define NAME 2\n#pragma pop_macro(\"NAME\")\n");
   write("first/a.h", "#pragma once\n" + replace_all(header, "NAME", name));
   begin("#include <a.h>\n");
   build(concat("#ifdef ", name, "\n#define V 1\n#else\n#define V 2\n#endif\n", kernel("V")));
