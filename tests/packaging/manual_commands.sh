@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs each of the manual's `kiln` commands as a new user would, with the `kiln` on PATH, in a new
 # home. It needs only g++, coreutils, grep and sed.
+# shellcheck source=tests/packaging/new_home.sh
 source "$(dirname "$0")/new_home.sh"
 
 kiln() { echo "$1" >>"$HOME/commands" && command kiln "$@"; }
@@ -40,13 +41,10 @@ says 'other' kiln report --tag nightly --against other
 kiln pin --tag nightly >/dev/null
 says nightly kiln pins
 kiln unpin >/dev/null
-(
-  KILN_DIR=$HOME/importer
-  kiln import kernels.bundle >/dev/null
-  kiln g++ -c k.cpp
-  [[ $(counts) == '0 0 1' ]]
-  kiln stop
-)
+KILN_DIR=$HOME/importer kiln import kernels.bundle >/dev/null
+KILN_DIR=$HOME/importer kiln g++ -c k.cpp
+[[ $(KILN_DIR=$HOME/importer counts) == '0 0 1' ]]
+KILN_DIR=$HOME/importer kiln stop
 
 echo "The tier and the farm"
 for host in first second; do (

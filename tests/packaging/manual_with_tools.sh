@@ -1,13 +1,15 @@
 #!/usr/bin/env bash
 # Runs the manual's commands that need others' tools, with the `kiln` on PATH: make, CMake, Clang,
 # nvcc, NVRTC, perf, man, torchrun, and a python3 with pip, setuptools and PyTensor.
+train=$(realpath "$(dirname "$0")/train.py")
+# shellcheck source=tests/packaging/new_home.sh
 source "$(dirname "$0")/new_home.sh"
 
 says 'compile each kernel once' man kiln
 
 echo "Make and CMake"
 echo 'int main(void) { return 0; }' >main.c
-printf 'test: main.o\n\t$(CC) main.o -o main && ./main && rm main main.o\n' >Makefile
+echo "test: main.o; \$(CC) main.o -o main && ./main && rm main main.o" >Makefile
 says '0 hits, 2 compiles' kiln run -- make test
 says '2 hits, 0 compiles' kiln run -- make test
 new_store
@@ -29,7 +31,7 @@ for expected in '0 hits, 2 compiles' '2 hits, 0 compiles'; do (
   says "$expected" kiln run -- pip install --quiet --no-build-isolation --upgrade --target ../site .
 ); done
 new_store
-says '21 hits, 3 compiles' kiln run -- torchrun --nproc-per-node 8 "$sources/tests/packaging/train.py"
+says '21 hits, 3 compiles' kiln run -- torchrun --nproc-per-node 8 "$train"
 new_store
 kiln shims ~/.kiln-shims >/dev/null
 pytensor() {

@@ -2,7 +2,6 @@
 set -Eeuo pipefail
 trap 'echo "FAILED at line $LINENO: $BASH_COMMAND" >&2' ERR
 
-sources=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 HOME=$(mktemp -d)
 cd "$HOME"
 unset "${!KILN_@}" "${!XDG_@}"
