@@ -39,8 +39,26 @@ class Helper {
  public:
   using Work = std::function<std::optional<std::string>(RunContext)>;
 
+  Helper(StatCache& stat_cache, const Work& work) : channel_(start(stat_cache, work)) {}
+  Helper(const Helper&) = delete;
+  Helper& operator=(const Helper&) = delete;
+  ~Helper() {
+    pollfd hang_up{channel_.socket().get(), 0, 0};
+    shutdown(hang_up.fd, SHUT_WR);
+    poll(&hang_up, 1, 2000);
+  }
+
+  /// What the work gave, unless it takes far longer than the caller's compile did.
+  std::optional<std::string> answer(const RunResult& compile) try {
+    auto frame = channel_.receive(Duration(2000 + 3 * compile.outcome.milliseconds));
+    return frame ? std::optional(std::move(frame->payload)) : std::nullopt;
+  } catch (const std::runtime_error&) {
+    return std::nullopt;
+  }
+
+ private:
   /// It is no child of this process, whose supervisor would take it for one of the compiler's.
-  Helper(StatCache& stat_cache, const Work& work) {
+  static Fd start(StatCache& stat_cache, const Work& work) {
     auto [near, far] = make_socket_pair();
     const pid_t parent = fork();
     if (parent == 0) {
@@ -49,25 +67,9 @@ class Helper {
       _exit(0);
     }
     if (parent > 0) uninterrupted([&] { return waitpid(parent, nullptr, 0); });
-    channel_.emplace(std::move(near));
-  }
-  Helper(const Helper&) = delete;
-  Helper& operator=(const Helper&) = delete;
-  ~Helper() {
-    pollfd hang_up{channel_.value().socket().get(), 0, 0};
-    shutdown(hang_up.fd, SHUT_WR);
-    poll(&hang_up, 1, 2000);
+    return std::move(near);
   }
 
-  /// What the work gave, unless it takes far longer than the caller's compile did.
-  std::optional<std::string> answer(const RunResult& compile) try {
-    auto frame = channel_.value().receive(Duration(2000 + 3 * compile.outcome.milliseconds));
-    return frame ? std::optional(std::move(frame->payload)) : std::nullopt;
-  } catch (const std::runtime_error&) {
-    return std::nullopt;
-  }
-
- private:
   static void serve(Channel caller, StatCache& stat_cache, const Work& work) noexcept try {
     const rlimit no_core{0, 0};  // It would be left in the caller's directory.
     setrlimit(RLIMIT_CORE, &no_core);
@@ -76,7 +78,7 @@ class Helper {
     return;  // The caller gets no answer.
   }
 
-  std::optional<Channel> channel_;
+  Channel channel_;
 };
 
 class PrecompilingRun {

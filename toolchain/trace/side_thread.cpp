@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstdlib>
 
+#include "base/descriptor.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
 

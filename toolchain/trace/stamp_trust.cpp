@@ -80,7 +80,8 @@ bool is_in_fuse_image(const Status& status) {
     const auto fields = split(line, " ");
     const auto dash = std::ranges::find(fields, "-");
     if (fields.end() - dash > 1 && fields.size() > 2 && fields[2] == device)
-      return matches(dash[1], "fuse.squashfuse fuse.squashfuse_ll fuse.erofsfuse");
+      return dash[1] == "fuse.squashfuse" || dash[1] == "fuse.squashfuse_ll" ||
+             dash[1] == "fuse.erofsfuse";
   }
   return false;
 }
