@@ -74,6 +74,6 @@ int main() {
 END
   program=(./program)
 fi
-KILN_MODULE_DIR=$HOME/modules perf record --quiet "${program[@]}"
-says '\[\.\] spin' perf report
+KILN_MODULE_DIR=$HOME/modules perf record --quiet --output perf.data "${program[@]}"
+says '\[\.\] spin' perf report --input perf.data
 echo "The manual's commands work with others' tools."
