@@ -17,9 +17,9 @@ new_python() {
   ~/"$1"/bin/pip install --quiet setuptools 'pytensor==2.38.*'
 }
 
-# try_manual FOLDER: with the `kiln` there.
+# try_manual [FOLDER]: with the `kiln` there, or with the system's.
 try_manual() {
-  local -x PATH=$1:~/plain/bin:$PATH:/opt/tools/bin CUDA_HOME=/opt/tools
+  local -x PATH=${1:+$1:}$HOME/plain/bin:$PATH:/opt/tools/bin CUDA_HOME=/opt/tools
   tests/packaging/manual_commands.sh
   tests/packaging/manual_with_tools.sh
 }
@@ -53,7 +53,7 @@ try_pip "git+$url"
 echo "== The Debian package, and a system daemon without systemd"
 scripts/package
 sudo apt install -y -qq ./build/kiln_*.deb >/dev/null
-try_manual /usr/bin
+try_manual
 sudo install --directory --owner kiln /run/kiln /var/lib/kiln
 sudo --user kiln kilnd --system &
 until [[ -S /run/kiln/socket ]]; do sleep 0.1; done
