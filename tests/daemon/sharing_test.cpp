@@ -253,6 +253,7 @@ TEST_CASE("two objects from one CUDA source still link, though every sandbox has
 
 TEST_CASE("NVRTC's builds are shared, with their headers and lowered names") {
   if (skip_without("nvcc") || Machine::skip_if_impossible()) return;
+  if (skip_if_sanitized("a shared trace of NVRTC's process, where it makes a folder")) return;
   const Machine machine;
   for (const int user : {1, 2}) {
     machine.write(user, concat("include", user, "/v.h"), "#define V 3\n");

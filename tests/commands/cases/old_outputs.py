@@ -1,5 +1,7 @@
 """What is already at an output's path fares as it does with the bare compiler."""
 
+import os
+
 from . import case
 
 case(
@@ -48,17 +50,17 @@ case(
 )
 
 case(
-    "a read-only output is replaced",
+    "a read-only output is replaced or refused as each tool does",
     r"""
     unit
     for compiler in gcc clang; do
       $kiln $compiler -c unit.c -o $compiler.o
       write $compiler.o 'the last build'
       chmod 444 $compiler.o
-      $kiln $compiler -c unit.c -o $compiler.o
+      $kiln $compiler -c unit.c -o $compiler.o || echo $compiler refuses
     done
     """,
-    hits=4,
+    **({"hits": 4} if os.geteuid() == 0 else {"hits": 3, "compiles": 1}),
 )
 
 case(
