@@ -38,12 +38,14 @@ for node in one two; do
   unshare --mount sh -c "mount --bind disk-$node /var/tmp && exec slurmd -D -N $node" 2>"$node.log" &
 done
 
+as_user=(setpriv --reuid "$user" --regid nogroup --clear-groups env HOME="$work/home")
 for job in cold warm; do
   # A cache directory that is not the user's own sends the store to /var/tmp, as a network one does.
-  timeout 300 setpriv --reuid "$user" --regid nogroup --clear-groups \
-    env HOME="$work/home" XDG_CACHE_HOME=/ sbatch --wait --quiet --output "home/$job.out" job.sh
+  timeout 300 "${as_user[@]}" XDG_CACHE_HOME=/ sbatch --wait --quiet --output "home/$job.out" job.sh
   for node in one two; do
-    [[ -d disk-$node/kiln-$(id -u "$user")/store ]]
-    rm -r "disk-$node"/kiln-*
+    folder=$work/disk-$node/kiln-$(id -u "$user")
+    [[ -d $folder/store ]]
+    "${as_user[@]}" KILN_DIR="$folder" kiln stop # Slurm loses track of a daemon without cgroups.
+    rm -r "$folder"
   done
 done
