@@ -23,6 +23,17 @@ using namespace kiln;
 constexpr int samples = 15;
 constexpr double target = 8;
 constexpr const char* arch = "sm_90";
+constexpr const char* nvcc_command = "nvcc -cubin -std=c++17 --fmad=false -arch=sm_90";
+
+void make_new(Request& request) {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  request.source += "// " + std::to_string(now.count()) + "\n";
+}
+
+void require_compiled(const Result& result) {
+  if (result.bytes().empty() || result.origin() != Origin::compiled)
+    throw Error("the kernel was not compiled and stored: " + result.reason());
+}
 
 void compare(const char* name, const std::vector<Value>& inputs, const Value& output) {
   const Client client;
@@ -32,15 +43,10 @@ void compare(const char* name, const std::vector<Value>& inputs, const Value& ou
   const auto through_kiln = [&] {
     // The first only copies results.
     request = cuda_requests(inputs, {output}, arch).at(1);
-    const auto now = std::chrono::system_clock::now().time_since_epoch();
-    request.source += "// " + std::to_string(now.count()) + "\n";
-    const Result result = client.compile(request);
-    if (result.bytes().empty() || result.origin() != Origin::compiled) {
-      throw Error("the kernel was not compiled and stored: " + result.reason());
-    }
+    make_new(request);
+    require_compiled(client.compile(request));
   };
-  const std::string command = std::string("nvcc -cubin -std=c++17 --fmad=false -arch=") + arch +
-                              " '" + file + "' -o '" + file + ".cubin'";
+  const std::string command = nvcc_command + (" '" + file) + "' -o '" + file + ".cubin'";
   const auto through_nvcc = [&] {
     std::ofstream(file) << request.source;
     if (std::system(command.c_str()) != 0) throw Error("nvcc failed");
@@ -62,6 +68,42 @@ void compare(const char* name, const std::vector<Value>& inputs, const Value& ou
   std::filesystem::remove(file + ".cubin");
 }
 
+/// All the kernels of a small classifier's training step. nvcc has as many processors as Kiln.
+void compare_model() {
+  const Value x = input("x", f32, 2), labels = input("labels", i32, 1);
+  const std::vector<Parameter> weights{
+      parameter(Tensor(f32, {20, 32})), parameter(Tensor(f32, {32})),
+      parameter(Tensor(f32, {32, 4})), parameter(Tensor(f32, {4}))};
+  const Value hidden = tanh(matmul(x, weights[0]) + weights[1]);
+  const Value loss = nn::cross_entropy(matmul(hidden, weights[2]) + weights[3], labels);
+  CompileOptions options;
+  for (const Parameter& it : weights) options.updates.push_back({it, it - 0.1f * grad(loss, it)});
+
+  const Client client;
+  const std::string folder =
+      std::filesystem::temp_directory_path() / ("kiln-bench-" + std::to_string(getpid()));
+  std::filesystem::create_directory(folder);
+  std::vector<Request> requests;
+  const auto through_kiln = [&] {
+    requests = cuda_requests({x, labels}, {loss}, arch, options);
+    for (Request& request : requests) make_new(request);
+    for (const Result& result : client.compile_all(requests)) require_compiled(result);
+  };
+  const std::string command =
+      "cd '" + folder + "' && ls *.cu | xargs -n 1 -P $(nproc) " + nvcc_command;
+  const auto through_nvcc = [&] {
+    for (size_t i = 0; i < requests.size(); ++i)
+      std::ofstream(folder + '/' + std::to_string(i) + ".cu") << requests[i].source;
+    if (std::system(command.c_str()) != 0) throw Error("nvcc failed");
+  };
+  const auto times = bench::race(samples, 1, {through_kiln, through_nvcc});
+  bench::print(
+      {.kiln = {"cold cubins of an MLP's step, all " + std::to_string(requests.size()), times[0]},
+       .against = {"`nvcc -cubin` of each", times[1]},
+       .at_least = target});
+  std::filesystem::remove_all(folder);
+}
+
 }  // namespace
 
 int main() try {
@@ -74,6 +116,7 @@ int main() try {
   compare("a-b+sqrt(c)", {a, b, c}, a - b + sqrt(c));
   compare("round(sigmoid(a+b))", {a, b}, round(sigmoid(a + b)));
   compare("sum(a)", {a}, sum(a));
+  compare_model();
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "bench-cubins: %s\n", error.what());

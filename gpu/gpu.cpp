@@ -29,6 +29,25 @@ bool is_device_code(std::span<const std::byte> bytes) {
 }  // namespace
 
 struct GpuKernel::State {
+  /// Looks `symbol` up in `module`. Call it within a Scope.
+  void find_function() {
+    const cuda::Driver& driver = gpu.state_->driver;
+    const Status found = driver.function(&function, module.get(), symbol.c_str());
+    if (found == Status::not_found) {
+      throw Error(printable(concat("there is no kernel \"", symbol,
+                                   "\"; a kernel needs extern \"C\" to keep its name")));
+    }
+    gpu.state_->check(found, driver.function.symbol);
+    if (driver.parameter.function == nullptr) return;
+    for (auto& sizes = parameter_sizes.emplace();;) {
+      std::size_t offset = 0, size = 0;
+      const Status status = driver.parameter(function, sizes.size(), &offset, &size);
+      if (status == Status::invalid_value) break;
+      gpu.state_->check(status, driver.parameter.symbol);
+      sizes.push_back(size);
+    }
+  }
+
   /// Raises the kernel's limit on dynamic shared memory, by default what its static arrays leave of
   /// 48 KiB. The limit never falls, since another thread may be about to launch with more.
   [[nodiscard]] Status allow_shared(unsigned bytes) const {
@@ -103,21 +122,14 @@ GpuKernel Gpu::load(const Result& result, const std::string& symbol) const {
   kernel->module = {module, [state = state_, result](cuda::Handle loaded) {
                       state->release(state->driver.unload_module, loaded);
                     }};
+  kernel->find_function();
+  return GpuKernel(std::move(kernel));
+}
 
-  const Status found = driver.function(&kernel->function, module, symbol.c_str());
-  if (found == Status::not_found) {
-    throw Error(printable(concat("there is no kernel \"", symbol,
-                                 "\"; a kernel needs extern \"C\" to keep its name")));
-  }
-  state_->check(found, driver.function.symbol);
-  if (driver.parameter.function == nullptr) return GpuKernel(std::move(kernel));
-  for (auto& sizes = kernel->parameter_sizes.emplace();;) {
-    std::size_t offset = 0, size = 0;
-    const Status status = driver.parameter(kernel->function, sizes.size(), &offset, &size);
-    if (status == Status::invalid_value) break;
-    state_->check(status, driver.parameter.symbol);
-    sizes.push_back(size);
-  }
+GpuKernel GpuKernel::sibling(const std::string& symbol) const {
+  std::shared_ptr<State> kernel(new State{state_->gpu, symbol, state_->host_code, state_->module});
+  const Gpu::Scope scope(state_->gpu);
+  kernel->find_function();
   return GpuKernel(std::move(kernel));
 }
 

@@ -177,9 +177,9 @@ toolchain::Command RequestTranslator::translate(const Request& request) {
   command.words = family == Family::nvrtc  ? nvrtc_words(request, source)
                   : family == Family::nvcc ? nvcc_words(request, language, format, source)
                                            : gnu_words(request, language, source);
-  // The macro is in the key, so no other request is served an output that has others' symbols.
-  command.is_combinable = request.format == detail::combined_module;
-  if (command.is_combinable) command.words.emplace_back("-DKILN_COMBINED_MODULE");
+  // The flag is in the key, so no other request is served an output that has others' symbols.
+  command.is_combinable =
+      command.source && std::ranges::count(request.flags, detail::combinable) != 0;
   command.words.insert(command.words.end(), {"-o", concat("kernel.", name_of(format))});
   return command;
 }

@@ -57,7 +57,7 @@ bool may_call_library(const MathFunction& function) {
 }  // namespace
 
 KernelSource::KernelSource(std::string signature, std::string text)
-    : suffix("_" + std::to_string(std::hash<std::string>()(text) % 1'000'000'000)) {
+    : suffix(entry_point_suffix(text)) {
   constexpr std::string_view mark = "_ID(";
   for (std::size_t at = 0; (at = text.find(mark, at)) != std::string::npos;) {
     text.replace(at, mark.size() - 1, suffix);
@@ -74,10 +74,9 @@ KernelSource::KernelSource(std::string signature, std::string text)
                        "-ffp-contract=off", "-fno-stack-protector", "-fno-builtin",
                        "-fno-use-linker-plugin", "-fno-tree-vrp", "-fno-gcse",
                        "--param=vect-epilogues-nomask=0", "--param=avoid-fma-max-bits=0", "-w",
-                       "-pipe", "-nostdlib"},
+                       "-pipe", "-nostdlib", kiln::detail::combinable},
              .language = Language::cpp,
-             .arch = "native",
-             .format = kiln::detail::combined_module};
+             .arch = "native"};
 }
 
 KernelSource::KernelSource(const Program& program, const std::string& function)

@@ -13,7 +13,7 @@ namespace kiln::engine::cpu {
 inline constexpr const char* inline_specifiers = "__attribute__((always_inline)) static inline";
 
 /// A source that includes no header. Several are built into one module, so it must keep the rules
-/// of `detail::combined_module`, and the name of each entry point ends with a hash of the text. In
+/// of `detail::combinable`, and the name of each entry point ends with a hash of the text. In
 /// the text that is given, `_ID(` marks those ends.
 struct KernelSource {
   KernelSource() = default;

@@ -8,6 +8,7 @@
 
 #include <kiln/control.hpp>
 
+#include "engine/codegen/scalar_source.hpp"
 #include "engine/cpu/transfer.hpp"
 #include "engine/tensor/storage.hpp"
 
@@ -127,12 +128,15 @@ const Kernel& GpuBackend::add(Request request, const std::string& symbol, int wi
 }
 
 const Kernel& GpuBackend::kernel(const Source& source, KernelBatch& kernels) {
-  // With no contraction into multiply-adds, arithmetic gives the CPU's bits.
-  std::vector<std::string> flags{"--std=c++17", "--fmad=false"};
+  // With no contraction into multiply-adds, arithmetic gives the CPU's bits. A warning would have
+  // each kernel of a combined run built again by itself.
+  std::vector<std::string> flags{"--std=c++17", "--fmad=false", "-w", kiln::detail::combinable};
   if (compiler_ == "nvrtc") flags.emplace_back("--minimal");
-  return add(
-      {.signature = source.signature, .source = prelude(depth_) + source.text, .flags = flags},
-      source.symbol, source.width, kernels);
+  std::string text = prelude(depth_) + source.text;
+  const std::string symbol = source.symbol + entry_point_suffix(text);
+  text.replace(text.rfind(source.symbol + '('), source.symbol.size(), symbol);
+  return add({.signature = source.signature, .source = std::move(text), .flags = std::move(flags)},
+             symbol, source.width, kernels);
 }
 
 MapKernel GpuBackend::map_kernel(const Program& program, std::vector<bool> is_uniform,
@@ -142,9 +146,17 @@ MapKernel GpuBackend::map_kernel(const Program& program, std::vector<bool> is_un
 }
 
 void GpuBackend::load(KernelBatch& kernels) {
+  // Kernels that were built together have the same cubin, which is loaded once.
+  std::map<std::string_view, GpuKernel> by_cubin;
   for (auto& [name, each] : kernels_) {
     const auto& [id, symbol] = name;
-    each.loaded = gpu().load(kernels.result(id), symbol);
+    const Result& result = kernels.result(id);
+    const std::string_view cubin(reinterpret_cast<const char*>(result.bytes().data()),
+                                 result.bytes().size());
+    const auto found = by_cubin.find(cubin);
+    each.loaded =
+        found != by_cubin.end() ? found->second.sibling(symbol) : gpu().load(result, symbol);
+    by_cubin.emplace(cubin, each.loaded.value());
   }
 }
 

@@ -19,8 +19,8 @@ std::vector<Request> numbered(int first, int end, const std::string& compiler = 
     const std::string n = std::to_string(i);
     requests.push_back({.source = "static int own() { return " + n + "; }\nextern \"C\" int f" + n +
                                   "() { return own(); } // no newline follows",
-                        .compiler = compiler,
-                        .format = detail::combined_module});
+                        .flags = {detail::combinable},
+                        .compiler = compiler});
   }
   return requests;
 }
@@ -54,14 +54,14 @@ TEST_CASE("combinable misses take one run of the compiler for each slot") {
 TEST_CASE("only requests that allow it, and have the same flags, are combined") {
   const Lab lab({{"jobs", "1"}});
   std::vector<Request> requests = numbered(0, 6);
-  requests[1].flags = requests[3].flags = {"-O1"};
-  requests[4].format = requests[5].format = Format::module;
+  requests[1].flags = requests[3].flags = {"-O1", detail::combinable};
+  requests[4].flags = requests[5].flags = {};
   const auto results = Client().compile_all(requests);
   CHECK(runs_behind(results) == 4);
   CHECK(call_numbered(results[0], 2) == 2);
   CHECK(call_numbered(results[1], 3) == 3);
 
-  requests[0].format = Format::module;
+  requests[0].flags.clear();
   const Result alone = Client().compile(requests[0]);
   CHECK(alone.origin() == Origin::compiled);
   CHECK_THROWS_WITH(call_numbered(alone, 2), Contains("no symbol"));
@@ -82,7 +82,7 @@ TEST_CASE(
     CHECK(call_numbered(results[i], i) == i);
     CHECK(results[i].log().empty());
   }
-  requests[1].format = Format::module;
+  requests[1].flags.clear();
   const Result alone = Client().compile(requests[1]);
   CHECK(results[1].ok() == alone.ok());
   CHECK(results[1].log() == alone.log());

@@ -8,6 +8,7 @@
 #include "oracle.hpp"
 #include "tests/support/gpu.hpp"
 #include "tests/support/lab.hpp"
+#include "toolchain/replay/elf_file.hpp"
 
 namespace kiln::test {
 namespace {
@@ -266,6 +267,35 @@ TEST_CASE("every kind of kernel compiles for three architectures, with no GPU") 
     CHECK_THAT(cubin, StartsWith("\177ELF") && Contains("sm_80") && Contains("kiln_"));
   }
   CHECK_THROWS_WITH(cuda_requests({x}, fused, "90"), Contains("such as sm_90"));
+}
+
+/// Each kernel's instructions, by the name of their section.
+std::map<std::string, std::string> machine_code_of(const Result& cubin) {
+  toolchain::elf::File file(
+      {reinterpret_cast<const char*>(cubin.bytes().data()), cubin.bytes().size()});
+  std::map<std::string, std::string> code;
+  for (const toolchain::elf::Section& section : file.sections()) {
+    if (section.name.starts_with(".text.kiln_")) code.emplace(section.name, section.bytes);
+  }
+  return code;
+}
+
+TEST_CASE("a function's cubins are built together, with the instructions that each has alone") {
+  if (skip_without("nvcc")) return;
+  const std::string compiler = GENERATE("nvrtc", "nvcc");
+  const Value x = input("x", f32, 2), at = input("at", i32, 1);
+  const Value cost = sum(round(sigmoid(gather(x, {at}))) * tanh(x));
+  std::vector<Request> requests =
+      cuda_requests({x, at}, {cost, grad(cost, x)}, "sm_90", {.cuda_compiler = compiler});
+  const Lab lab({{"jobs", "1"}});
+  const std::vector<Result> together = Client().compile_all(requests);
+  CHECK(lab.stat("compiles") == std::ssize(requests));
+
+  for (Request& request : requests) std::erase(request.flags, kiln::detail::combinable);
+  std::map<std::string, std::string> alone;
+  for (const Result& result : Client().compile_all(requests)) alone.merge(machine_code_of(result));
+  REQUIRE(alone.size() == requests.size());
+  for (const Result& result : together) CHECK((machine_code_of(result) == alone));
 }
 
 TEST_CASE("a GPU asks for the very cubins that a machine without one can cache for it") {

@@ -114,6 +114,26 @@ TEST_CASE("a kernel goes by its exported symbol, whatever else has that name", "
   CHECK_NOTHROW(load_text(gpu, source, "_Z7mangledPi"));
 }
 
+TEST_CASE("a kernel's sibling has its variables, and keeps their module loaded", "[gpu]") {
+  const std::string source = R"(
+    __device__ int kept;
+    extern "C" __global__ void put(int x) { kept = x; }
+    extern "C" __global__ void get(int* x) { *x = kept; })";
+  const Lab lab;
+  const Gpu gpu = test_gpu();
+  std::optional<GpuKernel> put = load_text(gpu, source, "put");
+  const GpuKernel get = put->sibling("get");
+  (*put)({}, 42);
+  gpu.synchronize();
+  put.reset();
+  const auto x = gpu.allocate(sizeof(int));
+  get({}, x.get());
+  int number = 0;
+  gpu.download(&number, x.get(), sizeof number);
+  CHECK(number == 42);
+  CHECK_THROWS_WITH(get.sibling("absent"), StartsWith("there is no kernel \"absent\""));
+}
+
 TEST_CASE("static and dynamic shared memory may together pass 48 KiB", "[gpu]") {
   const std::string source = R"(extern "C" __global__ void k(int at) {
     __shared__ volatile int fixed[4096];

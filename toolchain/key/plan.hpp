@@ -40,7 +40,7 @@ struct Command {
   /// Otherwise a launcher's command only fills the cache, and its writes are undone.
   bool runs_in_place = false;
   std::optional<StandardInput> input{};
-  bool is_combinable = false;  ///< It makes a detail::combined_module.
+  bool is_combinable = false;  ///< Its request has the flag detail::combinable.
 };
 
 struct Plan {

@@ -50,11 +50,12 @@ enum class Format {
 };
 
 namespace detail {
-/// For the engine alone. compile_all builds such modules that have the same flags in one run of the
-/// compiler, each source in a namespace, and caches the whole for each. That is right only for C++
-/// text that is generated so: it leaves no macro or pragma in force, has no static initialiser, and
-/// gives C linkage only to entry points whose names no other source or library has.
-inline constexpr Format combined_module{-1};
+/// A flag for the engine alone. compile_all builds modules or cubins that have it, and the same
+/// other flags, in one run of the compiler, each source in a namespace, and caches the whole for
+/// each. That is right only for C++ or CUDA text that is generated so: it leaves no pragma in force
+/// and no macro that another lacks, has no static initialiser, and gives C linkage only to entry
+/// points whose names no other source or library has.
+inline constexpr const char* combinable = "-DKILN_COMBINABLE";
 }  // namespace detail
 
 /// What to build. Give `source` or `file`. Relative paths, in flags too, start at the working

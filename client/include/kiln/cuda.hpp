@@ -57,6 +57,10 @@ class KILN_EXPORT GpuKernel {
                      std::as_bytes(std::span(&arguments, 1))...});
   }
 
+  /// Another kernel of the module that this one was loaded from, with the same `__device__`
+  /// variables. Throws Error if there is none.
+  [[nodiscard]] GpuKernel sibling(const std::string& symbol) const;
+
  private:
   friend class Gpu;
   struct State;
