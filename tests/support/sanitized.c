@@ -1,7 +1,9 @@
 // scripts/sanitize links this into every program, so that Kiln's own code need not know of it.
 
+#include <errno.h>
 #include <stdio.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -22,8 +24,10 @@ const char* __tsan_default_suppressions(void) {
   return "called_from_lib:^/lib*/ld-linux\nmutex:fork_gate";
 }
 
-/// The search for leaks traces its own process. It cannot in the sandbox, or under another tracer.
+/// The search for leaks traces its own process. It cannot in the sandbox, under another tracer, or
+/// where a test has ptrace refused.
 int __lsan_is_turned_off(void) {
+  if (ptrace(PTRACE_ATTACH, 0, NULL, NULL) != 0 && errno != ESRCH) return 1;
   FILE* status = fopen("/proc/self/status", "re");
   if (status == NULL) return 1;
   char line[256];
