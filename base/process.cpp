@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <csignal>
 #include <cstdlib>
 #include <thread>
 #include <tuple>
@@ -21,14 +22,30 @@
 #include "base/memory.hpp"
 #include "base/process_table.hpp"
 
+/// glibc's other name for `vfork`. ThreadSanitizer replaces the usual one with `fork`, whose
+/// handlers would wait for locks that the caller holds.
+extern "C" [[gnu::returns_twice]] pid_t plain_vfork() noexcept __asm__("__vfork");
+
 namespace kiln {
 namespace {
+
+/// Gives a signal its default action, if it is not ignored or if `even_if_ignored`.
+void reset_signal(int number, bool even_if_ignored) {
+  using Action = std::array<sighandler_t, 4>;  // The kernel's, which starts with the handler.
+  constexpr size_t mask_size = NSIG / CHAR_BIT;
+  Action action{};
+  if (!even_if_ignored) syscall(SYS_rt_sigaction, number, nullptr, &action, mask_size);
+  if (action[0] == SIG_IGN) return;
+  action = {};
+  syscall(SYS_rt_sigaction, number, &action, nullptr, mask_size);
+}
 
 /// Closes every descriptor above the standard three. Allocates nothing.
 bool close_other_descriptors() {
   if (syscall(SYS_close_range, 3, ~0U, 0) == 0) return true;
-  close(3);  // Before Linux 5.9 they must be listed, which takes a free one.
-  const int listing = open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  syscall(SYS_close, 3);  // Before Linux 5.9 they must be listed, which takes a free one.
+  const long listing =
+      syscall(SYS_openat, AT_FDCWD, "/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (listing < 0) return false;
   alignas(dirent64) std::array<char, 4096> rows;
   long size = 0;
@@ -36,7 +53,7 @@ bool close_other_descriptors() {
     for (long at = 0; at < size;) {
       const auto& row = reinterpret_cast<const dirent64&>(rows[at]);
       const long number = std::strtol(row.d_name, nullptr, 10);
-      if (number > 2 && number != listing) close(static_cast<int>(number));
+      if (number > 2 && number != listing) syscall(SYS_close, number);
       at += row.d_reclen;
     }
   }
@@ -45,7 +62,8 @@ bool close_other_descriptors() {
 
 /// Starts a program as `posix_spawn` does, which in glibc 2.28 can neither close all descriptors
 /// nor change directory. Until its `execve` the child shares the caller's memory, so all that it
-/// needs is made beforehand.
+/// needs is made beforehand. For signals and descriptors it uses `syscall`, since a sanitizer's
+/// versions of those functions would change its records of the caller.
 class Spawner {
  public:
   explicit Spawner(const Launch& launch)
@@ -66,14 +84,12 @@ class Spawner {
 
   pid_t start() {
     const BlockedSignals blocked;
-    // NOLINTBEGIN(clang-analyzer-*.vfork, clang-analyzer-unix.Vfork, bugprone-unsafe-functions)
-    const pid_t child = vfork();
+    const pid_t child = plain_vfork();
     if (child == 0) {
       if (prepare_child()) execve(launch_.program.c_str(), arguments_.data(), environment_.data());
       error_ = errno;
-      _exit(127);
+      syscall(SYS_exit_group, 127);
     }
-    // NOLINTEND(clang-analyzer-*.vfork, clang-analyzer-unix.Vfork, bugprone-unsafe-functions)
     if (child > 0 && error_ == 0) return child;
     if (child > 0) {
       waitpid(child, nullptr, 0);
@@ -87,15 +103,10 @@ class Spawner {
 
   [[nodiscard]] bool prepare_child() const {
     // None of the caller's handlers may run in the child, once its signals are let through.
-    for (int number = 1; number < NSIG; ++number) {
-      struct sigaction action{};
-      if (is_isolated() ||
-          (sigaction(number, nullptr, &action) == 0 && action.sa_handler != SIG_IGN))
-        std::ignore = signal(number, SIG_DFL);
-    }
+    for (int number = 1; number < NSIG; ++number) reset_signal(number, is_isolated());
     if (is_isolated()) {
       for (int target = 0; target < 3; ++target) {
-        if (dup2(streams_[target].get(), target) < 0) return false;
+        if (syscall(SYS_dup3, streams_[target].get(), target, 0) < 0) return false;
       }
       if (!close_other_descriptors() || setpgid(0, 0) != 0) return false;
     } else if (fcntl(launch_.inherits_with, F_SETFD, 0) != 0) {

@@ -135,6 +135,25 @@ TEST_CASE("32 threads and a forked child cause five compiles") {
   CHECK(lab.stat("compiles") == 5);
 }
 
+TEST_CASE("a program under ThreadSanitizer compiles, and keeps its signal handlers") {
+  if (skip_if_sanitized("a second one")) return;
+  const Lab lab;
+  write("host.cpp", R"cpp(
+#include <csignal>
+#include <kiln/client.hpp>
+    int main() {
+      static volatile std::sig_atomic_t was_signalled = 0;
+      std::signal(SIGUSR1, [](int) { was_signalled = 1; });
+      const bool ok = kiln::Client().compile({.source = "int x;"}).ok();
+      std::raise(SIGUSR1);
+      return ok && was_signalled ? 0 : 1;
+    })cpp");
+  must(std::string("g++ -std=c++20 -fsanitize=thread host.cpp -o host") + with_libkiln);
+  // GCC 12's sanitizer cannot map its memory under a newer kernel's address randomisation.
+  CHECK(run("timeout 60 setarch --addr-no-randomize ./host") == Ran{});
+  CHECK(lab.tally() == "compiles=1");
+}
+
 TEST_CASE("children forked while other threads are inside the client do not hang") {
   if (skip_if_sanitized("a fork while another thread is in its allocator")) return;
   const Lab lab;
