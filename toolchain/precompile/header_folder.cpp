@@ -54,7 +54,7 @@ void HeaderFolder::add(std::string_view bytes, const std::string& scratch,
   replace_file(stem_ + ".record", Digest::of(body).hex() + body, 0600);
 }
 
-std::optional<PrecompiledHeader> HeaderFolder::find(StatCache& stat_cache) const {
+std::optional<PrecompiledHeader> HeaderFolder::find() const {
   const std::string text = try_read_file(stem_ + ".record").value_or("");
   const std::string_view record = text;
   const size_t end = record.find('\0', 2 * hex_digits);
@@ -63,7 +63,9 @@ std::optional<PrecompiledHeader> HeaderFolder::find(StatCache& stat_cache) const
     return std::nullopt;
   const std::string_view digest = record.substr(hex_digits, hex_digits);
   const std::string file = concat(path_, '/', digest, ".gch");
-  const auto content = FileInspector(stat_cache).content(file, status_of(file));
+  // A disk can change the file and leave its times, and GCC checks nothing, so all of it is read.
+  StatCache none;
+  const auto content = FileInspector(none).content(file, status_of(file));
   if (!content || content->digest.hex() != digest) return std::nullopt;
   return PrecompiledHeader{name_, file, std::string(record.substr(0, end).substr(2 * hex_digits)),
                            std::string(record.substr(end + 1))};

@@ -31,7 +31,7 @@ class HeaderFolder {
   /// Writes the file and its record, in place of the oldest files if there are many.
   void add(std::string_view bytes, const std::string& scratch, const std::string& trace) const;
   /// Nothing if the record or its file is missing or damaged.
-  [[nodiscard]] std::optional<PrecompiledHeader> find(StatCache& stat_cache) const;
+  [[nodiscard]] std::optional<PrecompiledHeader> find() const;
 
   [[nodiscard]] static bool has_passed(const PrecompiledHeader& header);
   static void note_passed(const PrecompiledHeader& header);

@@ -89,7 +89,7 @@ class PrecompilingRun {
 
   RunResult run() {
     if (folder_.is_refused() || headers_.is_shadowed()) return run_job(job_, context_);
-    auto header = folder_.find(context_.stat_cache);
+    auto header = folder_.find();
     if (header && !holds(*header)) header.reset();
     if (header && HeaderFolder::has_passed(*header)) return run_with(*header);
     if (const Fd claim = folder_.claim())

@@ -8,6 +8,7 @@
 #include "base/descriptor.hpp"
 #include "base/text.hpp"
 #include "tests/support/lab.hpp"
+#include "tests/support/machine.hpp"
 #include "toolchain/precompile/leading_headers.hpp"
 
 namespace kiln::test {
@@ -55,13 +56,15 @@ struct Modules {
   int count = 0;
 };
 
-/// Kiln itself reads so large a file only once, so whatever opens it later is the compiler.
+/// Kiln itself opens a precompiled header once for a build, so a second time is the compiler's.
 bool is_opened_by(const std::string& path, const std::function<void()>& action) {
   const Fd events(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
-  REQUIRE(inotify_add_watch(events.get(), path.c_str(), IN_OPEN) >= 0);
+  REQUIRE(inotify_add_watch(events.get(), path.c_str(), IN_OPEN | IN_CLOSE) >= 0);
   action();
-  inotify_event event{};
-  return ::read(events.get(), &event, sizeof event) > 0;
+  int opens = 0;
+  for (inotify_event event{}; ::read(events.get(), &event, sizeof event) > 0;)
+    opens += event.mask == IN_OPEN ? 1 : 0;
+  return opens > 1;
 }
 
 TEST_CASE_METHOD(Modules, "later modules load precompiled headers, and depend on what those read") {
@@ -96,6 +99,24 @@ TEST_CASE_METHOD(Modules, "later modules load precompiled headers, and depend on
   CHECK_FALSE(files("*.refused").empty());
   lab.stop_daemon();
   CHECK(files("").empty());
+}
+
+TEST_CASE_METHOD(Modules, "a precompiled header that its disk has changed is not loaded") {
+  if (skip_without("mkfs.ext4") || skip_without_mounts()) return;
+  must("truncate -s 256M disk && mkfs.ext4 -q disk && mkdir -p " + lab.dir() + "/store");
+  const Mount disk("-o loop disk", lab.dir() + "/store");
+  write("first/a.h", "#pragma once\n#define V 123454321\n");
+  begin("#include <a.h>\n");
+  const std::string precompiled = files("*.gch");
+  REQUIRE(is_opened_by(precompiled, [&] { build(kernel("V")); }));
+
+  must("sync -f " + precompiled);
+  must(
+      "for at in $(grep -abo 123454321 disk | cut -d: -f1); do "
+      "printf 9 | dd of=disk bs=1 seek=$at conv=notrunc status=none; done");
+  must("dd iflag=nocache count=0 if=" + precompiled + " && grep -q 923454321 " + precompiled);
+  build(kernel("V + 1"));
+  CHECK(value_of(module()) == 123454322);
 }
 
 TEST_CASE_METHOD(Modules, "headers are not precompiled where a later module could show it") {
