@@ -1,7 +1,7 @@
 // From a graph to a cubin that no cache holds, beside `nvcc -cubin` on the same text. Needs no GPU.
 //
 // Kiln's time has all of a miss in it: generating the text, the daemon, starting NVRTC in a process
-// of its own, tracing it, and storing the result. Each sample's text ends in a comment of its own.
+// of its own, tracing it, and storing the result. Each sample's text ends in a variable of its own.
 #include <unistd.h>
 
 #include <cstdio>
@@ -11,6 +11,7 @@
 
 #include <kiln/engine.hpp>
 
+#include "base/machine.hpp"
 #include "base/process.hpp"
 #include "figure.hpp"
 #include "timing.hpp"
@@ -27,7 +28,8 @@ constexpr const char* nvcc_command = "nvcc -cubin -std=c++17 --fmad=false -arch=
 
 void make_new(Request& request) {
   const auto now = std::chrono::system_clock::now().time_since_epoch();
-  request.source += "// " + std::to_string(now.count()) + "\n";
+  request.source = detail::combinable(
+      request.source + "__device__ long long sample = " + std::to_string(now.count()) + ";\n");
 }
 
 void require_compiled(const Result& result) {
@@ -84,23 +86,26 @@ void compare_model() {
       std::filesystem::temp_directory_path() / ("kiln-bench-" + std::to_string(getpid()));
   std::filesystem::create_directory(folder);
   std::vector<Request> requests;
-  const auto through_kiln = [&] {
+  const auto build_with = [&](const char* compiler) {
+    options.cuda_compiler = compiler;
     requests = cuda_requests({x, labels}, {loss}, arch, options);
     for (Request& request : requests) make_new(request);
     for (const Result& result : client.compile_all(requests)) require_compiled(result);
   };
-  const std::string command =
-      "cd '" + folder + "' && ls *.cu | xargs -n 1 -P $(nproc) " + nvcc_command;
+  const std::string command = "cd '" + folder + "' && ls *.cu | xargs -n 1 -P " +
+                              std::to_string(Allocation::own().processors) + ' ' + nvcc_command;
   const auto through_nvcc = [&] {
     for (size_t i = 0; i < requests.size(); ++i)
       std::ofstream(folder + '/' + std::to_string(i) + ".cu") << requests[i].source;
     if (std::system(command.c_str()) != 0) throw Error("nvcc failed");
   };
-  const auto times = bench::race(samples, 1, {through_kiln, through_nvcc});
+  const auto times = bench::race(
+      samples, 1, {[&] { build_with("nvrtc"); }, through_nvcc, [&] { build_with("nvcc"); }});
+  const bench::Measure ours{"cold cubins of an MLP's step, all " + std::to_string(requests.size()),
+                            times[0]};
+  bench::print({.kiln = ours, .against = {"`nvcc -cubin` of each", times[1]}, .at_least = target});
   bench::print(
-      {.kiln = {"cold cubins of an MLP's step, all " + std::to_string(requests.size()), times[0]},
-       .against = {"`nvcc -cubin` of each", times[1]},
-       .at_least = target});
+      {.kiln = ours, .against = {"Kiln with nvcc, several to a run", times[2]}, .at_least = 1});
   std::filesystem::remove_all(folder);
 }
 

@@ -100,7 +100,6 @@ Request emulated_request(const Request& request) {
     flags.push_back(concat("-I", directory_name(absolute_path(request.file))));
   bool is_value = false;
   for (const std::string& flag : request.flags) {
-    if (flag == detail::combinable) continue;  // The shim cannot be in a module twice.
     const bool is_kept = flag.starts_with("-D") || flag.starts_with("-U") || flag.starts_with("-I");
     if (is_kept || is_value) flags.push_back(flag);
     is_value = is_kept && flag.size() == 2;

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "client/build/combination.hpp"
 #include "toolchain/cmdline/arguments.hpp"
 #include "toolchain/cmdline/understood_options.hpp"
 #include "toolchain/key/target.hpp"
@@ -177,9 +178,8 @@ toolchain::Command RequestTranslator::translate(const Request& request) {
   command.words = family == Family::nvrtc  ? nvrtc_words(request, source)
                   : family == Family::nvcc ? nvcc_words(request, language, format, source)
                                            : gnu_words(request, language, source);
-  // The flag is in the key, so no other request is served an output that has others' symbols.
-  command.is_combinable =
-      command.source && std::ranges::count(request.flags, detail::combinable) != 0;
+  // The mark is in the key, so no other request is served an output that has others' symbols.
+  command.is_combinable = is_combinable(request.source);
   command.words.insert(command.words.end(), {"-o", concat("kernel.", name_of(format))});
   return command;
 }

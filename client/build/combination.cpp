@@ -3,6 +3,9 @@
 #include <array>
 #include <map>
 
+#include <kiln/client.hpp>
+
+#include "base/digest.hpp"
 #include "base/memory.hpp"
 #include "base/text.hpp"
 #include "toolchain/replay/elf_file.hpp"
@@ -11,6 +14,13 @@ namespace kiln::client {
 namespace {
 
 namespace elf = toolchain::elf;
+
+constexpr std::string_view mark = "\n// Kiln may build this with other sources: ";
+
+/// The digest keeps a copy that someone has edited from passing for the engine's.
+std::string marked(std::string_view text) {
+  return concat(text, mark, Digest::of(text).hex(), '\n');
+}
 
 /// A compiler calls these though no source names them, and every process has them.
 constexpr std::array<std::string_view, 4> implicit_functions{"memcpy", "memmove", "memset",
@@ -34,6 +44,11 @@ bool is_linked_fully(std::string_view module) try {
 }
 
 }  // namespace
+
+bool is_combinable(std::string_view source) {
+  const size_t end = source.rfind(mark);
+  return end != std::string_view::npos && source == marked(source.substr(0, end));
+}
 
 std::vector<uint32_t> groups_of(std::span<const toolchain::Command> commands) {
   std::map<std::pair<std::string, std::vector<std::string>>, uint32_t> numbers;
@@ -72,3 +87,5 @@ toolchain::RunResult share_of(const toolchain::RunResult& combined, size_t count
 }
 
 }  // namespace kiln::client
+
+std::string kiln::detail::combinable(const std::string& text) { return client::marked(text); }

@@ -11,6 +11,9 @@
 
 namespace kiln::client {
 
+/// Whether `source` is as detail::combinable returned it.
+bool is_combinable(std::string_view source);
+
 /// A number for each command, which is the same for those that can be built together. It is zero
 /// for one that is not combinable.
 std::vector<uint32_t> groups_of(std::span<const toolchain::Command> commands);

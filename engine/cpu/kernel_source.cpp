@@ -69,12 +69,12 @@ KernelSource::KernelSource(std::string signature, std::string text)
   // multiply-adds, GCC would avoid them in a chain of sums for some processors, which is right only
   // if there is just one chain.
   request = {.signature = std::move(signature),
-             .source = std::move(text),
+             .source = kiln::detail::combinable(text),
              .flags = {"-O2", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math",
                        "-ffp-contract=off", "-fno-stack-protector", "-fno-builtin",
                        "-fno-use-linker-plugin", "-fno-tree-vrp", "-fno-gcse",
                        "--param=vect-epilogues-nomask=0", "--param=avoid-fma-max-bits=0", "-w",
-                       "-pipe", "-nostdlib", kiln::detail::combinable},
+                       "-pipe", "-nostdlib"},
              .language = Language::cpp,
              .arch = "native"};
 }

@@ -117,8 +117,8 @@ GpuBackend::GpuBackend(const Graph& graph, const CompileOptions& options, std::s
   }
 }
 
-const Kernel& GpuBackend::add(Request request, const std::string& symbol, int width,
-                              KernelBatch& kernels) {
+Kernel& GpuBackend::add(Request request, const std::string& symbol, int width,
+                        KernelBatch& kernels) {
   request.language = Language::cuda;
   request.compiler = compiler_;
   request.arch = arch_;
@@ -130,13 +130,17 @@ const Kernel& GpuBackend::add(Request request, const std::string& symbol, int wi
 const Kernel& GpuBackend::kernel(const Source& source, KernelBatch& kernels) {
   // With no contraction into multiply-adds, arithmetic gives the CPU's bits. A warning would have
   // each kernel of a combined run built again by itself.
-  std::vector<std::string> flags{"--std=c++17", "--fmad=false", "-w", kiln::detail::combinable};
+  std::vector<std::string> flags{"--std=c++17", "--fmad=false", "-w"};
   if (compiler_ == "nvrtc") flags.emplace_back("--minimal");
   std::string text = prelude(depth_) + source.text;
   const std::string symbol = source.symbol + entry_point_suffix(text);
   text.replace(text.rfind(source.symbol + '('), source.symbol.size(), symbol);
-  return add({.signature = source.signature, .source = std::move(text), .flags = std::move(flags)},
-             symbol, source.width, kernels);
+  Kernel& added = add({.signature = source.signature,
+                       .source = kiln::detail::combinable(text),
+                       .flags = std::move(flags)},
+                      symbol, source.width, kernels);
+  added.may_share_module = true;
+  return added;
 }
 
 MapKernel GpuBackend::map_kernel(const Program& program, std::vector<bool> is_uniform,
@@ -151,6 +155,10 @@ void GpuBackend::load(KernelBatch& kernels) {
   for (auto& [name, each] : kernels_) {
     const auto& [id, symbol] = name;
     const Result& result = kernels.result(id);
+    if (!each.may_share_module) {
+      each.loaded = gpu().load(result, symbol);
+      continue;
+    }
     const std::string_view cubin(reinterpret_cast<const char*>(result.bytes().data()),
                                  result.bytes().size());
     const auto found = by_cubin.find(cubin);

@@ -82,7 +82,7 @@ class GpuBackend final : public Backend {
     Tensors operands;
   };
 
-  const Kernel& add(Request request, const std::string& symbol, int width, KernelBatch& kernels);
+  Kernel& add(Request request, const std::string& symbol, int width, KernelBatch& kernels);
   [[nodiscard]] bool is_on_host(Value value) const;
 
   std::string arch_;

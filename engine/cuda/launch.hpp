@@ -18,6 +18,8 @@ struct Kernel {
   int depth;
   /// As Source::width.
   int width;
+  /// Not so for a custom op's, which may have variables of its own.
+  bool may_share_module = false;
   std::optional<GpuKernel> loaded{};
 };
 

@@ -13,15 +13,15 @@ namespace {
 using Catch::Contains;
 
 /// Each has a private function of the same name, and exports `fN`, which returns N.
+std::string source_numbered(int number) {
+  const std::string n = std::to_string(number);
+  return "static int own() { return " + n + "; }\nextern \"C\" int f" + n + "() { return own(); }";
+}
+
 std::vector<Request> numbered(int first, int end, const std::string& compiler = "") {
   std::vector<Request> requests;
-  for (int i = first; i < end; ++i) {
-    const std::string n = std::to_string(i);
-    requests.push_back({.source = "static int own() { return " + n + "; }\nextern \"C\" int f" + n +
-                                  "() { return own(); } // no newline follows",
-                        .flags = {detail::combinable},
-                        .compiler = compiler});
-  }
+  for (int i = first; i < end; ++i)
+    requests.push_back({.source = detail::combinable(source_numbered(i)), .compiler = compiler});
   return requests;
 }
 
@@ -54,14 +54,16 @@ TEST_CASE("combinable misses take one run of the compiler for each slot") {
 TEST_CASE("only requests that allow it, and have the same flags, are combined") {
   const Lab lab({{"jobs", "1"}});
   std::vector<Request> requests = numbered(0, 6);
-  requests[1].flags = requests[3].flags = {"-O1", detail::combinable};
-  requests[4].flags = requests[5].flags = {};
+  requests[1].flags = requests[3].flags = {"-O1"};
+  // An edited copy keeps the mark, which no longer holds.
+  requests[4].source.insert(0, "#define own other\n");
+  requests[5].source += "#define own other\n";
   const auto results = Client().compile_all(requests);
   CHECK(runs_behind(results) == 4);
   CHECK(call_numbered(results[0], 2) == 2);
   CHECK(call_numbered(results[1], 3) == 3);
 
-  requests[0].flags.clear();
+  requests[0].source = source_numbered(0);
   const Result alone = Client().compile(requests[0]);
   CHECK(alone.origin() == Origin::compiled);
   CHECK_THROWS_WITH(call_numbered(alone, 2), Contains("no symbol"));
@@ -75,14 +77,14 @@ TEST_CASE(
   const std::string addition =
       GENERATE("\nint x = ;", "\nint warns() {}", "\nextern \"C\" int f0() { return 7; }",
                "\nextern \"C\" int absent();\nint g() { return absent(); }");
-  requests[1].source += addition;
+  requests[1].source = detail::combinable(source_numbered(1) + addition);
   const auto results = Client().compile_all(requests);
   CHECK(lab.tally() == "compiles=3");
   for (const int i : {0, 2}) {
     CHECK(call_numbered(results[i], i) == i);
     CHECK(results[i].log().empty());
   }
-  requests[1].flags.clear();
+  requests[1].source += "// Not combinable.\n";
   const Result alone = Client().compile(requests[1]);
   CHECK(results[1].ok() == alone.ok());
   CHECK(results[1].log() == alone.log());

@@ -248,6 +248,23 @@ TEST_CASE("a custom op brings a kernel for the GPU", "[gpu]") {
   CHECK_THROWS_WITH(product(), Contains("'outer' has no cuda_source"));
 }
 
+TEST_CASE("custom ops whose code is the same have variables of their own", "[gpu]") {
+  const std::string text = R"(
+    __device__ float kept;
+    extern "C" __global__ void put(void* const* data, const long* const*) {
+      if (threadIdx.x == 0) *(float*)data[1] = kept = *(float*)data[0];
+    }
+    extern "C" __global__ void get(void* const* data, const long* const*) {
+      if (threadIdx.x == 0) *(float*)data[1] = kept;
+    })";
+  const CustomOp put{.name = "put", .source = "unused", .cuda_source = text};
+  const CustomOp get{.name = "get", .source = "unused", .cuda_source = text + "// Another op."};
+  const Value x = input("x", f32, 1);
+  const Value got = custom(get, {custom(put, {x}, f32, {dim(x, 0)})}, f32, {dim(x, 0)});
+  const Lab lab;
+  CHECK(elements<float>(on_gpu({{x}, {got}})(vector_of({7.0f}))[0]) == std::vector{0.0f});
+}
+
 TEST_CASE("every kind of kernel compiles for three architectures, with no GPU") {
   if (skip_without("nvcc")) return;
   const Value x = input("x", f32, 2), at = input("at", i32, 1), values = input("values", f32, 1);
@@ -291,7 +308,7 @@ TEST_CASE("a function's cubins are built together, with the instructions that ea
   const std::vector<Result> together = Client().compile_all(requests);
   CHECK(lab.stat("compiles") == std::ssize(requests));
 
-  for (Request& request : requests) std::erase(request.flags, kiln::detail::combinable);
+  for (Request& request : requests) request.source += "// Not combinable.\n";
   std::map<std::string, std::string> alone;
   for (const Result& result : Client().compile_all(requests)) alone.merge(machine_code_of(result));
   REQUIRE(alone.size() == requests.size());

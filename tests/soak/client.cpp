@@ -56,8 +56,9 @@ std::string ask_library(const Client& client, Question question) {
 std::string ask_combined(const Client& client, Question question) {
   std::vector<Request> requests;
   for (int n = question.number; n < question.number + 3; ++n) {
-    requests.push_back({.source = concat("extern \"C\" int f", n, "() { return ", n, "; }"),
-                        .flags = {"-nostdlib", "-pipe", detail::combinable}});
+    requests.push_back(
+        {.source = detail::combinable(concat("extern \"C\" int f", n, "() { return ", n, "; }")),
+         .flags = {"-nostdlib", "-pipe"}});
   }
   std::vector<std::string> lines;
   for (int n = question.number; const Result& result : client.compile_all(requests)) {

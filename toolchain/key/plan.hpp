@@ -40,7 +40,7 @@ struct Command {
   /// Otherwise a launcher's command only fills the cache, and its writes are undone.
   bool runs_in_place = false;
   std::optional<StandardInput> input{};
-  bool is_combinable = false;  ///< Its request has the flag detail::combinable.
+  bool is_combinable = false;  ///< Its source has the mark of detail::combinable.
 };
 
 struct Plan {

@@ -50,12 +50,14 @@ enum class Format {
 };
 
 namespace detail {
-/// A flag for the engine alone. compile_all builds modules or cubins that have it, and the same
-/// other flags, in one run of the compiler, each source in a namespace, and caches the whole for
-/// each. That is right only for C++ or CUDA text that is generated so: it leaves no pragma in force
-/// and no macro that another lacks, has no static initialiser, and gives C linkage only to entry
-/// points whose names no other source or library has.
-inline constexpr const char* combinable = "-DKILN_COMBINABLE";
+/// For the engine alone: `text`, with a last line that marks it and holds for no other text.
+///
+/// compile_all builds marked sources that have the same flags in one run of the compiler, each in a
+/// namespace, and caches the whole module or cubin for each. That is right only for C++ or CUDA
+/// that is generated so: it leaves no pragma in force and no macro that another lacks, has no
+/// static initialiser, and gives C linkage only to entry points whose names no other source or
+/// library has.
+[[nodiscard]] KILN_EXPORT std::string combinable(const std::string& text);
 }  // namespace detail
 
 /// What to build. Give `source` or `file`. Relative paths, in flags too, start at the working
