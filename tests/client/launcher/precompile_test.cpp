@@ -108,6 +108,7 @@ TEST_CASE_METHOD(Modules, "a precompiled header that its disk has changed is not
   write("first/a.h", "#pragma once\n#define V 123454321\n");
   begin("#include <a.h>\n");
   const std::string precompiled = files("*.gch");
+  let_files_settle();
   REQUIRE(is_opened_by(precompiled, [&] { build(kernel("V")); }));
 
   must("sync -f " + precompiled);
