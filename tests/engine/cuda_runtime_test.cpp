@@ -47,7 +47,7 @@ TEST_CASE("each example takes a few steps on the GPU, and matches the CPU", "[gp
   const std::string device = test_gpu().is_emulated() ? "emulated" : "cuda";
   const std::string name =
       GENERATE("mlp", "convnet", "gru", "ctc", "autoencoder", "gpt", "resnet", "lstm");
-  const std::string command = example(name) + " --steps 3 --device ";
+  const std::string command = example_command(name) + " --steps 3 --device ";
   const std::string here = must(command + "cpu"), there = must(command + device);
   const std::vector<double> expected = losses_in(here), actual = losses_in(there);
   CAPTURE(here, there);

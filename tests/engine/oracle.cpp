@@ -176,6 +176,10 @@ std::string example(const std::string& name) {
   return std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../examples" / name;
 }
 
+std::string example_command(const std::string& name) {
+  return "TSAN_OPTIONS=$TSAN_OPTIONS:detect_deadlocks=0 " + example(name);
+}
+
 std::vector<double> losses_in(const std::string& output) {
   std::vector<double> losses;
   std::istringstream lines(output);

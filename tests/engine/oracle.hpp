@@ -29,6 +29,9 @@ void check_cubins(const std::vector<Value>& inputs, const std::vector<Value>& ou
 
 /// The path of an example program, wherever the build has been moved.
 std::string example(const std::string& name);
+/// A command that runs it. TSan's search for deadlocks is off, since it aborts when a thread holds
+/// 64 locks, and a call holds one for each parameter.
+std::string example_command(const std::string& name);
 /// The losses in an example's `step N loss X` lines.
 std::vector<double> losses_in(const std::string& output);
 

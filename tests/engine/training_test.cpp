@@ -20,7 +20,7 @@ TEST_CASE("each example at least halves its loss, and compiles nothing the secon
   std::map<std::string, std::string> outputs;
   for (const std::string name :
        {"mlp", "convnet", "gru", "ctc", "autoencoder", "gpt", "resnet", "lstm"}) {
-    const std::string program = example(name);
+    const std::string program = example_command(name);
     const std::string output = outputs[name] = must(program);
     const std::vector<double> losses = losses_in(output);
     CAPTURE(name, output);

@@ -19,9 +19,9 @@ const char* __tsan_default_options(void) { return "die_after_fork=0:atexit_sleep
 const char* __lsan_default_options(void) { return "print_suppressions=0"; }
 
 /// TSan cannot see the lock under which the dynamic loader allocates and frees, or that a forked
-/// child overwrites the engine's gate with an unlocked one.
+/// child overwrites the engine's lock with an unlocked one.
 const char* __tsan_default_suppressions(void) {
-  return "called_from_lib:^/lib*/ld-linux\nmutex:fork_gate";
+  return "called_from_lib:^/lib*/ld-linux\nmutex:fork_lock";
 }
 
 /// The search for leaks traces its own process. It cannot in the sandbox, under another tracer, or
