@@ -101,11 +101,13 @@ void compare_model() {
   };
   const auto times = bench::race(
       samples, 1, {[&] { build_with("nvrtc"); }, through_nvcc, [&] { build_with("nvcc"); }});
-  const bench::Measure ours{"cold cubins of an MLP's step, all " + std::to_string(requests.size()),
-                            times[0]};
-  bench::print({.kiln = ours, .against = {"`nvcc -cubin` of each", times[1]}, .at_least = target});
-  bench::print(
-      {.kiln = ours, .against = {"Kiln with nvcc, several to a run", times[2]}, .at_least = 1});
+  const std::string name = "cold cubins of an MLP's step, all " + std::to_string(requests.size());
+  bench::print({.kiln = {name, times[0]},
+                .against = {"`nvcc -cubin` of each", times[1]},
+                .at_least = target});
+  bench::print({.kiln = {name + ", beside batches", times[0]},
+                .against = {"Kiln with nvcc, several to a run", times[2]},
+                .at_least = 1});
   std::filesystem::remove_all(folder);
 }
 
