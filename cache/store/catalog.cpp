@@ -120,6 +120,7 @@ void Catalog::restore_journal() {
 bool Catalog::check() {
   const std::lock_guard lock(write_mutex_);
   directory_.require_in_place();
+  next_recovery_ = {};
   try {
     index().check();
     const Journal::Reading reading = journal_.read([](uint64_t, auto, auto) {});
@@ -177,9 +178,10 @@ void Catalog::recover(bool index_is_damaged) {
     rebuild_index(contents, end);
     if (is_whole && index_is_damaged) directory_.damage().add(index_rebuilt);
   } catch (const std::runtime_error&) {
-    // While the disk is full, say, attempts must not take all of the daemon's time.
+    // While the disk is full, say, attempts must not take all of the daemon's time. The pause has a
+    // limit, since an attempt's time includes any for which the process was stopped.
     const auto end = std::chrono::steady_clock::now();
-    next_recovery_ = end + 10 * (end - start);
+    next_recovery_ = std::min(end + 10 * (end - start), end + std::chrono::minutes(1));
     throw;
   }
 }

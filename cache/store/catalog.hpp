@@ -43,7 +43,8 @@ class Catalog {
 
   /// Rises after each change to the index.
   [[nodiscard]] uint64_t version() const { return version_; }
-  /// Reads both files whole, and recovers from any damage. Returns whether both were sound.
+  /// Reads both files whole, and recovers from any damage, however lately that has failed. Returns
+  /// whether both were sound.
   bool check();
   void release_memory();
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <filesystem>
 #include <random>
 
@@ -109,6 +110,26 @@ TEST_CASE("no damage to the index, its log or the journal, open or closed, loses
     fs::remove(name == "entries" ? "store/index" : "store/entries");
     require_whole(store.emplace("store", caps, false));
   }
+}
+
+TEST_CASE("after a rebuild of the index has failed, a check tries again at once") {
+  const test::Lab lab;
+  Store store("store", caps, false);
+  fill(store);
+  store.release_memory();
+  fs::resize_file("store/index", 0);
+  {
+    const test::RefusedWrites refused;
+    // The pause grows with the attempt's time. This makes it outlast the test.
+    std::signal(SIGXFSZ, [](int) {
+      sleep(1);
+      std::signal(SIGXFSZ, SIG_IGN);
+    });
+    CHECK_THROWS(store.find(id_of(1).key, 0));
+  }
+  CHECK_THROWS_WITH(store.find(id_of(1).key, 0), Catch::Contains("could not be rebuilt yet"));
+  CHECK_FALSE(store.check_records());
+  require_whole(store);
 }
 
 TEST_CASE("with the index gone too, a damaged record loses its own entry, and that is counted") {

@@ -2,10 +2,7 @@
 
 #include "cache/store/store.hpp"
 
-#include <sys/resource.h>
 #include <unistd.h>
-
-#include <csignal>
 
 #include <catch2/catch.hpp>
 
@@ -120,22 +117,16 @@ TEST_CASE_METHOD(Fixture, "the ledger is bounded, keeps its counters, and refuse
 TEST_CASE_METHOD(Fixture, "a disk that refuses writes is not damage, and the ledger outlasts it") {
   open(1);
   Ledger ledger(store->directory());
-  auto error_with_no_room = [](const std::function<void()>& action) {
-    std::signal(SIGXFSZ, SIG_IGN);
-    rlimit usual{};
-    getrlimit(RLIMIT_FSIZE, &usual);
-    const rlimit none{0, usual.rlim_max};
-    setrlimit(RLIMIT_FSIZE, &none);
-    std::string message;
+  auto error_with_no_room = [](const std::function<void()>& action) -> std::string {
     try {
+      const test::RefusedWrites refused;
       action();
+      return "";
     } catch (const sqlite::Damaged&) {
-      message = "damage";
+      return "damage";
     } catch (const std::exception& error) {
-      message = error.what();
+      return error.what();
     }
-    setrlimit(RLIMIT_FSIZE, &usual);
-    return message;
   };
   const CountersByUser counters{{1000, {{"hits", 5}}}};
   CHECK_THAT(error_with_no_room([&] { ledger.write({}, counters); }), Contains("I/O error"));

@@ -40,7 +40,8 @@ class Witness:
         self.damaged.clear()
 
     def check(self):
-        self.site.wait_until("the system daemon listens", self.site.system.statistics)
+        """It repairs first, since entries miss for a while after a fault has failed a rebuild."""
+        self.repair()
         self.ask("hit")
         self.checks += 1
 
@@ -50,6 +51,5 @@ class Witness:
         if record := RECORDS.get(path.name):
             if self.damaged - {record}:
                 self.check()
-                self.repair()
             self.damaged.add(record)
         return path not in self.blobs

@@ -139,4 +139,13 @@ Variable::Variable(std::string name, const std::optional<std::string>& value)
 
 Variable::~Variable() { assign(name_, before_); }
 
+RefusedWrites::RefusedWrites() {
+  std::signal(SIGXFSZ, SIG_IGN);
+  getrlimit(RLIMIT_FSIZE, &usual_);
+  const rlimit none{0, usual_.rlim_max};
+  setrlimit(RLIMIT_FSIZE, &none);
+}
+
+RefusedWrites::~RefusedWrites() { setrlimit(RLIMIT_FSIZE, &usual_); }
+
 }  // namespace kiln::test

@@ -1,6 +1,7 @@
 // Commands, files and variables, for tests.
 #pragma once
 
+#include <sys/resource.h>
 #include <sys/types.h>
 
 #include <functional>
@@ -82,6 +83,18 @@ class Variable {
  private:
   std::string name_;
   std::optional<std::string> before_;
+};
+
+/// While it lives, this process can write to no file.
+class RefusedWrites {
+ public:
+  RefusedWrites();
+  RefusedWrites(const RefusedWrites&) = delete;
+  RefusedWrites& operator=(const RefusedWrites&) = delete;
+  ~RefusedWrites();
+
+ private:
+  rlimit usual_{};
 };
 
 }  // namespace kiln::test
