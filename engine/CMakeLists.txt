@@ -26,7 +26,7 @@ kiln_part(kiln-engine-core
   runtime/machine.cpp runtime/schedule.cpp runtime/steps.cpp
   tensor/device.cpp tensor/dtype.cpp tensor/file.cpp tensor/half.cpp tensor/layout.cpp
   tensor/memory.cpp tensor/npy.cpp tensor/safetensors.cpp tensor/tensor.cpp tensor/text.cpp
-  codegen/row_plan.cpp codegen/scalar_source.cpp
+  codegen/combinable_source.cpp codegen/row_plan.cpp codegen/scalar_source.cpp
   nn/layers.cpp nn/optimizers.cpp
   function.cpp
   USES kiln Threads::Threads ${CMAKE_DL_LIBS})

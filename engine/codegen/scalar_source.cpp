@@ -125,10 +125,6 @@ std::string filled_in(std::string_view text,
   return filled.append(text);
 }
 
-std::string entry_point_suffix(std::string_view text) {
-  return "_" + std::to_string(std::hash<std::string_view>()(text) % 1'000'000'000);
-}
-
 std::string signature(const Program& program) {
   const auto parameter = [](DType dtype) { return source_name(dtype); };
   const auto result = [&](Program::Register which) { return source_name(program.dtype(which)); };

@@ -52,9 +52,6 @@ std::string computation(const Program& program, Program::Register which);
 std::string filled_in(std::string_view text,
                       const std::map<std::string, std::string>& substitutions);
 
-/// For the names of the entry points in `text`, so that no source that is built with it has them.
-std::string entry_point_suffix(std::string_view text);
-
 /// The program's name in errors and in the ledger: "add_sigmoid_round(f32, f32) -> f32".
 std::string signature(const Program& program);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/codegen/combinable_source.hpp"
 #include "engine/codegen/scalar_source.hpp"
 #include "engine/cpu/inline_math.hpp"
 #include "engine/cpu/vector_math.hpp"
@@ -56,12 +57,9 @@ bool may_call_library(const MathFunction& function) {
 
 }  // namespace
 
-KernelSource::KernelSource(std::string signature, std::string text)
-    : suffix(entry_point_suffix(text)) {
-  constexpr std::string_view mark = "_ID(";
-  for (std::size_t at = 0; (at = text.find(mark, at)) != std::string::npos;) {
-    text.replace(at, mark.size() - 1, suffix);
-  }
+KernelSource::KernelSource(std::string signature, std::string text) {
+  CombinableSource source(std::move(text));
+  suffix = source.suffix;
   // Results are IEEE's: only errno and exception flags are given up, and with no contraction into
   // multiply-adds, fusing ops does not change what they compute. A kernel takes a third less time
   // to build with no library built-ins to declare, no linker plugin to load, no second vector loop
@@ -69,7 +67,7 @@ KernelSource::KernelSource(std::string signature, std::string text)
   // multiply-adds, GCC would avoid them in a chain of sums for some processors, which is right only
   // if there is just one chain.
   request = {.signature = std::move(signature),
-             .source = kiln::detail::combinable(text),
+             .source = std::move(source.text),
              .flags = {"-O2", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math",
                        "-ffp-contract=off", "-fno-stack-protector", "-fno-builtin",
                        "-fno-use-linker-plugin", "-fno-tree-vrp", "-fno-gcse",

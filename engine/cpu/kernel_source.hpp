@@ -12,9 +12,7 @@ namespace kiln::engine::cpu {
 /// The specifiers of each scalar op's function in a kernel.
 inline constexpr const char* inline_specifiers = "__attribute__((always_inline)) static inline";
 
-/// A source that includes no header. Several are built into one module, so it must keep the rules
-/// of `detail::combinable`, and the name of each entry point ends with a hash of the text. In
-/// the text that is given, `_ID(` marks those ends.
+/// A source that includes no header. Its text is written for CombinableSource.
 struct KernelSource {
   KernelSource() = default;
   KernelSource(std::string signature, std::string text);

@@ -8,6 +8,7 @@
 
 #include <kiln/control.hpp>
 
+#include "engine/codegen/combinable_source.hpp"
 #include "engine/codegen/scalar_source.hpp"
 #include "engine/cpu/transfer.hpp"
 #include "engine/tensor/storage.hpp"
@@ -117,14 +118,14 @@ GpuBackend::GpuBackend(const Graph& graph, const CompileOptions& options, std::s
   }
 }
 
-Kernel& GpuBackend::add(Request request, const std::string& symbol, int width,
-                        KernelBatch& kernels) {
+const Kernel& GpuBackend::add(Request request, const std::string& symbol, const Kernel& kernel,
+                              KernelBatch& kernels) {
   request.language = Language::cuda;
   request.compiler = compiler_;
   request.arch = arch_;
   if (device().gpu()) request = gpu().target(std::move(request));
   const KernelBatch::Id id = kernels.add(std::move(request));
-  return kernels_.try_emplace({id, symbol}, Kernel{depth_, width}).first->second;
+  return kernels_.try_emplace({id, symbol}, kernel).first->second;
 }
 
 const Kernel& GpuBackend::kernel(const Source& source, KernelBatch& kernels) {
@@ -132,15 +133,9 @@ const Kernel& GpuBackend::kernel(const Source& source, KernelBatch& kernels) {
   // each kernel of a combined run built again by itself.
   std::vector<std::string> flags{"--std=c++17", "--fmad=false", "-w"};
   if (compiler_ == "nvrtc") flags.emplace_back("--minimal");
-  std::string text = prelude(depth_) + source.text;
-  const std::string symbol = source.symbol + entry_point_suffix(text);
-  text.replace(text.rfind(source.symbol + '('), source.symbol.size(), symbol);
-  Kernel& added = add({.signature = source.signature,
-                       .source = kiln::detail::combinable(text),
-                       .flags = std::move(flags)},
-                      symbol, source.width, kernels);
-  added.may_share_module = true;
-  return added;
+  auto [suffix, text] = CombinableSource(prelude(depth_) + source.text);
+  return add({.signature = source.signature, .source = std::move(text), .flags = std::move(flags)},
+             source.symbol + suffix, {depth_, source.width, true}, kernels);
 }
 
 MapKernel GpuBackend::map_kernel(const Program& program, std::vector<bool> is_uniform,
@@ -274,8 +269,8 @@ GpuBackend::Prepared GpuBackend::prepare(const Custom& custom, const Node& node,
                 "' has no cuda_source, and so cannot run on a GPU");
   }
   const Kernel& compiled =
-      add({.signature = op.name, .source = op.cuda_source, .flags = op.cuda_flags}, op.name, 1,
-          kernels);
+      add({.signature = op.name, .source = op.cuda_source, .flags = op.cuda_flags}, op.name,
+          {depth_, 1, false}, kernels);
   return simple_step([this, &node, &compiled](TensorSpan operands) {
     const Shape shape = result_shape(node, operands);
     Tensors arrays;

@@ -82,7 +82,8 @@ class GpuBackend final : public Backend {
     Tensors operands;
   };
 
-  Kernel& add(Request request, const std::string& symbol, int width, KernelBatch& kernels);
+  const Kernel& add(Request request, const std::string& symbol, const Kernel& kernel,
+                    KernelBatch& kernels);
   [[nodiscard]] bool is_on_host(Value value) const;
 
   std::string arch_;

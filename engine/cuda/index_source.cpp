@@ -29,7 +29,7 @@ INLINE i64 count_below(const Key* keys, i64 count, i64 key, bool or_equal = fals
 Source iota_source() {
   return {"iota", "kiln_iota", R"(
 extern "C" __global__ void __launch_bounds__(block_size)
-kiln_iota(u64 count, i64* result) {
+kiln_iota_ID(u64 count, i64* result) {
   const u64 each = THREAD_NUMBER;
   if (each < count) result[each] = each;
 }
@@ -41,8 +41,8 @@ Source locate_source(DType index) {
           alias("Index", source_name(index)) + R"(
 // An index that is outside raises the flag, and selects the first position.
 extern "C" __global__ void __launch_bounds__(block_size)
-kiln_locate(WALK(1) walk, const Index* indices, i64 extent, i64 stride, i64 is_first_axis,
-            i64* offsets, u32* flag) {
+kiln_locate_ID(WALK(1) walk, const Index* indices, i64 extent, i64 stride, i64 is_first_axis,
+               i64* offsets, u32* flag) {
   const u64 each = THREAD_NUMBER;
   if (each >= walk.count) return;
   i64 at[1] = {};
@@ -63,7 +63,7 @@ Source gather_source(DType dtype) {
   return {"gather(" + source_name(moved) + ")", "kiln_gather",
           alias("T", storage_type(moved)) + alias("Element", source_name(moved)) + R"(
 extern "C" __global__ void __launch_bounds__(block_size)
-kiln_gather(u64 count, WALK(1) part, const i64* offsets, const T* array, T* result) {
+kiln_gather_ID(u64 count, WALK(1) part, const i64* offsets, const T* array, T* result) {
   const u64 each = THREAD_NUMBER;
   if (each >= count) return;
   const u64 selected = each / part.count;
@@ -79,8 +79,8 @@ Source merge_source() {
 // In each row, merges sorted runs of length `run` into runs of length `merged`. Each key counts
 // those that go ahead of it. `order` says where each key first was, and is null if it is still there.
 extern "C" __global__ void __launch_bounds__(block_size)
-kiln_merge(i64 size, i64 count, i64 run, i64 merged, const i64* keys, const i64* order,
-           i64* next_keys, i64* next_order) {
+kiln_merge_ID(i64 size, i64 count, i64 run, i64 merged, const i64* keys, const i64* order,
+              i64* next_keys, i64* next_order) {
   if (THREAD_NUMBER >= size) return;
   const i64 each = THREAD_NUMBER % count, row = THREAD_NUMBER - each;
   keys += row;
@@ -104,8 +104,8 @@ Source running_sum_source(DType dtype) {
 // A thread takes one piece of a row. It writes the piece's total to `totals`. If that is null, it
 // writes the running sums over the terms, starting from what `carries` has for the piece before.
 extern "C" __global__ void __launch_bounds__(block_size)
-kiln_running_sum(u64 count, u64 pieces, u64 length, u64 piece_length, const T* carries, T* totals,
-                 T* terms) {
+kiln_running_sum_ID(u64 count, u64 pieces, u64 length, u64 piece_length, const T* carries, T* totals,
+                    T* terms) {
   const u64 each = THREAD_NUMBER;
   if (each >= count) return;
   const u64 piece = each % pieces, first = piece * piece_length;
@@ -133,8 +133,8 @@ Source scatter_source(DType dtype, bool adds) {
           combine + R"(
 // `selection` walks the values by index, and `part` walks the array and the values at one index.
 extern "C" __global__ void __launch_bounds__(block_size)
-kiln_scatter(WALK(1) selection, WALK(2) part, const i64* sorted_offsets, const i64* order,
-             const T* values, T* array) {
+kiln_scatter_ID(WALK(1) selection, WALK(2) part, const i64* sorted_offsets, const i64* order,
+                const T* values, T* array) {
   const u64 each = THREAD_NUMBER, first = each / part.count;
   if (first >= selection.count) return;
   const i64 offset = sorted_offsets[first];
@@ -160,8 +160,8 @@ Source entries_source(DType column, DType row_start) {
           R"(
 // An unsound matrix raises the flag, and its entries still lie inside it.
 extern "C" __global__ void __launch_bounds__(block_size)
-kiln_entries(i64 entries, i64 rows, u64 width, const Column* columns, const Start* starts,
-             i64* entry_rows, i64* entry_columns, u32* flag) {
+kiln_entries_ID(i64 entries, i64 rows, u64 width, const Column* columns, const Start* starts,
+                i64* entry_rows, i64* entry_columns, u32* flag) {
   const i64 each = THREAD_NUMBER;
   bool is_sound = true;
   if (each <= rows) {
@@ -186,8 +186,8 @@ Source sparse_product_source(DType dtype) {
 // Each entry adds a multiple of the row `from` of `dense` to the row `to` of the result. `to` is
 // sorted, and unless `order` is null, that says which entry each is.
 extern "C" __global__ void __launch_bounds__(block_size)
-kiln_sparse_product(u64 count, u64 width, i64 entries, const i64* to, const i64* order,
-                    const i64* from, const T* values, const T* dense, T* result) {
+kiln_sparse_product_ID(u64 count, u64 width, i64 entries, const i64* to, const i64* order,
+                       const i64* from, const T* values, const T* dense, T* result) {
   const u64 each = THREAD_NUMBER;
   if (each >= count) return;
   const i64 row = each / width, column = each % width;
@@ -206,8 +206,8 @@ Source sampled_product_source(DType dtype) {
   return {"sampled product(" + source_name(dtype) + ")", "kiln_sampled_product",
           alias("T", source_name(dtype)) + R"(
 extern "C" __global__ void __launch_bounds__(block_size)
-kiln_sampled_product(u64 entries, i64 width, const i64* rows, const i64* columns,
-                     const T* first, const T* second, T* result) {
+kiln_sampled_product_ID(u64 entries, i64 width, const i64* rows, const i64* columns,
+                        const T* first, const T* second, T* result) {
   const u64 each = THREAD_NUMBER;
   if (each >= entries) return;
   first += rows[each] * width;

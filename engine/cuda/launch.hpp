@@ -19,7 +19,7 @@ struct Kernel {
   /// As Source::width.
   int width;
   /// Not so for a custom op's, which may have variables of its own.
-  bool may_share_module = false;
+  bool may_share_module;
   std::optional<GpuKernel> loaded{};
 };
 

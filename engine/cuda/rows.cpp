@@ -39,7 +39,7 @@ INLINE T team_total(T total, u32 workers, u64* shared, Combine combine) {
 constexpr int arrays = $arrays, width = $width;
 
 extern "C" __global__ void __launch_bounds__(block_size)
-$symbol(WALK(arrays) rows, WALK(arrays) walk, u64 log_workers$parameters) {
+$entry(WALK(arrays) rows, WALK(arrays) walk, u64 log_workers$parameters) {
   __shared__ u64 shared[block_size / 32];
   const u32 workers = 1 << u32(log_workers), worker = threadIdx.x & (workers - 1);
   const u64 row = THREAD_NUMBER >> u32(log_workers);
@@ -80,7 +80,7 @@ class RowKernelWriter {
 
   Source finish() {
     const std::string symbol = "kiln_rows_" + program_.name();
-    parts_.insert({{"symbol", symbol},
+    parts_.insert({{"entry", symbol + "_ID"},
                    {"arrays", std::to_string(arrays_)},
                    {"width", std::to_string(width_)}});
     return {"rows " + signature(program_), symbol,

@@ -88,7 +88,7 @@ INLINE T read(Single<T> single) {
 
 constexpr const char* map_text = R"(
 extern "C" __global__ void __launch_bounds__(block_size)
-$symbol(WALK(arrays) walk$parameters) {
+$entry(WALK(arrays) walk$parameters) {
   const u64 pack = THREAD_NUMBER;
   if (pack >= walk.count) return;
   i64 at[arrays] = {};
@@ -103,7 +103,7 @@ $symbol(WALK(arrays) walk$parameters) {
 // or in each thread if those are a warp apart, and its first thread collects them.
 constexpr const char* reduce_text = R"(
 extern "C" __global__ void __launch_bounds__(block_size)
-$symbol(WALK(arrays) kept, WALK(arrays) walk, u64 log_spacing, u64 log_workers,
+$entry(WALK(arrays) kept, WALK(arrays) walk, u64 log_spacing, u64 log_workers,
     Single<T> identity$parameters, T* totals) {
   const u32 spacing = 1 << u32(log_spacing), workers = 1 << u32(log_workers);
   const u32 thread = threadIdx.x, span = spacing * workers;
@@ -168,7 +168,7 @@ class Elementwise {
   /// The kernel that `text` is once each $name is replaced. `definitions` go ahead of it.
   Source fill(const std::string& signature, const std::string& symbol,
               const std::string& definitions, std::string_view text) {
-    substitutions_["symbol"] = symbol;
+    substitutions_["entry"] = symbol + "_ID";
     substitutions_["term"] = variable(program_.results.front());
     return {signature, symbol,
             op_definitions(program_, inline_specifiers) + definitions +

@@ -1,6 +1,6 @@
 // The text of the engine's CUDA kernels. Each is one kernel, includes nothing, and takes extents
 // and strides as arguments. Every parameter is made of 8-byte words, which launch.hpp lays out.
-// Several are built into one cubin, so each must keep the rules of `detail::combinable`.
+// Several are built into one cubin, so each is written for CombinableSource.
 #pragma once
 
 #include <string>
@@ -17,7 +17,7 @@ inline constexpr int warp_size = 32;
 struct Source {
   /// The kernel's name in errors and in the ledger.
   std::string signature;
-  /// The entry point's name in `text`. The backend appends a hash to it.
+  /// The entry point's name in `text`, up to its `_ID`.
   std::string symbol;
   /// What follows prelude().
   std::string text;
