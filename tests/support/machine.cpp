@@ -32,6 +32,12 @@ Mount::Mount(const std::string& arguments, const std::string& directory)
 
 Mount::~Mount() { run("umount --lazy " + directory_); }
 
+Mount mount_disk_for_store(const Lab& lab) {
+  const std::string store = lab.dir() + "/store";
+  must("truncate -s 256M disk && mkfs.ext4 -q disk && mkdir -p " + store);
+  return {"-o loop disk", store};
+}
+
 bool Machine::skip_if_impossible() {
   if (geteuid() != 0 || run(become(uid(1)) + "true").status != 0) {
     skip("only root can act as several users");

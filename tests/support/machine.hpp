@@ -26,6 +26,9 @@ class Mount {
   std::string directory_;
 };
 
+/// Gives the lab's store an ext4 file system of its own, in the file "disk". It needs mkfs.ext4.
+Mount mount_disk_for_store(const Lab& lab);
+
 /// Users are numbered from 1, and 0 is the daemon's account. Commands that are not passed through
 /// as() are root's, and reach the same daemon.
 class Machine {

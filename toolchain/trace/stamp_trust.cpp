@@ -74,14 +74,15 @@ bool has_own_change_time(const Stamp& stamp) {
 }
 
 bool is_in_fuse_image(const Status& status) {
+  constexpr std::string_view image_types[] = {"fuse.squashfuse", "fuse.squashfuse_ll",
+                                              "fuse.erofsfuse"};
   const std::string device = concat(major(status.stamp.device), ':', minor(status.stamp.device));
   const std::string mounts = try_read_file("/proc/self/mountinfo").value_or("");
   for (const std::string_view line : split(mounts, "\n")) {  // ID PARENT DEVICE ... - TYPE ...
     const auto fields = split(line, " ");
     const auto dash = std::ranges::find(fields, "-");
     if (fields.end() - dash > 1 && fields.size() > 2 && fields[2] == device)
-      return dash[1] == "fuse.squashfuse" || dash[1] == "fuse.squashfuse_ll" ||
-             dash[1] == "fuse.erofsfuse";
+      return among(dash[1], image_types);
   }
   return false;
 }

@@ -103,8 +103,7 @@ TEST_CASE_METHOD(Modules, "later modules load precompiled headers, and depend on
 
 TEST_CASE_METHOD(Modules, "a precompiled header that its disk has changed is not loaded") {
   if (skip_without("mkfs.ext4") || skip_without_mounts()) return;
-  must("truncate -s 256M disk && mkfs.ext4 -q disk && mkdir -p " + lab.dir() + "/store");
-  const Mount disk("-o loop disk", lab.dir() + "/store");
+  const Mount disk = mount_disk_for_store(lab);
   write("first/a.h", "#pragma once\n#define V 123454321\n");
   begin("#include <a.h>\n");
   const std::string precompiled = files("*.gch");

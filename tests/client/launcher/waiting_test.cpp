@@ -159,9 +159,7 @@ TEST_CASE(
     "only the first call waits for a daemon whose disk hangs, and it recovers with the disk") {
   if (skip_without_mounts() || skip_without("mkfs.ext4") || skip_without("fsfreeze")) return;
   const Lab lab;
-  must("mkdir " + lab.dir() + " && truncate -s 64M disk && mkfs.ext4 -q disk && mkdir " +
-       lab.dir() + "/store");
-  const Mount disk("-o loop disk", lab.dir() + "/store");
+  const Mount disk = mount_disk_for_store(lab);
   write("k.cpp", kernel("N"));
   must("KILN_STALL_TIMEOUT=1s kiln g++ -c k.cpp -DN=0");
   {
