@@ -32,6 +32,10 @@ uint64_t Fd::size() const {
   return status.st_size;
 }
 
+void Fd::reserve(uint64_t bytes) const {
+  fallocate(number_, FALLOC_FL_KEEP_SIZE, static_cast<off_t>(size()), static_cast<off_t>(bytes));
+}
+
 Fd try_open(const std::string& path, int flags, mode_t mode) {
   return Fd(uninterrupted([&] { return open(path.c_str(), flags | O_CLOEXEC | O_NOCTTY, mode); }));
 }

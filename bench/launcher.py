@@ -149,12 +149,15 @@ def race_peers(conda: Path) -> None:
 
 
 def race_large_object(rounds: int = 7) -> None:
-    """Each output is removed before it is made, so that none pays for freeing an old one."""
+    """Each round starts with no outputs and an empty store. So nothing pays for freeing an old
+    output, or for memory that earlier rounds did not use, which a virtual machine is slow to give.
+    """
     Path("small.c").write_text("int f(void) { return 1; }\n")
     small = [KILN, "gcc", "-c", "small.c"]
     turns = []
     with empty_kiln() as kiln_dir:
         for number in range(rounds):
+            output(KILN, "rm", "--all")
             Path("large.c").write_text(f"char large[200 << 20] = {{{number + 1}}};\n")
             compiler = [shutil.which("gcc") or "gcc", "-c", "large.c", "-o"]
             copy = [shutil.which("cp") or "cp", "0.o"]

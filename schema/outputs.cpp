@@ -76,7 +76,9 @@ Fd take_output_to_copy(const Output& output, std::span<Fd> files) {
 }
 
 void copy_output(const Fd& from, const Fd& to, uint64_t offset, uint64_t size) {
-  const bool is_large = std::min(size, from.size()) > always_sealed_bytes;
+  const uint64_t expected = std::min(size, from.size());
+  const bool is_large = expected > always_sealed_bytes;
+  if (is_large) to.reserve(expected);
   // Within one file system the kernel copies by itself, or shares the blocks if it can.
   for (auto at = static_cast<off64_t>(offset); is_large && size != 0;) {
     const ssize_t count =

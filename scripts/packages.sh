@@ -95,6 +95,7 @@ check_build_needs() {
   need 'SQLite 3.37 or later' has_header sqlite3.h SQLITE_VERSION 3.37
   need 'toml++ 3' has_header toml++/toml.h
   need 'UTF8-CPP' has_header utf8.h
+  need 'xxHash 0.8' has_header xxhash.h
   need 'zstd' has_header zstd.h
   ((${#lacking[@]})) || return 0
   {
@@ -117,7 +118,8 @@ provide_newer_libraries() {
 install_build_packages() {
   is_known_system || { check_build_needs && return; }
   local packages=(g++ cmake ninja-build catch2 libcli11-dev libspdlog-dev
-    libsqlite3-dev libssl-dev libutfcpp-dev libzstd-dev nlohmann-json3-dev python3-dev python3-venv)
+    libsqlite3-dev libssl-dev libutfcpp-dev libxxhash-dev libzstd-dev nlohmann-json3-dev python3-dev
+    python3-venv)
   local recent=(flatbuffers-compiler libcurl4-openssl-dev libflatbuffers-dev libnats-dev
     libtomlplusplus-dev)
   case $system in

@@ -11,6 +11,7 @@
 #include "base/files.hpp"
 #include "base/memory.hpp"
 #include "cache/compression.hpp"
+#include "cache/store/blob_checksum.hpp"
 #include "cache/store/checksum.hpp"
 #include "schema/outputs.hpp"
 
@@ -47,6 +48,29 @@ bool has_digest(const Fd& file, const Digest& digest,
     sink(piece);
   });
   return is_whole && hasher.finish() == digest;
+}
+
+bool has_saved_checksum(const Fd& file, const Digest& digest) {
+  BlobChecksum checksum(digest);
+  return BlobChecksum::exists_in(file) &&
+         read_pieces(file, std::bind_front(&BlobChecksum::add, &checksum)) &&
+         checksum.is_saved_in(file);
+}
+
+/// Writes a blob that hits may copy from its file.
+void write_with_checksum(const Fd& to, const Digest& digest, const BlobFile& file) {
+  to.reserve(file.footprint().disk_size);
+  BlobChecksum checksum(digest);
+  const auto write = [&](std::string_view piece) {
+    checksum.add(piece);
+    write_all(to.get(), piece);
+  };
+  if (file.large() == nullptr) {
+    write(file.contents());
+  } else if (!read_pieces(*file.large(), write)) {
+    fail_errno("cannot read a result");
+  }
+  checksum.save_in(to);
 }
 
 /// The whole file if it begins as a compressed blob does, and otherwise nothing.
@@ -132,8 +156,9 @@ Fd Blobs::read_sealed(const Digest& digest) const {
 Fd Blobs::open(const Digest& digest) const {
   Fd file = open_blob(path_of(digest));
   if (!file || !schema::is_marked_as_stored(file)) return {};
-  if (!has_digest(file, digest, [](std::string_view) {})) return {};
-  return file;
+  if (has_saved_checksum(file, digest) || has_digest(file, digest, [](std::string_view) {}))
+    return file;
+  return {};
 }
 
 std::optional<Footprint> Blobs::verify(const Digest& digest) const {
@@ -154,12 +179,10 @@ void Blobs::write(const Digest& digest, const BlobFile& file) {
     mkdir(folder.c_str(), 0700);
   }
   remove_tree(path);
-  const Fd* large = file.large();
-  replace_file(path, 0600, [&](const Fd& to) {
-    large != nullptr ? schema::copy_output(*large, to) : write_all(to.get(), file.contents());
-  });
-  if (!file.is_compressed() && file.footprint().disk_size > schema::always_sealed_bytes)
-    schema::mark_as_stored(path);
+  if (file.is_compressed() || file.footprint().disk_size <= schema::always_sealed_bytes)
+    return replace_file(path, 0600, [&](const Fd& to) { write_all(to.get(), file.contents()); });
+  replace_file(path, 0600, [&](const Fd& to) { write_with_checksum(to, digest, file); });
+  schema::mark_as_stored(path);
 }
 
 void Blobs::remove(const Digest& digest) { unlink(path_in(locked_directory_, digest).c_str()); }

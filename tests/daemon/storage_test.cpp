@@ -1,6 +1,7 @@
 // The store behind a real daemon: damage, caps, and places where it cannot live.
 
 #include <fcntl.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -11,6 +12,7 @@
 #include "base/digest.hpp"
 #include "base/memory.hpp"
 #include "base/text.hpp"
+#include "cache/store/blobs.hpp"
 #include "schema/outputs.hpp"
 #include "tests/support/lab.hpp"
 
@@ -234,6 +236,22 @@ TEST_CASE("a large result passes through the daemon in pieces, and is verified f
   must(build + " && " + build);
   CHECK(lab.tally() == "compiles=2 hits=6");
   CHECK(lab.stat("damaged") == 1);
+}
+
+TEST_CASE("a large blob's checksum holds only for its own name, and it may be lost") {
+  const Lab lab;
+  cache::Blobs blobs("blobs", "blobs");
+  const std::string bytes = noise(9 << 20), other = noise(9 << 20, 2);
+  const Digest digest = Digest::of(bytes);
+  const std::string path = blobs.path_of(digest);
+  for (const auto* each : {&bytes, &other}) blobs.write(Digest::of(*each), cache::BlobFile(*each));
+  CHECK(blobs.open(digest));
+  REQUIRE(setxattr(path.c_str(), "user.kiln.xxh3", "damaged", 7, XATTR_REPLACE) == 0);
+  CHECK(blobs.open(digest));
+  REQUIRE(removexattr(path.c_str(), "user.kiln.xxh3") == 0);
+  CHECK(blobs.open(digest));
+  must("mv " + blobs.path_of(Digest::of(other)) + ' ' + path);
+  CHECK_FALSE(blobs.open(digest));
 }
 
 TEST_CASE("a blob that is written to after it was verified cannot be copied") {

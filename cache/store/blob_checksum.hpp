@@ -1,0 +1,39 @@
+// A quick way to find damage in a large blob.
+//
+// Such a blob is verified for each hit, and its SHA-256 takes twice as long as copying it. So an
+// extended attribute of its file holds its digest and the XXH3-128 of its bytes, which is six times
+// as quick. That is enough against accidents, and only the daemon's user can write to a store.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/descriptor.hpp"
+#include "base/digest.hpp"
+
+namespace kiln::cache {
+
+class BlobChecksum {
+ public:
+  explicit BlobChecksum(const Digest& digest);
+  ~BlobChecksum();
+
+  void add(std::string_view piece);
+  /// Does nothing on a file system that has no extended attributes.
+  void save_in(const Fd& file) const;
+  [[nodiscard]] bool is_saved_in(const Fd& file) const;
+
+  /// Whether the file has a checksum, right or wrong.
+  static bool exists_in(const Fd& file);
+
+ private:
+  struct State;
+
+  [[nodiscard]] std::string value() const;
+
+  Digest digest_;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace kiln::cache
