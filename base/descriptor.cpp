@@ -1,8 +1,10 @@
 #include "base/descriptor.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <poll.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <array>
@@ -33,6 +35,9 @@ uint64_t Fd::size() const {
 }
 
 void Fd::reserve(uint64_t bytes) const {
+  // Btrfs would not compress the file, and XFS would take room that a reflink does not need.
+  struct statfs system{};
+  if (fstatfs(number_, &system) != 0 || system.f_type != EXT4_SUPER_MAGIC) return;
   fallocate(number_, FALLOC_FL_KEEP_SIZE, static_cast<off_t>(size()), static_cast<off_t>(bytes));
 }
 

@@ -95,7 +95,7 @@ check_build_needs() {
   need 'SQLite 3.37 or later' has_header sqlite3.h SQLITE_VERSION 3.37
   need 'toml++ 3' has_header toml++/toml.h
   need 'UTF8-CPP' has_header utf8.h
-  need 'xxHash 0.8' has_header xxhash.h
+  need 'xxHash 0.8 or later' has_header xxhash.h 'XXH_VERSION_M[A-Z]+' 0.8
   need 'zstd' has_header zstd.h
   ((${#lacking[@]})) || return 0
   {
@@ -147,10 +147,10 @@ provide() {
 }
 
 # Each is PACKAGE:PROGRAM, or one name for both.
-test_tools=(bindfs bsdutils:script bubblewrap:bwrap clang curl e2fsprogs:mkfs.ext4 erofs-utils:mkfs.erofs gdb
-  gfortran git graphviz:dot lld llvm:llvm-dwarfdump make man-db:man pkgconf:pkg-config procps:ps
-  python3-dev:python3-config socat sqlite3 squashfs-tools:mksquashfs squashfuse strace
-  systemd:systemd-analyze tcc valgrind zsh)
+test_tools=(bindfs bsdutils:script btrfs-progs:mkfs.btrfs bubblewrap:bwrap clang curl
+  e2fsprogs:mkfs.ext4 erofs-utils:mkfs.erofs gdb gfortran git graphviz:dot lld llvm:llvm-dwarfdump
+  make man-db:man pkgconf:pkg-config procps:ps python3-dev:python3-config socat sqlite3
+  squashfs-tools:mksquashfs squashfuse strace systemd:systemd-analyze tcc valgrind zsh)
 
 provide_test_tools() {
   provide nats-server nats-server

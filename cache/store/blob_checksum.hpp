@@ -3,6 +3,7 @@
 // Such a blob is verified for each hit, and its SHA-256 takes twice as long as copying it. So an
 // extended attribute of its file holds its digest and the XXH3-128 of its bytes, which is six times
 // as quick. That is enough against accidents, and only the daemon's user can write to a store.
+// A blob that lacks the checksum, or fails it, is judged by its SHA-256, and then given a new one.
 #pragma once
 
 #include <memory>

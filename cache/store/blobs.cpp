@@ -156,9 +156,11 @@ Fd Blobs::read_sealed(const Digest& digest) const {
 Fd Blobs::open(const Digest& digest) const {
   Fd file = open_blob(path_of(digest));
   if (!file || !schema::is_marked_as_stored(file)) return {};
-  if (has_saved_checksum(file, digest) || has_digest(file, digest, [](std::string_view) {}))
-    return file;
-  return {};
+  if (has_saved_checksum(file, digest)) return file;
+  BlobChecksum checksum(digest);
+  if (!has_digest(file, digest, std::bind_front(&BlobChecksum::add, &checksum))) return {};
+  checksum.save_in(file);
+  return file;
 }
 
 std::optional<Footprint> Blobs::verify(const Digest& digest) const {

@@ -21,6 +21,7 @@ class EntryScan : public StreamingRequest {
   }
 
  protected:
+  virtual void before_listing() {}
   /// May narrow or reorder `list`, before any of it is visited.
   virtual void begin() {}
   virtual void visit(const std::vector<Entry>& entries) = 0;
@@ -36,6 +37,7 @@ class EntryScan : public StreamingRequest {
  private:
   void work() final {
     if (is_first_step) {
+      before_listing();
       list = store.last_uses(owner);
       bytes_before_ = store.totals().bytes;
       begin();
@@ -124,17 +126,17 @@ class VerifyStore final : public EntryScan {
   using EntryScan::EntryScan;
 
  private:
-  void begin() override {
-    if (!owner) check_databases();
-    std::ranges::sort(list, std::greater(), &cache::Use::time);
-    list.resize(std::min<uint64_t>(list.size(), query.count));
-  }
-
-  void check_databases() {
+  void before_listing() override {
+    if (owner) return;
     counters["index_faults"] = store.check_records() ? 0 : 1;
     cache::LedgerFile& ledger = parts.stats.ledger().file();
     counters["ledger_faults"] = ledger.is_sound() ? 0 : 1;
     if (query.repair && counters["ledger_faults"] != 0) ledger.repair();
+  }
+
+  void begin() override {
+    std::ranges::sort(list, std::greater(), &cache::Use::time);
+    list.resize(std::min<uint64_t>(list.size(), query.count));
   }
 
   void visit(const std::vector<Entry>& entries) override {

@@ -5,7 +5,7 @@
 #include <catch2/catch.hpp>
 
 #include "base/text.hpp"
-#include "tests/support/lab.hpp"
+#include "tests/support/machine.hpp"
 
 namespace kiln::test {
 namespace {
@@ -81,6 +81,20 @@ TEST_CASE("the daemon maps no file of its store, and outlasts junk in all but on
   CHECK(lab.daemon() == daemon);
   CHECK(lab.tally() == "compiles=1 hits=3");
   CHECK(pick("kiln ls", "j['entries'][0]['notes']") == "['pinned']");
+}
+
+TEST_CASE("kiln verify rebuilds an index at once, though that has just failed") {
+  if (skip_without_mounts() || skip_without("mkfs.ext4") || skip_without("fsfreeze")) return;
+  const Lab lab;
+  const Mount disk = mount_disk_for_store(lab);
+  const Variable store("STORE", lab.dir() + "/store");
+  must(compile(1));
+  const std::string limit_files = concat("prlimit --pid ", lab.daemon(), " --fsize=");
+  must(limit_files + "0: && truncate -s 0 $STORE/index $STORE/index-wal");
+  // A slow attempt makes for a long pause before the next.
+  must("fsfreeze -f $STORE; (sleep 1; fsfreeze -u $STORE) & ! kiln verify; s=$?; wait; exit $s");
+  must(limit_files + "unlimited: && kiln verify --repair && " + compile(1));
+  CHECK(lab.tally() == "compiles=1 hits=1");
 }
 
 TEST_CASE("what is lost is logged, counted and shown by doctor, after a restart too") {

@@ -14,7 +14,7 @@
 #include "base/text.hpp"
 #include "cache/store/blobs.hpp"
 #include "schema/outputs.hpp"
-#include "tests/support/lab.hpp"
+#include "tests/support/machine.hpp"
 
 namespace kiln::test {
 namespace {
@@ -246,12 +246,26 @@ TEST_CASE("a large blob's checksum holds only for its own name, and it may be lo
   const std::string path = blobs.path_of(digest);
   for (const auto* each : {&bytes, &other}) blobs.write(Digest::of(*each), cache::BlobFile(*each));
   CHECK(blobs.open(digest));
-  REQUIRE(setxattr(path.c_str(), "user.kiln.xxh3", "damaged", 7, XATTR_REPLACE) == 0);
-  CHECK(blobs.open(digest));
   REQUIRE(removexattr(path.c_str(), "user.kiln.xxh3") == 0);
+  CHECK(blobs.open(digest));
+  REQUIRE(setxattr(path.c_str(), "user.kiln.xxh3", "damaged", 7, XATTR_REPLACE) == 0);
   CHECK(blobs.open(digest));
   must("mv " + blobs.path_of(Digest::of(other)) + ' ' + path);
   CHECK_FALSE(blobs.open(digest));
+}
+
+TEST_CASE("a disk that compresses files does so for a large blob and a large hit") {
+  if (skip_without_mounts() || skip_without("mkfs.btrfs")) return;
+  const Lab lab;
+  must("truncate -s 512M image && mkfs.btrfs -q image && mkdir disk");
+  const Mount disk("-o loop,compress=zstd image", "disk");
+  write("large.c", "char large[80 << 20] = {1};");
+  // With the store on the same disk, a hit would share the blob's blocks.
+  const Variable dir("KILN_DIR", GENERATE(true, false) ? lab.path("disk/kiln") : lab.dir());
+  must("for turn in 1 2; do rm -f disk/o; kiln gcc -c large.c -o disk/o; done; sync -f disk");
+  CHECK(lab.tally() == "compiles=1 hits=1");
+  CHECK(std::stoi(must("df -m --output=used disk | tail -1")) < 40);
+  must("kiln stop");
 }
 
 TEST_CASE("a blob that is written to after it was verified cannot be copied") {

@@ -2,7 +2,8 @@
 //
 // It asks for results without end, checks each, and prints a line for it: the way that it was
 // served, or "killed" if the launcher itself was. At a wrong value or any other failure it says so,
-// and exits. The kind `witness` asks once for each of a few results that never change.
+// and exits. The kind `new-witness` builds a few results that never change, and `witness` asks for
+// them without building any.
 
 #include <dlfcn.h>
 #include <sys/wait.h>
@@ -78,8 +79,10 @@ NamedBytes outputs_for(int number, const std::string& header) {
   return outputs;
 }
 
+Action action_for(int number) { return {.kind = "soak", .key = {{"number", concat(number)}}}; }
+
 std::string ask_lookup(const Client& client, Question question) {
-  Lookup lookup = client.look_up({.kind = "soak", .key = {{"number", concat(question.number)}}});
+  Lookup lookup = client.look_up(action_for(question.number));
   if (lookup.found()) {
     question.require(lookup.outputs() == outputs_for(question.number, read_file("include/v.h")),
                      "output");
@@ -132,12 +135,14 @@ void write_header(int version) {
   replace_file("include/v.h", concat("#define V ", version, '\n'), 0600);
 }
 
-void witness() {
+void witness(bool builds) {
   const Client client;
   constexpr int version = 7'777'777;  // So long that no other result has the same report.
   write_header(version);
-  for (int number = -1; number >= -10; --number)
-    write_all(1, ask_lookup(client, {number, version}) + '\n');
+  for (int number = -1; number >= -10; --number) {
+    const bool asks = builds || client.look_up(action_for(number)).found();
+    write_all(1, (asks ? ask_lookup(client, {number, version}) : "absent") + '\n');
+  }
 }
 
 void soak(std::string (*ask)(const Client&, Question), unsigned seed) {
@@ -163,7 +168,9 @@ int main(int argc, char** argv) try {
       {"lookup", ask_lookup},
       {"launcher", ask_launcher},
       {"side-files", ask_with_side_files}};
-  std::string_view(argv[1]) == "witness" ? witness() : soak(kinds.at(argv[1]), std::stoul(argv[2]));
+  const std::string kind = argv[1];
+  kind.ends_with("witness") ? witness(kind == "new-witness")
+                            : soak(kinds.at(kind), std::stoul(argv[2]));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

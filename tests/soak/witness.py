@@ -15,7 +15,8 @@ class Witness:
         self.damaged, self.checks = set(), 0
         self.repair()
         before = self.all_blobs()
-        self.ask("miss")
+        if (answers := self.ask("new-witness")) != ["miss"] * ENTRIES:
+            raise Failure(f"the witness expected each to be a miss, and got {answers}")
         self.run("kiln", "pin", "--tag", "witness")
         self.blobs = self.all_blobs() - before
 
@@ -29,10 +30,8 @@ class Witness:
             raise Failure(f"the witness could not run {words}: {text}")
         return text
 
-    def ask(self, expected):
-        answers = self.run(Path("prefix/bin/soak-client").absolute(), "witness", "0").split()
-        if answers != [expected] * ENTRIES:
-            raise Failure(f"the witness expected each to be a {expected}, and got {answers}")
+    def ask(self, kind):
+        return self.run(Path("prefix/bin/soak-client").absolute(), kind, "0").split()
 
     def repair(self):
         verify = ("kiln", "verify", "--repair")
@@ -40,9 +39,11 @@ class Witness:
         self.damaged.clear()
 
     def check(self):
-        """It repairs first, since entries miss for a while after a fault has failed a rebuild."""
-        self.repair()
-        self.ask("hit")
+        """Entries miss for a while after a fault has failed a rebuild of the index. A lost one
+        stays lost, since the witness builds nothing."""
+        self.site.wait_until(
+            "the witness has all its entries", lambda: self.ask("witness") == ["hit"] * ENTRIES
+        )
         self.checks += 1
 
     def allows_damage(self, path):
@@ -51,5 +52,6 @@ class Witness:
         if record := RECORDS.get(path.name):
             if self.damaged - {record}:
                 self.check()
+                self.repair()
             self.damaged.add(record)
         return path not in self.blobs
