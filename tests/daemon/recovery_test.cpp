@@ -5,7 +5,7 @@
 #include <catch2/catch.hpp>
 
 #include "base/text.hpp"
-#include "tests/support/machine.hpp"
+#include "tests/support/lab.hpp"
 
 namespace kiln::test {
 namespace {
@@ -84,15 +84,14 @@ TEST_CASE("the daemon maps no file of its store, and outlasts junk in all but on
 }
 
 TEST_CASE("kiln verify rebuilds an index at once, though that has just failed") {
-  if (skip_without_mounts() || skip_without("mkfs.ext4") || skip_without("fsfreeze")) return;
   const Lab lab;
-  const Mount disk = mount_disk_for_store(lab);
-  const Variable store("STORE", lab.dir() + "/store");
   must(compile(1));
+  lab.wait_for("tidying", 0);  // The daemon's own check, after its start, would try again too.
   const std::string limit_files = concat("prlimit --pid ", lab.daemon(), " --fsize=");
-  must(limit_files + "0: && truncate -s 0 $STORE/index $STORE/index-wal");
-  // A slow attempt makes for a long pause before the next.
-  must("fsfreeze -f $STORE; (sleep 1; fsfreeze -u $STORE) & ! kiln verify; s=$?; wait; exit $s");
+  // With so many files to remove the attempt is slow, and so the pause after it is long.
+  must("cd " + lab.dir() + "/store && " + limit_files + "0: && truncate -s 0 index index-wal && " +
+       "rm index-wal && mkdir index-wal && cd index-wal && seq 20000 | xargs touch");
+  REQUIRE(run("kiln verify").status == 1);
   must(limit_files + "unlimited: && kiln verify --repair && " + compile(1));
   CHECK(lab.tally() == "compiles=1 hits=1");
 }
