@@ -50,6 +50,7 @@ void step_through(const std::function<void(uint64_t)>& pause) {
   }
   int status = 0;
   waitpid(child, &status, 0);
+  usleep(20'000);  // A copy made within a clock tick of the lock would pass for the store in use.
   ptrace(PTRACE_SETOPTIONS, child, nullptr, PTRACE_O_TRACESYSGOOD | PTRACE_O_EXITKILL);
   while (WIFSTOPPED(status)) {
     __ptrace_syscall_info call{};
