@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <chrono>
 #include <cstring>
@@ -13,6 +14,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/scratch_buffer.hpp"
+#include "base/text.hpp"
 #include "schema/codec.hpp"
 #include "toolchain/trace/loader_cache.hpp"
 #include "toolchain/trace/stamp_trust.hpp"
@@ -27,6 +29,8 @@ constexpr int64_t second = 1'000'000'000;
 constexpr int64_t settling_time = 2 * second;
 /// A server's clock may also lag behind ours.
 constexpr int64_t remote_settling_time = 120 * second;
+/// Hashing this much takes as long as waiting for the clock. A precompiled header is far larger.
+constexpr uint64_t large_bytes = 8 << 20;
 
 int64_t nanoseconds(const auto& time) { return time.tv_sec * second + time.tv_nsec; }
 
@@ -118,6 +122,16 @@ bool FileInspector::knows_content(const Status& status) const {
   return stat_cache_.recall(status.stamp, content_question).has_value();
 }
 
+bool FileInspector::may_read_later(const std::string& path, const Status& status) {
+  if (status.stamp.size < large_bytes || knows_content(status)) return false;
+  const Fd file = try_open(path, O_RDONLY | O_NONBLOCK);
+  std::array<char, 64> start{};
+  return file && pread(file.get(), start.data(), start.size(), 0) == std::ssize(start) &&
+         is_binary(bytes_of(start)) && revalidation_for(file) == Revalidation::none &&
+         is_settled(file, status, Revalidation::none) &&
+         revalidated_status(file, Revalidation::none).stamp == status.stamp;
+}
+
 std::optional<Digest> FileInspector::listing(const std::string& path, const Status& status) {
   const Answer answer = ask(path, status.stamp, listing_question, [&](const Fd&) {
     auto names = list_directory(path);
@@ -162,13 +176,11 @@ bool FileInspector::lists(const Status& status, const schema::Libraries& librari
 }
 
 bool FileInspector::is_settled(const Fd& file, const Status& status, Revalidation revalidation) {
-  // Hashing this much takes as long as waiting for the clock. A precompiled header is far larger.
-  constexpr uint64_t large = 8 << 20;
   // A network file system's times are its server's, and the client flushes before it reports them.
   if (revalidation == Revalidation::open) return has_stood_still(status.stamp);
   if (revalidation != Revalidation::none) return is_settled_on_fuse(file, status);
   const bool is_old = age_of(status.stamp) > settling_time;
-  const bool is_large = status.is_file() && status.stamp.size >= large;
+  const bool is_large = status.is_file() && status.stamp.size >= large_bytes;
   if ((!is_old && !is_large) || file_system_of(file.get()) != FileSystem::local ||
       !has_unique_stamp(file, status, stat_cache_.counts_mounts()))
     return false;

@@ -56,6 +56,9 @@ class FileInspector {
 
   std::optional<Content> content(const std::string& path, const Status& status);
   [[nodiscard]] bool knows_content(const Status& status) const;
+  /// Whether this is a large binary file that must be read, and whose stamp will show any change
+  /// from now on. Its content at any time before such a change is then its present one.
+  bool may_read_later(const std::string& path, const Status& status);
   /// A digest of a directory's names.
   std::optional<Digest> listing(const std::string& path, const Status& status);
   /// True if `directory` has nothing by the first name of any of the paths. That shows them all to

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/process.hpp"
 #include "base/process_table.hpp"
 #include "base/text.hpp"
 #include "schema/codec.hpp"
@@ -221,7 +222,7 @@ void TraceRecorder::note(const Access& access, const std::string& path) {
   const Status& status = observation.status;
   if (!is_new && status.kind != Kind::directory && !is_unchanged(status, status_of(access.path)))
     recording_.dont_cache(Reason::input_changed, expand(path, job_.paths));
-  if (is_new && status.is_file()) {
+  if (is_new && status.is_file() && !start_reading(access, path, status)) {
     if (!staging_.is_sandboxed()) wait_for_clock_tick(status);  // A sandbox traces every writer.
     const auto content = inspector_.content(access.path, status);
     observation.read_error = content ? 0 : errno;
@@ -261,6 +262,37 @@ void TraceRecorder::note(const Access& access, const std::string& path) {
     observation.uses_mtime |= kind == ProgramKind::other && stores_times(access.process);
   }
   if (!std::exchange(observation.opened, true)) note_opened(access, observation);
+}
+
+// The compiler's own programs and libraries take longer to hash than a small source does to build.
+bool TraceRecorder::start_reading(const Access& access, const std::string& path,
+                                  const Status& status) {
+  if (!inspector_.may_read_later(access.path, status) || paths_.is_input(path) ||
+      !(access.is_from_loader() || is_tool(toolchain::kind_of(access.path))))
+    return false;
+  // If another run has begun, the stat cache will probably have its answer when this run ends.
+  const bool has_begun = stat_cache_.recall(status.stamp, reading_question).has_value();
+  stat_cache_.remember(status.stamp, reading_question, {});
+  const auto when = has_begun ? std::launch::deferred : std::launch::async | std::launch::deferred;
+  const BlockedSignals inherited;
+  being_read_[path] = std::async(when, [&stat_cache = stat_cache_, file = access.path, status] {
+    return FileInspector(stat_cache).content(file, status);
+  });
+  return true;
+}
+
+void TraceRecorder::finish_reading() {
+  for (auto& [pattern, reading] : being_read_) {
+    const auto seen = recording_.observations.find(pattern);
+    if (seen == recording_.observations.end()) continue;  // It was only an old output.
+    const auto content = reading.get();
+    const std::string path = expand(pattern, job_.paths);
+    if (content && is_unchanged(seen->second.status, status_of(path))) {
+      seen->second.digest = content->digest;
+    } else {
+      recording_.dont_cache(Reason::input_changed, path);
+    }
+  }
 }
 
 void TraceRecorder::note_opened(const Access& access, Observation& observation) {
@@ -361,6 +393,7 @@ void TraceRecorder::recheck_inputs() {
 
 Recording TraceRecorder::finish(bool has_printed) && {
   outputs_.finish(recording_);
+  finish_reading();
   // A directory of LD_LIBRARY_PATH counts only by the libraries in it.
   std::erase_if(recording_.observations, [](const auto& row) {
     return row.second.only_by_loader && row.first != loader_cache_path;

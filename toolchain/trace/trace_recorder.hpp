@@ -5,6 +5,8 @@
 // any of those times, even if it was changed back, keeps the result out of the cache.
 #pragma once
 
+#include <future>
+#include <map>
 #include <set>
 #include <string>
 
@@ -41,6 +43,9 @@ class TraceRecorder {
  private:
   void note(const Access& access, const std::string& path);
   void note_own(Access access);
+  /// Hashes a file in another thread while the compiler goes on, if that is safe and worthwhile.
+  bool start_reading(const Access& access, const std::string& path, const Status& status);
+  void finish_reading();
   void note_opened(const Access& access, Observation& observation);
   void note_change(const Access& access, const std::string& path);
   void note_program(const Access& access);
@@ -67,6 +72,7 @@ class TraceRecorder {
   ClockRecorder clock_{job_.family == schema::Family::nvrtc};
   DescriptorRecorder descriptors_;
   UserLookupRecorder user_lookups_;
+  std::map<std::string, std::future<std::optional<Content>>> being_read_;
   std::set<std::string> examined_by_scripts_;
   std::set<std::string> examined_modes_;
   std::set<std::string> cython_sources_;  ///< Those whose own use of `__FILE__` is still to come.

@@ -218,5 +218,42 @@ TEST_CASE("a large file that has just been written is read once, and again when 
   }
 }
 
+TEST_CASE("a large tool, which is hashed as it runs, counts by all of its bytes") {
+  const Lab lab;
+  const auto mark_tool = [](char mark) {
+    must(concat("printf ", mark, " | dd of=bin/as bs=1 seek=9M conv=notrunc"));
+  };
+  must("mkdir bin && cp $(command -v as) bin/as");
+  for (int i = 0; i < 4; ++i) write(concat(i, ".cpp"), kernel(concat(i)));
+  for (const char mark : {'a', 'b', 'a'}) {
+    mark_tool(mark);
+    must_all(4, "kiln g++ -Bbin/ -c $I.cpp -o $I.o");
+  }
+  CHECK(lab.tally() == "compiles=8 hits=4");
+
+  // The result of a run is not kept if the tool has changed since the run used it.
+  const Gate gate("gated", "true");
+  write("wrapper-g++", "#!/bin/sh\ng++ -Bbin/ \"$@\" && ./gated\n");
+  must("chmod +x wrapper-g++");
+  mark_tool('c');
+  Process build("kiln ./wrapper-g++ -c 0.cpp");
+  gate.wait_for_waiters(1);
+  mark_tool('d');
+  gate.open();
+  CHECK(build.wait().status == 0);
+  CHECK_THAT(why(), Catch::Contains("bin/as"));
+  must("kiln ./wrapper-g++ -c 0.cpp && kiln ./wrapper-g++ -c 0.cpp");
+  CHECK(lab.stat("hits") == 5);
+}
+
+TEST_CASE("a link is cached though its old output looks like a large tool") {
+  const Lab lab;
+  write("main.c", "char large[9 << 20] = {1}; int main(void) { return 0; }");
+  must(
+      "mkdir out && gcc main.c -o out/ld && kiln gcc main.c -o out/ld && kiln gcc main.c -o "
+      "out/ld");
+  CHECK(lab.tally() == "compiles=1 hits=1");
+}
+
 }  // namespace
 }  // namespace kiln::test
