@@ -1,5 +1,6 @@
 #include "toolchain/trace/file_inspector.hpp"
 
+#include <elf.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -29,8 +30,6 @@ constexpr int64_t second = 1'000'000'000;
 constexpr int64_t settling_time = 2 * second;
 /// A server's clock may also lag behind ours.
 constexpr int64_t remote_settling_time = 120 * second;
-/// Hashing this much takes as long as waiting for the clock. A precompiled header is far larger.
-constexpr uint64_t large_bytes = 8 << 20;
 
 int64_t nanoseconds(const auto& time) { return time.tv_sec * second + time.tv_nsec; }
 
@@ -123,11 +122,11 @@ bool FileInspector::knows_content(const Status& status) const {
 }
 
 bool FileInspector::may_read_later(const std::string& path, const Status& status) {
-  if (status.stamp.size < large_bytes || knows_content(status)) return false;
   const Fd file = try_open(path, O_RDONLY | O_NONBLOCK);
-  std::array<char, 64> start{};
+  std::array<char, 16> start{};
   return file && pread(file.get(), start.data(), start.size(), 0) == std::ssize(start) &&
-         is_binary(bytes_of(start)) && revalidation_for(file) == Revalidation::none &&
+         bytes_of(start).starts_with(ELFMAG) && is_binary(bytes_of(start)) &&
+         revalidation_for(file) == Revalidation::none &&
          is_settled(file, status, Revalidation::none) &&
          revalidated_status(file, Revalidation::none).stamp == status.stamp;
 }
@@ -180,7 +179,7 @@ bool FileInspector::is_settled(const Fd& file, const Status& status, Revalidatio
   if (revalidation == Revalidation::open) return has_stood_still(status.stamp);
   if (revalidation != Revalidation::none) return is_settled_on_fuse(file, status);
   const bool is_old = age_of(status.stamp) > settling_time;
-  const bool is_large = status.is_file() && status.stamp.size >= large_bytes;
+  const bool is_large = status.is_file() && status.stamp.size >= large_file_bytes;
   if ((!is_old && !is_large) || file_system_of(file.get()) != FileSystem::local ||
       !has_unique_stamp(file, status, stat_cache_.counts_mounts()))
     return false;

@@ -42,6 +42,9 @@ int64_t age_of(const Stamp& stamp);
 /// Whether the first few thousand bytes have a NUL.
 bool is_binary(std::string_view bytes);
 
+/// Hashing this much takes as long as waiting for the clock. A precompiled header is far larger.
+inline constexpr uint64_t large_file_bytes = 8 << 20;
+
 enum class Revalidation;
 
 struct Content {
@@ -56,8 +59,8 @@ class FileInspector {
 
   std::optional<Content> content(const std::string& path, const Status& status);
   [[nodiscard]] bool knows_content(const Status& status) const;
-  /// Whether this is a large binary file that must be read, and whose stamp will show any change
-  /// from now on. Its content at any time before such a change is then its present one.
+  /// Whether this is an ELF file whose stamp will show any change from now on, so that it can be
+  /// hashed later.
   bool may_read_later(const std::string& path, const Status& status);
   /// A digest of a directory's names.
   std::optional<Digest> listing(const std::string& path, const Status& status);

@@ -47,7 +47,6 @@ enum Question : uint8_t {
   origin_question,    ///< See file_origin.hpp.
   fuse_question,      ///< Of a mount: whether its files have change times of their own.
   sighting_question,  ///< When the stamp was first seen.
-  reading_question,   ///< Whether a process has begun to find out its content.
 };
 
 class StatCache {

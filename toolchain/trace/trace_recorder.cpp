@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "base/process.hpp"
 #include "base/process_table.hpp"
 #include "base/text.hpp"
 #include "schema/codec.hpp"
@@ -211,6 +210,7 @@ void TraceRecorder::note_change(const Access& access, const std::string& path) {
       recording_.dont_cache(Reason::unusual_output, directory + " is missing");
     note({Effect::look, access.process, directory, 0, -1, access.resolved}, directory);
   }
+  read_unread([&](const Status& it) { return it.is_same_file(status_of(access.path)); });
   outputs_.note_change(access, recording_);
 }
 
@@ -222,13 +222,13 @@ void TraceRecorder::note(const Access& access, const std::string& path) {
   const Status& status = observation.status;
   if (!is_new && status.kind != Kind::directory && !is_unchanged(status, status_of(access.path)))
     recording_.dont_cache(Reason::input_changed, expand(path, job_.paths));
-  if (is_new && status.is_file() && !start_reading(access, path, status)) {
+  if (is_new && status.is_file()) {
     if (!staging_.is_sandboxed()) wait_for_clock_tick(status);  // A sandbox traces every writer.
-    const auto content = inspector_.content(access.path, status);
-    observation.read_error = content ? 0 : errno;
-    if (content) observation.digest = content->digest;
-    if (content && content->uses_clock)
-      clock_.note_source(expand(path, job_.paths), read_or_empty(access.path));
+    if (is_large_part_of_compiler(access, path, status)) {
+      unread_.insert(path);
+    } else {
+      read_content(access.path, path, observation);
+    }
   }
 
   // make, for one, asks for its working directory and then looks at that.
@@ -264,35 +264,33 @@ void TraceRecorder::note(const Access& access, const std::string& path) {
   if (!std::exchange(observation.opened, true)) note_opened(access, observation);
 }
 
-// The compiler's own programs and libraries take longer to hash than a small source does to build.
-bool TraceRecorder::start_reading(const Access& access, const std::string& path,
-                                  const Status& status) {
-  if (!inspector_.may_read_later(access.path, status) || paths_.is_input(path) ||
-      !(access.is_from_loader() || is_tool(toolchain::kind_of(access.path))))
-    return false;
-  // If another run has begun, the stat cache will probably have its answer when this run ends.
-  const bool has_begun = stat_cache_.recall(status.stamp, reading_question).has_value();
-  stat_cache_.remember(status.stamp, reading_question, {});
-  const auto when = has_begun ? std::launch::deferred : std::launch::async | std::launch::deferred;
-  const BlockedSignals inherited;
-  being_read_[path] = std::async(when, [&stat_cache = stat_cache_, file = access.path, status] {
-    return FileInspector(stat_cache).content(file, status);
-  });
-  return true;
+void TraceRecorder::read_content(const std::string& file, const std::string& path,
+                                 Observation& observation) {
+  const auto content = inspector_.content(file, observation.status);
+  observation.read_error = content ? 0 : errno;
+  if (content) observation.digest = content->digest;
+  if (content && content->uses_clock)
+    clock_.note_source(expand(path, job_.paths), read_or_empty(file));
 }
 
-void TraceRecorder::finish_reading() {
-  for (auto& [pattern, reading] : being_read_) {
-    const auto seen = recording_.observations.find(pattern);
-    if (seen == recording_.observations.end()) continue;  // It was only an old output.
-    const auto content = reading.get();
+bool TraceRecorder::is_large_part_of_compiler(const Access& access, const std::string& path,
+                                              const Status& status) {
+  return status.stamp.size >= large_file_bytes && !inspector_.knows_content(status) &&
+         !paths_.is_input(path) &&
+         (access.is_from_loader() || is_tool(toolchain::kind_of(access.path))) &&
+         inspector_.may_read_later(access.path, status);
+}
+
+void TraceRecorder::read_unread(const std::function<bool(const Status&)>& is_due) {
+  std::erase_if(unread_, [&](const std::string& pattern) {
+    Observation& observation = recording_.observations.at(pattern);
+    if (!is_due(observation.status)) return false;
     const std::string path = expand(pattern, job_.paths);
-    if (content && is_unchanged(seen->second.status, status_of(path))) {
-      seen->second.digest = content->digest;
-    } else {
+    read_content(path, pattern, observation);
+    if (!is_unchanged(observation.status, status_of(path)))
       recording_.dont_cache(Reason::input_changed, path);
-    }
-  }
+    return true;
+  });
 }
 
 void TraceRecorder::note_opened(const Access& access, Observation& observation) {
@@ -392,8 +390,8 @@ void TraceRecorder::recheck_inputs() {
 }
 
 Recording TraceRecorder::finish(bool has_printed) && {
+  read_unread([](const Status&) { return true; });
   outputs_.finish(recording_);
-  finish_reading();
   // A directory of LD_LIBRARY_PATH counts only by the libraries in it.
   std::erase_if(recording_.observations, [](const auto& row) {
     return row.second.only_by_loader && row.first != loader_cache_path;

@@ -3,10 +3,12 @@
 // A tracer sees a call's path but not its result, so the recorder looks for itself, while the
 // compiler waits. It looks again at each later access and after the run: an input that differs at
 // any of those times, even if it was changed back, keeps the result out of the cache.
+//
+// The compiler's own large programs and libraries are hashed only after the run, or before the run
+// changes them. Runs that start together with an empty stat cache would otherwise all hash them.
 #pragma once
 
-#include <future>
-#include <map>
+#include <functional>
 #include <set>
 #include <string>
 
@@ -43,9 +45,10 @@ class TraceRecorder {
  private:
   void note(const Access& access, const std::string& path);
   void note_own(Access access);
-  /// Hashes a file in another thread while the compiler goes on, if that is safe and worthwhile.
-  bool start_reading(const Access& access, const std::string& path, const Status& status);
-  void finish_reading();
+  void read_content(const std::string& file, const std::string& path, Observation& observation);
+  bool is_large_part_of_compiler(const Access& access, const std::string& path,
+                                 const Status& status);
+  void read_unread(const std::function<bool(const Status&)>& is_due);
   void note_opened(const Access& access, Observation& observation);
   void note_change(const Access& access, const std::string& path);
   void note_program(const Access& access);
@@ -72,7 +75,7 @@ class TraceRecorder {
   ClockRecorder clock_{job_.family == schema::Family::nvrtc};
   DescriptorRecorder descriptors_;
   UserLookupRecorder user_lookups_;
-  std::map<std::string, std::future<std::optional<Content>>> being_read_;
+  std::set<std::string> unread_;  ///< The observations that have no digest yet.
   std::set<std::string> examined_by_scripts_;
   std::set<std::string> examined_modes_;
   std::set<std::string> cython_sources_;  ///< Those whose own use of `__FILE__` is still to come.

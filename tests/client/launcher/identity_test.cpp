@@ -218,7 +218,7 @@ TEST_CASE("a large file that has just been written is read once, and again when 
   }
 }
 
-TEST_CASE("a large tool, which is hashed as it runs, counts by all of its bytes") {
+TEST_CASE("a large tool, which is hashed after the run, counts by all of its bytes") {
   const Lab lab;
   const auto mark_tool = [](char mark) {
     must(concat("printf ", mark, " | dd of=bin/as bs=1 seek=9M conv=notrunc"));
@@ -246,13 +246,27 @@ TEST_CASE("a large tool, which is hashed as it runs, counts by all of its bytes"
   CHECK(lab.stat("hits") == 5);
 }
 
-TEST_CASE("a link is cached though its old output looks like a large tool") {
+TEST_CASE("a build is cached though it changes a file that looks like a large tool") {
   const Lab lab;
+  const auto [before, build] = GENERATE(table<std::string, std::string>({
+      {"cp program out/ld", "gcc main.c -o out/ld"},
+      {"cp program out/ld && ln -f out/ld link", "gcc main.c -o out/ld"},
+      {"cp $(command -v as) out/as && truncate -s 9M out/as", "./removing-gcc -c main.c"},
+  }));
   write("main.c", "char large[9 << 20] = {1}; int main(void) { return 0; }");
-  must(
-      "mkdir out && gcc main.c -o out/ld && kiln gcc main.c -o out/ld && kiln gcc main.c -o "
-      "out/ld");
+  write("removing-gcc", "#!/bin/sh\ngcc -Bout/ \"$@\" && rm out/as\n");
+  must("mkdir out && gcc main.c -o program");
+  for (int turn = 0; turn < 2; ++turn) must(concat(before, " && kiln ", build));
   CHECK(lab.tally() == "compiles=1 hits=1");
+}
+
+TEST_CASE("a large precompiled header that is named like a tool still has its inputs' mtimes") {
+  const Lab lab;
+  write("h.h", "const char large[] = \"" + std::string(9 << 20, 'x') + "\";\n");
+  write("k.cpp", kernel("1"));
+  const std::string build = "kiln clang++ -include-pch my-ld.pch -c k.cpp";
+  must("clang++ -x c++-header h.h -o my-ld.pch && " + build + " && touch -d yesterday h.h");
+  CHECK_THAT(run(build).err, Catch::Contains("has been modified"));
 }
 
 }  // namespace
