@@ -45,15 +45,18 @@ Allocation limits_in(const std::string& group) {
                              numbers_in(group + "/memory.limit_in_bytes")[0])};
 }
 
-/// The directories of the groups that may limit a process's processor time or memory, outermost
-/// last. A container may have its own group mounted as the root, so that only the last exists.
+/// The directories of the groups that may limit a process's processor time, memory or threads,
+/// outermost last. A container may have its own group mounted as the root, so that only the last
+/// exists.
 std::vector<std::string> groups_in(std::string_view memberships, const std::string& root) {
   std::vector<std::string> groups;
   for (const std::string_view line : split(memberships, "\n")) {  // ID:CONTROLLER,...:PATH
     const size_t path = line.find(":/");
     if (path == std::string_view::npos) continue;
     for (const std::string_view controller : split(line.substr(0, path), ":,")) {
-      if (!controller.empty() && controller != "cpu" && controller != "memory") continue;
+      if (!controller.empty() && controller != "cpu" && controller != "memory" &&
+          controller != "pids")
+        continue;
       for (std::string_view group = line.substr(path + 1);; group = directory_name(group)) {
         groups.push_back(concat(root, "/sys/fs/cgroup/", controller, group));
         if (group == "/") break;
@@ -143,6 +146,23 @@ uint64_t descriptor_limit() {
 
 bool descriptors_are_scarce(int newest) {
   return newest >= 32 && static_cast<uint64_t>(newest) > descriptor_limit() / 2;
+}
+
+bool threads_are_scarce(const std::string& root) {
+  constexpr uint64_t most_for_a_build = 256;
+  // The user's threads are slow to count, but are among the machine's: LOAD... RUNNABLE/ALL ...
+  const std::string load = try_read_file(root + "/proc/loadavg").value_or("");
+  uint64_t threads = 0;
+  std::from_chars(&load[load.find('/') + 1], load.data() + load.size(), threads);
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NPROC, &limit) != 0 || limit.rlim_cur < threads + most_for_a_build)
+    return true;
+  const auto memberships = try_read_file(concat(root, "/proc/", getpid(), "/cgroup"));
+  return std::ranges::any_of(
+      groups_in(memberships.value_or(""), root), [](const std::string& group) {
+        const uint64_t most = numbers_in(group + "/pids.max")[0];
+        return most != 0 && most < numbers_in(group + "/pids.current")[0] + most_for_a_build;
+      });
 }
 
 }  // namespace kiln

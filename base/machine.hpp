@@ -37,5 +37,8 @@ void raise_soft_limits();
 uint64_t descriptor_limit();
 /// Whether half of the descriptors are in use, given the number of one that was just opened.
 bool descriptors_are_scarce(int newest);
+/// Whether a build could reach this user's limit on threads and processes, or a control group's.
+/// `root` is put before /proc and /sys.
+bool threads_are_scarce(const std::string& root = "");
 
 }  // namespace kiln

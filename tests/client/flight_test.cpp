@@ -249,6 +249,7 @@ TEST_CASE("a signal or a full disk is not remembered as a compile error") {
       {"exec g++ -wrapper sh,-c,'kill -KILL $$' \"$@\"", "Killed signal terminated program"},
       {"exec g++ -S -x c /dev/null -o - > /dev/full", "No space left on device"},
       {"echo 'ld: error: No space left on device' >&2; exit 1", "ran out of a resource"},
+      {"echo \"$0: 1: Cannot fork\" >&2; exit 2", "ran out of a resource"},
   }));
   const Lab lab;
   write("unlucky", "#!/bin/sh\n" + script + "\n");
@@ -294,6 +295,10 @@ TEST_CASE("a failure under a resource limit is not served to others") {
   for (int i = 0; i < 3; ++i) {
     CHECK(run("ulimit -v 150000; kiln compile k.cpp -o k.so --compiler clang++").status == 1);
     CHECK(run("ulimit -t 1000; kiln compile bad.cpp -o k.so").status == 1);
+    // The limit is just above the number of all the machine's threads.
+    CHECK(run("prlimit --nproc=$(($(sed 's|.*/||; s| .*||' /proc/loadavg) + 100)) "
+              "kiln compile bad.cpp -o k.so -- -g")
+              .status == 1);
   }
   CHECK(lab.stat("entries") == 0);
   must("kiln compile k.cpp -o k.so --compiler clang++");

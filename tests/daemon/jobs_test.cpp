@@ -62,6 +62,19 @@ TEST_CASE(
         machine);
 }
 
+TEST_CASE("threads are scarce near the limit of a control group, of either version") {
+  const Lab lab;
+  const std::string folder = GENERATE("job/", "pids/job/");
+  const auto are_scarce = [&](const char* most, const char* current) {
+    allocation_in(folder == "job/" ? "0::/job/step\n" : "3:pids:/job/step\n",
+                  {{folder + "pids.max", most}, {folder + "pids.current", current}});
+    return threads_are_scarce("root");
+  };
+  CHECK_FALSE(are_scarce("max\n", "4000\n"));
+  CHECK_FALSE(are_scarce("4096\n", "100\n"));
+  CHECK(are_scarce("4096\n", "4000\n"));
+}
+
 TEST_CASE("each allocation has slots and memory of its own") {
   daemon::Scheduler scheduler({1, 1});
   const std::array<Allocation, 3> jobs{

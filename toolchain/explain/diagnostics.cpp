@@ -150,12 +150,12 @@ bool reports_machine_failure(Text message) {
   auto opens_with = [&](std::initializer_list<Text> openings) {
     return std::ranges::any_of(openings, [&](Text each) { return after_tool.starts_with(each); });
   };
-  return ends_with_cause(message,
-                         {"No space left on device", "Disk quota exceeded", "File too large",
-                          "Input/output error", "Stale file handle", "Too many open files",
-                          "Too many open files in system", "Resource temporarily unavailable",
-                          "Interrupted system call", "Cannot allocate memory", "memory exhausted",
-                          "out of memory", "Out of memory", "Memory allocation failure"}) ||
+  return ends_with_cause(message, {"No space left on device", "Disk quota exceeded",
+                                   "File too large", "Input/output error", "Stale file handle",
+                                   "Too many open files", "Too many open files in system",
+                                   "Resource temporarily unavailable", "Interrupted system call",
+                                   "Cannot allocate memory", "memory exhausted", "out of memory",
+                                   "Out of memory", "Memory allocation failure", "Cannot fork"}) ||
          message.starts_with("internal compiler error: ") ||
          opens_with({"internal compiler error: ", "out of memory allocating ", "'cicc' died ",
                      "'ptxas' died ", "Could not open output file ", "fatal error: Killed signal ",

@@ -10,6 +10,7 @@
 
 #include "base/digest.hpp"
 #include "base/files.hpp"
+#include "base/machine.hpp"
 #include "base/memory.hpp"
 #include "base/text.hpp"
 #include "schema/codec.hpp"
@@ -25,11 +26,12 @@ using schema::Reuse;
 /// A compiler that hits a resource limit can print any error, and the next caller may have no
 /// limit.
 bool has_resource_limit() {
-  return std::ranges::any_of(
-      std::array{RLIMIT_AS, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE}, [](auto resource) {
-        rlimit limit{};
-        return getrlimit(resource, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
-      });
+  return threads_are_scarce() ||
+         std::ranges::any_of(
+             std::array{RLIMIT_AS, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE}, [](auto resource) {
+               rlimit limit{};
+               return getrlimit(resource, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
+             });
 }
 
 /// Identifies a failure. It skips temporary files' random names, which a linker's messages repeat.
