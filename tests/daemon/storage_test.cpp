@@ -195,11 +195,11 @@ TEST_CASE("a store that is removed under its daemon starts afresh") {
 TEST_CASE("a result too large for memory is copied from its blob, unless that is damaged") {
   const Lab lab({{"memory_cache", "1M"}});
   write("large.c", R"(asm(".data; .incbin \"noise\"; .text"); int f(void) { return 7; })");
-  must("head -c 9M /dev/urandom > noise");  // A blob that compresses is never copied from its file.
+  write("noise", noise(9 << 20));  // A blob that compresses is never copied from its file.
   must("gcc -c large.c -o bare.o");
   const std::string build = "rm -f large.o && kiln gcc -c large.c && cmp large.o bare.o";
   const std::string damage = "for blob in $(find " + lab.dir() + "/store/blobs -size +8M); do " +
-                             "printf x | dd of=$blob bs=1 seek=5000000 conv=notrunc; done";
+                             "printf damage | dd of=$blob bs=1 seek=5000000 conv=notrunc; done";
   must(build + " && " + build);
   CHECK(lab.tally() == "compiles=1 hits=1");
   CHECK(lab.stat("memory_bytes") < 1 << 20);
