@@ -93,8 +93,11 @@ def test_a_launcher_stub_is_built_once(lab):
         from triton.runtime.build import compile_module_from_src
         source = '''#include <Python.h>
         static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "stub", "built", -1};
-        PyMODINIT_FUNC PyInit_stub(void) { return PyModule_Create(&module); }'''
-        print(compile_module_from_src(source, "stub").__doc__)
+        PyMODINIT_FUNC PyInit___triton_launcher(void) {
+          assert(Py_IsInitialized());  /* It names the file, as Python's macros do in Triton's. */
+          return PyModule_Create(&module);
+        }'''
+        print(compile_module_from_src(source, "__triton_launcher").__doc__)
         """
     )
     assert re.search("kiln: 0 hits, 1 compile,", lab.run_afresh().err)

@@ -161,6 +161,7 @@ TEST_CASE("a framework's generated module hits from another directory, with -g a
   const std::string hash(40, 'a');
   const auto [source, output] = GENERATE_COPY(table<std::string, std::string>(
       {{"tmpk3_x9/mod.cpp", "tmpk3_x9/m" + std::string(64, 'b') + ".so"},
+       {"tmpk3_x9abc/cuda_utils.c", "tmpk3_x9abc/cuda_utils.cpython-312-x86_64-linux-gnu.so"},
        {"lazylinker_ext/mod.cpp", "lazylinker_ext/lazylinker_ext.so"},
        {"devito-jitcache-uid7/" + hash + ".c", "devito-jitcache-uid7/" + hash + ".so"}}));
   const Lab lab;
