@@ -87,6 +87,29 @@ Shape serial_loops(const Shape& extents, const Strides& strides) {
   return serial;
 }
 
+/// Where an array is transposed, a warp that runs along the last loop uses a part of each sector of
+/// memory that it reads. This has each block take a tile, in which a warp uses whole sectors.
+Iteration in_tiles(Iteration loops, int depth) {
+  constexpr Index columns = 16, least_rows = 8, most_rows = 64;
+  const Index last = std::ssize(loops.extents) - 1;
+  if (last + 2 >= depth || loops.extents[last] % columns != 0) return loops;
+  for (Index loop = 0; loop < last; ++loop) {
+    const auto is_transposed = [&](const Strides& it) { return it[loop] == 1 && it[last] > 1; };
+    const Index rows = std::gcd(loops.extents[loop], most_rows);
+    if (rows < least_rows || std::ranges::none_of(loops.strides, is_transposed)) continue;
+    loops.extents.insert(loops.extents.end(), {rows, columns});
+    loops.extents[loop] /= rows;
+    loops.extents[last] /= columns;
+    for (Strides& strides : loops.strides) {
+      strides.insert(strides.end(), {strides[loop], strides[last]});
+      strides[loop] *= rows;
+      strides[last] *= columns;
+    }
+    break;
+  }
+  return loops;
+}
+
 /// Calls `write` with parts of `target` and of `source`, broadcast. Windows may overlap, but within
 /// a part no two elements of the target coincide.
 void for_each_layer(const Tensor& target, const Tensor& source, const auto& write) {
@@ -200,7 +223,7 @@ void GpuBackend::run(const MapKernel& map, TensorSpan operands, TensorSpan resul
   if (results.front().size() == 0) return;
   Tensors arrays = arrays_among(operands, map.is_uniform);
   arrays.insert(arrays.end(), results.begin(), results.end());
-  const Walk walk{collapse(results.front().shape(), arrays), map.kernel.width};
+  const Walk walk{in_tiles(collapse(results.front().shape(), arrays), depth_), map.kernel.width};
 
   Launch it(map.kernel);
   it.add(walk);

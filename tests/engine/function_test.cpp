@@ -105,6 +105,23 @@ TEST_CASE("large tensors of any layout are cut up among threads correctly", "[de
   }
 }
 
+TEST_CASE("a transposed operand is read whole, whether or not it divides into tiles", "[devices]") {
+  const DType dtype = GENERATE(i8, f32, f64);
+  const Value a = input("a", dtype, 3), b = input("b", dtype, 3);
+  const Graph graph({a, b}, {dimshuffle(a, {2, 1, 0}) - b});
+  Lab lab;
+  const Function function = compile(graph.inputs(), graph.outputs(), {.client = lab.client()});
+
+  Random random(1);
+  for (const Shape& shape :
+       {Shape{128, 1, 48}, {24, 3, 32}, {8, 1, 16}, {12, 2, 16}, {64, 1, 20}}) {
+    const std::vector arguments{random_tensor(random, dtype, {shape[2], shape[1], shape[0]}),
+                                random_tensor(random, dtype, shape)};
+    CAPTURE(shape);
+    CHECK(difference(function(arguments)[0], interpret(graph, arguments)[0]) == none);
+  }
+}
+
 TEST_CASE("values of any type live across a kernel's library calls", "[devices]") {
   const Value x = input("x", f32, 1), scale = input("scale", f32, 0);
   const Value is_positive = x > 0;
