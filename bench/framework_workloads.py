@@ -21,6 +21,7 @@ def own_caches(folder: Path) -> dict[str, str]:
         "PYTHONDONTWRITEBYTECODE": "",  # Or each run would compile the frameworks' Python too.
         "TMPDIR": str(folder / "tmp"),  # Inductor's precompiled header is there.
         "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
+        "TORCH_EXTENSIONS_DIR": str(folder / "extensions"),
         "TRITON_CACHE_DIR": str(folder / "triton"),
         "JAX_COMPILATION_CACHE_DIR": str(folder / "jax"),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",

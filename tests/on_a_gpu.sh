@@ -24,8 +24,8 @@ fi
 # This says what else is missing, if anything is.
 examples/mlp --steps 1 --device "$TEST_DEVICE" >/dev/null || exit
 
-# check NAME COMMAND...: starts it in the background, with at most four at a time.
-at_once=$(($(nproc) < 4 ? $(nproc) : 4))
+# check NAME COMMAND...: starts it in the background, with at most eight at a time.
+at_once=$(($(nproc) < 8 ? $(nproc) : 8))
 check() {
   local log
   log=$(mktemp -p "$logs" XXXXXX.log)

@@ -11,6 +11,7 @@ import kiln.engine as ke
 
 IS_LONG = "KILN_LONG_TESTS" in os.environ
 SEEDS = range(10 if IS_LONG else 2)
+DEVICES = "cpu", os.environ.get("TEST_DEVICE", "emulated")
 
 
 class Draw:
@@ -54,9 +55,7 @@ def on_each_device(inputs, outputs):
         if IS_LONG or zlib.crc32((arch + request.source).encode()) % 12 == 0
     ]
     assert len(kiln.compile_all(requests)) == len(requests)
-    functions = {
-        it: ke.compile(inputs, outputs, device=it, check=True) for it in ("cpu", "emulated")
-    }
+    functions = {it: ke.compile(inputs, outputs, device=it, check=True) for it in DEVICES}
     return lambda *arrays: {
         it: list(map(np.asarray, run(*arrays))) for it, run in functions.items()
     }

@@ -10,7 +10,7 @@ import pytest
 import safetensors.torch
 import torch
 import torch.nn.functional as F
-from comparing import SEEDS, Draw, assert_close, inputs_like, on_each_device
+from comparing import DEVICES, SEEDS, Draw, assert_close, inputs_like, on_each_device
 
 import kiln.engine as ke
 from kiln.engine import nn
@@ -101,7 +101,7 @@ def test_a_layer_and_its_gradients_agree(name):
         (nn.adamw, torch.optim.AdamW, {"betas": (0.8, 0.9), "weight_decay": 0.1}),
     ],
 )
-@pytest.mark.parametrize("device", ["cpu", "emulated"])
+@pytest.mark.parametrize("device", DEVICES)
 def test_training_with_batch_norm_follows_pytorch_s(optimiser, peer, options, device):
     draw = Draw("training", 0)
     start = [draw("c233"), draw("c"), draw("c")]
