@@ -42,11 +42,11 @@ bool is_devito_module(Text source, Text output) {
          without_extension(source) == without_extension(output);
 }
 
-/// Triton builds tmpRANDOM/NAME.c into NAME.cpython-*.so, for its driver and for each launcher.
+/// Triton builds tmpRANDOM/NAME.c into NAME.cpython-*.so, which newer versions put elsewhere.
 bool is_triton_module(Text source, Text output) {
   return has_form(base_name(directory_name(source)), "tmp", 8, temporary_alphabet) &&
          matches(base_name(source), "__triton_launcher.c cuda_utils.c hip_utils.c") &&
-         output.starts_with(concat(without_extension(source), ".cpython-"));
+         base_name(output).starts_with(concat(without_extension(base_name(source)), ".cpython-"));
 }
 
 /// Pythran writes tmpRANDOM.cpp and defines this macro for it, and then links tmpRANDOM.o.
@@ -62,13 +62,12 @@ Generated recognise_generated(std::string_view source, std::string_view output,
                               std::span<const Argument> arguments) {
   if (!source.starts_with('/')) return Generated::no;
   if (is_pythran_module(source, output, arguments)) return Generated::with_random_name;
+  if (is_triton_module(source, output)) return Generated::module;
   if (directory_name(source) != directory_name(output)) return Generated::no;
   if (is_pytensor_test(source) && without_extension(source) == output)
     return Generated::with_random_name;
-  return is_pytensor_module(source, output) || is_devito_module(source, output) ||
-                 is_triton_module(source, output)
-             ? Generated::module
-             : Generated::no;
+  return is_pytensor_module(source, output) || is_devito_module(source, output) ? Generated::module
+                                                                                : Generated::no;
 }
 
 bool has_generators_comment(std::string_view start) {

@@ -4,7 +4,7 @@ import cupy
 
 x = cupy.arange(1000, dtype="float32")
 print(float(cupy.sqrt(x).sum()), float(x.reshape(10, -1).max(0).mean()), int(cupy.argsort(-x)[0]))
-print(float(cupy.fuse(lambda x: cupy.sum(x * x + 1))(x)))
+print(float(cupy.fuse(kernel_name="squares")(lambda x: cupy.sum(x * x + 1))(x)))
 
 SOURCE = """#include "settings.h"
 template <class T> __global__ void scale(T* x) { x[threadIdx.x] *= SCALE; }"""
