@@ -94,6 +94,8 @@ ProgressMonitor::State ProgressMonitor::look(const std::vector<ProcessStatus>& p
   const auto root = std::ranges::find(processes, root_, &ProcessStatus::id);
   if (root == processes.end()) return State::working;  // Nothing shows that the tree is idle.
   std::vector<const ProcessStatus*> tree{&*root};
+  const auto other = std::ranges::find(processes, other_top_, &ProcessStatus::id);
+  if (other != processes.end()) tree.push_back(&*other);
   for (size_t next = 0; next < tree.size(); ++next) {
     for (const ProcessStatus& process : processes) {
       if (process.parent == tree[next]->id && process.id != root_) tree.push_back(&process);

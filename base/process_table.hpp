@@ -46,6 +46,8 @@ class ProgressMonitor {
   ProgressMonitor(pid_t root, int patience, std::string supervisor = "")
       : root_(root), patience_(patience), supervisor_(std::move(supervisor)) {}
 
+  /// Counts another process and its descendants as the root's.
+  void add_tree(pid_t top) { other_top_ = top; }
   /// For a root that watches itself: says how many ticks each look may cost it.
   void set_cost_of_look(uint64_t ticks) { cost_of_look_ = ticks; }
   /// `processes` is from all_processes().
@@ -55,6 +57,7 @@ class ProgressMonitor {
 
  private:
   pid_t root_;
+  pid_t other_top_ = 0;
   int patience_;
   std::string supervisor_;
   int idle_looks_ = 0;

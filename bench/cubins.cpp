@@ -1,7 +1,7 @@
 // From a graph to a cubin that no cache holds, beside `nvcc -cubin` on the same text. Needs no GPU.
 //
-// Kiln's time has all of a miss in it: generating the text, the daemon, starting NVRTC in a process
-// of its own, tracing it, and storing the result. Each sample's text ends in a variable of its own.
+// Kiln's time has all of a miss in it: generating the text, the daemon, a resident NVRTC, tracing
+// that, and storing the result. Each sample's text ends in a variable of its own.
 #include <unistd.h>
 
 #include <cstdio>
@@ -37,14 +37,23 @@ void require_compiled(const Result& result) {
     throw Error("the kernel was not compiled and stored: " + result.reason());
 }
 
-void compare(const char* name, const std::vector<Value>& inputs, const Value& output) {
+void run_fresh_nvrtc(const Request& request, const std::string& file) {
+  static const std::string runner = "'" + find_own_program("libexec/kiln/kiln-run") +
+                                    "' --nvrtc '" + toolchain::Compiler::find("nvrtc", {}).path +
+                                    "'";
+  std::string words = "exec " + runner + " -arch=" + arch;
+  for (const std::string& flag : request.flags) words += " '" + flag + "'";
+  words += " '" + file + "' -o '" + file + ".cubin'";
+  if (std::system(words.c_str()) != 0) throw Error("NVRTC failed");
+}
+
+void compare(const std::string& name, const std::function<Request()>& make_request) {
   const Client client;
   const std::string file =
       std::filesystem::temp_directory_path() / ("kiln-bench-" + std::to_string(getpid()) + ".cu");
   Request request;
   const auto through_kiln = [&] {
-    // The first only copies results.
-    request = cuda_requests(inputs, {output}, arch).at(1);
+    request = make_request();
     make_new(request);
     require_compiled(client.compile(request));
   };
@@ -53,21 +62,39 @@ void compare(const char* name, const std::vector<Value>& inputs, const Value& ou
     std::ofstream(file) << request.source;
     if (std::system(command.c_str()) != 0) throw Error("nvcc failed");
   };
-  const std::string runner = "'" + find_own_program("libexec/kiln/kiln-run") + "' --nvrtc '" +
-                             toolchain::Compiler::find("nvrtc", {}).path + "'";
-  const auto through_nvrtc = [&] {
-    std::string words = "exec " + runner + " -arch=" + arch;
-    for (const std::string& flag : request.flags) words += " '" + flag + "'";
-    words += " '" + file + "' -o '" + file + ".cubin'";
-    if (std::system(words.c_str()) != 0) throw Error("NVRTC failed");
-  };
+  const auto through_nvrtc = [&] { run_fresh_nvrtc(request, file); };
   const auto times = bench::race(samples, 1, {through_kiln, through_nvcc, through_nvrtc});
-  bench::print({.kiln = {std::string("cold cubin of `") + name + '`', times[0]},
-                .against = {"`nvcc -cubin`", times[1]},
-                .floor = {"NVRTC, untraced", times[2]},
-                .at_least = target});
+  bench::print(
+      {.kiln = {name, times[0]}, .against = {"`nvcc -cubin`", times[1]}, .at_least = target});
+  bench::print({.kiln = {name + ", beside NVRTC", times[0]},
+                .against = {"a fresh NVRTC, untraced", times[2]},
+                .at_least = 1});
   std::filesystem::remove(file);
   std::filesystem::remove(file + ".cubin");
+}
+
+void compare(const char* expression, const std::vector<Value>& inputs, const Value& output) {
+  // The first request only copies results.
+  compare(std::string("cold cubin of `") + expression + '`',
+          [&] { return cuda_requests(inputs, {output}, arch).at(1); });
+}
+
+/// From the third sample on, the resident has the header precompiled.
+void compare_with_cub() {
+  const auto nvcc = std::filesystem::canonical(toolchain::Compiler::find("nvcc", {}).path);
+  const std::string headers = nvcc.parent_path().parent_path() / "include";
+  compare("cold cubin of a sum with CUB", [&] {
+    return Request{.source = R"(#include <cub/block/block_reduce.cuh>
+extern "C" __global__ void sum(float* x) {
+  using Reduce = cub::BlockReduce<float, 128>;
+  __shared__ Reduce::TempStorage storage;
+  x[0] = Reduce(storage).Sum(x[threadIdx.x]);
+}
+)",
+                   .flags = {"-I" + headers, "-I" + headers + "/cccl"},
+                   .compiler = "nvrtc",
+                   .arch = arch};
+  });
 }
 
 /// All the kernels of a small classifier's training step. nvcc has as many processors as Kiln.
@@ -123,6 +150,7 @@ int main() try {
   compare("a-b+sqrt(c)", {a, b, c}, a - b + sqrt(c));
   compare("round(sigmoid(a+b))", {a, b}, round(sigmoid(a + b)));
   compare("sum(a)", {a}, sum(a));
+  compare_with_cub();
   compare_model();
   return 0;
 } catch (const std::exception& error) {

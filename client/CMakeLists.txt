@@ -3,7 +3,7 @@ kiln_part(kiln_client
   api/processors.cpp api/request_translator.cpp api/result.cpp
   build/batch.cpp build/combination.cpp build/command_result.cpp build/run_counts.cpp
   build/runner.cpp build/signal_forwarder.cpp
-  lookup/declared_inputs.cpp lookup/lookup_request.cpp
+  lookup/declared_inputs.cpp lookup/lookup_request.cpp lookup/resident_compile.cpp
   session/connection.cpp session/connection_pool.cpp session/daemon_records.cpp
   session/flush.cpp session/fork_safe_channel.cpp session/heartbeat.cpp session/lease.cpp
   session/session.cpp session/trace_validator.cpp session/wait_notice.cpp

@@ -66,7 +66,7 @@ set_target_properties(across-the-api PROPERTIES EXCLUDE_FROM_ALL ON)
 kiln_test(client
   client/api_test.cpp client/combining_test.cpp client/cuda_test.cpp client/errors_test.cpp
   client/flight_test.cpp client/loading_test.cpp client/lookup_test.cpp client/paths_test.cpp
-  client/staleness_test.cpp)
+  client/resident_test.cpp client/staleness_test.cpp)
 foreach(name client command daemon)
   kiln_add_cases(${name}_test TEST_SPEC [either] TEST_PREFIX "launcher: "
     PROPERTIES ENVIRONMENT THROUGH_LAUNCHER=1)

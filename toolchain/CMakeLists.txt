@@ -6,7 +6,7 @@ kiln_part(kiln_toolchain
   explain/refusals.cpp explain/request_diff.cpp explain/source_diff.cpp
   key/movable_directories.cpp key/placeholders.cpp key/plan.cpp key/recipe_command.cpp
   key/target.cpp
-  precompile/leading_headers.cpp
+  precompile/leading_headers.cpp resident/leading_directives.cpp
   replay/debug_paths.cpp replay/depfile_expansion.cpp replay/dwarf_scan.cpp replay/elf_file.cpp
   replay/elf_relocations.cpp
   runner/outcome.cpp runner/output_gatherer.cpp runner/path_map.cpp runner/path_reach.cpp
@@ -21,6 +21,8 @@ kiln_precompile(kiln_toolchain <schema/codec.hpp>)
 kiln_program(kiln-run libexec/kiln
   package/dependency_scan.cpp package/input_packer.cpp package/pack_job.cpp package/run_packed_job.cpp
   precompile/header_folder.cpp precompile/precompiled_header.cpp precompile/precompiling_run.cpp
+  resident/ask_resident.cpp resident/nvrtc_process.cpp resident/resident.cpp
+  resident/resident_nvrtc.cpp
   runner/cuda_driver.cpp runner/main.cpp runner/nvrtc.cpp runner/stream_relay.cpp
   runner/supervisor.cpp runner/traced_run.cpp
   trace/call_stops.cpp trace/clock_recorder.cpp trace/descriptor_recorder.cpp trace/output_recorder.cpp

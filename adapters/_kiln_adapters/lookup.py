@@ -134,10 +134,8 @@ class Lookup(contextlib.AbstractContextManager["Lookup"]):
         """What `restore` makes of the stored outputs. With None, the caller must compile."""
         if not self._is_found:
             return None
-        count = ctypes.c_size_t()
-        found = native.call("outputs", self._handle, ctypes.byref(count))[: count.value]
         try:
-            return restore({f.name.decode(): ctypes.string_at(f.bytes, f.size) for f in found})
+            return restore(self._outputs())
         except Exception as error:
             self._stand_aside(Declined(f"its stored result does not load: {error}"))
             return None
@@ -187,6 +185,21 @@ class Lookup(contextlib.AbstractContextManager["Lookup"]):
         """Makes the result depend on all that a command read, which `kiln --trace` ran."""
         if self._handle and not native.call("adopt", self._handle, os.fsencode(outcome_path)):
             self.dont_cache(Uncacheable("its compiler was not traced"))
+
+    def compile_in_resident(
+        self, library: str, name: bytes, source: bytes, *lists: Iterable[bytes]
+    ) -> Outputs | None:
+        """Call it while `watching`, with a program's options and its name expressions."""
+        if not self.is_cacheable or not self._handle:
+            return None
+        program = os.fsencode(library), name, source, *map(native.paths, lists)
+        is_compiled = native.call("compile_in_resident", self._handle, *program)
+        return self._outputs() if is_compiled else None
+
+    def _outputs(self) -> Outputs:
+        count = ctypes.c_size_t()
+        found = native.call("outputs", self._handle, ctypes.byref(count))[: count.value]
+        return {f.name.decode(): ctypes.string_at(f.bytes, f.size) for f in found}
 
     def _stand_aside(self, error: Exception) -> None:
         self.close()

@@ -28,6 +28,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # The result's type, and then the p
     "wait": (c_int, c_void_p, c_int64),
     "outputs": (_Fields, c_void_p, POINTER(c_size_t)),
     "watch": (None, c_void_p, _Paths),
+    "compile_in_resident": (c_bool, c_void_p, c_char_p, c_char_p, c_char_p, _Paths, _Paths),
     "adopt": (c_bool, c_void_p, c_char_p),
     "dont_cache": (None, c_void_p, c_char_p, c_char_p),
     "publish": (None, c_void_p, _Fields, c_size_t, _Fields, c_size_t, c_char_p, c_int64),
@@ -68,7 +69,7 @@ def encode(text: str) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
-def paths(given: Iterable[str]) -> Any:
+def paths(given: Iterable[str | bytes]) -> Any:
     encoded = [os.fsencode(path) for path in given]
     return (c_char_p * (len(encoded) + 1))(*encoded, None)
 

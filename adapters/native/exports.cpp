@@ -7,6 +7,7 @@
 #include "base/files.hpp"
 #include "client/api/c_fields.hpp"
 #include "client/lookup/lookup_request.hpp"
+#include "client/lookup/resident_compile.hpp"
 #include "client/session/flush.hpp"
 
 namespace kiln::adapters {
@@ -23,6 +24,7 @@ struct Handle {
       : request(pool(), action, std::move(holds)) {}
 
   client::LookupRequest request;
+  NamedBytes products;
   std::vector<kiln_field> outputs;
   std::optional<LibraryWatch> watch;
 };
@@ -96,7 +98,8 @@ KILN_EXPORT int kiln_adapter_wait(Handle* handle, int64_t milliseconds) {
 }
 
 KILN_EXPORT const kiln_field* kiln_adapter_outputs(Handle* handle, size_t* count) {
-  handle->outputs = client::fields_of(handle->request.outputs());
+  handle->outputs =
+      client::fields_of(handle->request.is_found() ? handle->request.outputs() : handle->products);
   *count = handle->outputs.size();
   return handle->outputs.data();
 }
@@ -107,6 +110,29 @@ KILN_EXPORT void kiln_adapter_watch(Handle* handle, const char* const* untraced_
     handle->watch.reset();
     if (untraced_directories == nullptr) return;
     handle->watch.emplace(handle->request.inputs(), client::list_of(untraced_directories));
+  });
+}
+
+/// While it watches: see client::compile_in_resident. If true, the products are the outputs.
+KILN_EXPORT bool kiln_adapter_compile_in_resident(Handle* handle, const char* library,
+                                                  const char* name, const char* source,
+                                                  const char* const* options,
+                                                  const char* const* name_expressions) {
+  return or_nothing([&] {
+    client::Connection* connection = handle->request.connection();
+    if (connection == nullptr || !handle->watch) return false;
+    auto compiled = client::compile_in_resident(
+        {library, name, source, client::list_of(options), client::list_of(name_expressions)},
+        pool().settings(), *connection);
+    if (!compiled) return false;
+    const auto& trace = schema::view<schema::Trace>(compiled->trace, "trace");
+    handle->watch->note_trace(trace);
+    // The watch has looked at each file for itself, and later than the resident did.
+    if (toolchain::TraceChecker(connection->stat_cache(), client::environment_without_shims())
+            .difference(trace, {}))
+      return false;
+    handle->products = std::move(compiled->products);
+    return true;
   });
 }
 

@@ -228,6 +228,18 @@ bool LibraryWatch::is_own_file(const std::string& path, Use use) {
   return written_.contains(path);
 }
 
+void LibraryWatch::note_trace(const schema::Trace& trace) {
+  for (const schema::Fact* fact : *trace.facts())
+    note_path(fact->path()->str(), fact->listed() ? Use::list : Use::look);
+  for (const schema::MissingPaths* missing : *trace.missing()) {
+    for (const flatbuffers::String* below : *missing->paths())
+      note_path(normalize_path(concat(missing->directory()->str(), '/', below->str())), Use::look);
+  }
+  const std::lock_guard lock(fork_mutex());
+  for (const flatbuffers::String* name : *trace.variables()->names())
+    watches().variables.insert(name->str());
+}
+
 void LibraryWatch::note_path(const std::string& path, Use use) try {
   using Depth = client::DeclaredInputs::Depth;
   const std::string whole = absolute_path(path);

@@ -30,6 +30,8 @@ class LibraryWatch {
 
   enum class Use { look, list, write };
   void note_path(const std::string& path, Use use);
+  /// Notes all that the library looked at in another process, as if it had done so in this one.
+  void note_trace(const schema::Trace& trace);
 
  private:
   /// Whether the compiler has written it. It must be gone again by the time that the watch ends.

@@ -37,8 +37,12 @@ struct Task {
 using LeasedTasks = std::list<std::pair<Task, Lease>>;
 
 struct Run {
-  Run(Task started, schema::RunRequestT request, std::optional<Lease> lease, const Fd* stat_cache)
-      : task(std::move(started)), runner(std::move(request), std::move(lease), stat_cache) {}
+  /// `connection` may be null.
+  Run(Task started, schema::RunRequestT request, std::optional<Lease> lease, Connection* connection)
+      : task(std::move(started)),
+        runner(std::move(request), std::move(lease),
+               connection != nullptr ? &connection->stat_cache_file() : nullptr,
+               connection != nullptr ? &connection->residents() : nullptr) {}
 
   Task task;
   Runner runner;
@@ -261,7 +265,7 @@ class Batch final : private Session::Listener {
       unasked_.push_back({task.index, PathKeying::exact});
       return start_first(std::move(companions), combines);
     }
-    const Connection* connection = session_.connection();
+    Connection* connection = session_.connection();
     const bool is_traced = lease && connection != nullptr;
     const Duration time_limit =
         connection != nullptr ? connection->time_limit() : settings_.time_limit;
@@ -274,12 +278,13 @@ class Batch final : private Session::Listener {
     // Only a private daemon's store is the caller's to write in, and a small one has no room.
     if (is_traced && connection->is_private() && settings_.max_size >= uint64_t{1} << 30)
       request.header_folder = concat(settings_.store_path(), '/', header_folder_name);
+    if (!request.capabilities && toolchain::suits_resident(*request.job))
+      request.residence = schema::Residence::if_idle;
     if (!is_traced) lease.reset();
     const bool is_combined = combines && is_traced && !companions.empty();
     if (is_combined) request.job->text = combined_source(sources_of(task, companions));
-    const auto run =
-        runs_.emplace(runs_.end(), std::move(task), std::move(request), std::move(lease),
-                      connection != nullptr ? &connection->stat_cache_file() : nullptr);
+    const auto run = runs_.emplace(runs_.end(), std::move(task), std::move(request),
+                                   std::move(lease), connection);
     run->companions = std::move(companions);
     run->is_combined = is_combined;
     if (run->runner.descriptor() < 0) finish(run);
@@ -297,6 +302,8 @@ class Batch final : private Session::Listener {
       give_up(task, error);
       return start_first(std::move(companions), false);
     }
+    if (Connection* connection = session_.connection())
+      connection->residents().give_back(runner.take_resident());
     if (auto* job = std::get_if<schema::PackedJob>(&collected)) {
       task.has_shared = true;
       const bool is_sent =

@@ -25,14 +25,19 @@ schema::Tracer tracer_for(TracerChoice choice) {
   return choice == TracerChoice::seccomp ? schema::Tracer::seccomp : schema::Tracer::ptrace;
 }
 
-Runner::Runner(schema::RunRequestT request, std::optional<Lease> lease, const Fd* stat_cache)
+Runner::Runner(schema::RunRequestT request, std::optional<Lease> lease, const Fd* stat_cache,
+               Residents* residents)
     : request_(std::move(request)), lease_(std::move(lease)) {
+  if (request_.residence != schema::Residence::none)
+    resident_ = residents->take(toolchain::resident_key(request_));
   try {
     // The far end is closed again before any fork can copy it, or its closing would go unnoticed.
     channel_.emplace([this] { return toolchain::start_runner(child_, *request_.job); });
     if (request_.job->streams) signals_.emplace(child_->pid());
     monitor_.emplace(child_->pid(), checks_per_timeout);
-    toolchain::send_run_request(*channel_, request_, stat_cache);
+    if (resident_) monitor_->add_tree(resident_->process);
+    toolchain::send_run_request(*channel_, request_, stat_cache,
+                                resident_ ? &resident_->channel.socket() : nullptr);
   } catch (const std::runtime_error& error) {
     give_up(error);
   }
@@ -43,7 +48,8 @@ std::optional<bool> Runner::check_progress(const std::vector<ProcessStatus>& pro
   State state = channel_ ? monitor_->look(processes) : State::working;
   if (state == State::idle && request_.job->streams && has_full_stream())
     state = State::descendant_stopped;
-  if (state == State::root_stopped) kill(child_->pid(), SIGKILL);
+  if (state == State::root_stopped || (resident_ && state == State::descendant_stopped))
+    kill(child_->pid(), SIGKILL);
   if (!lease_ || state <= reported_) return std::nullopt;
   const bool is_stopped = (reported_ = state) != State::idle;
   lease_->yield(is_stopped);
@@ -63,7 +69,12 @@ std::variant<toolchain::RunResult, schema::PackedJob> Runner::collect() {
 
 std::variant<toolchain::RunResult, schema::PackedJob> Runner::receive() {
   auto reply = toolchain::receive_reply(channel_.value());
-  const auto* result = std::get_if<toolchain::RunResult>(&reply);
+  auto* result = std::get_if<toolchain::RunResult>(&reply);
+  if (result != nullptr && result->new_resident.socket) {
+    auto& [process, socket] = result->new_resident;
+    resident_ =
+        std::make_unique<Resident>(toolchain::resident_key(request_), process, std::move(socket));
+  }
   if (signals_ && result != nullptr && !result->outcome.killed) signals_->set_answered();
   // kiln-run stays for as long as a process that the compiler has left running in place.
   if (result != nullptr && result->is_early) {
@@ -86,6 +97,7 @@ void Runner::end_process() {
 }
 
 void Runner::give_up(const std::exception& error) {
+  resident_.reset();
   end_process();
   toolchain::sweep_scratch_directories();
   trouble_ = error.what();

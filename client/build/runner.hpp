@@ -9,6 +9,7 @@
 #include "client/build/signal_forwarder.hpp"
 #include "client/session/fork_safe_channel.hpp"
 #include "client/session/lease.hpp"
+#include "client/session/residents.hpp"
 #include "toolchain/runner/run_protocol.hpp"
 
 namespace kiln::client {
@@ -21,8 +22,10 @@ class Runner {
   /// The daemon is told of a stall after this many check_progress() calls in a row see one.
   static constexpr int checks_per_timeout = 4;
 
-  /// `stat_cache` may be null. If kiln-run cannot be started, that shows in collect().
-  Runner(schema::RunRequestT request, std::optional<Lease> lease, const Fd* stat_cache);
+  /// `stat_cache` may be null, and so may `residents` unless the request has a residence. If
+  /// kiln-run cannot be started, that shows in collect().
+  Runner(schema::RunRequestT request, std::optional<Lease> lease, const Fd* stat_cache,
+         Residents* residents = nullptr);
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
   ~Runner() { end_process(); }
@@ -32,13 +35,15 @@ class Runner {
   [[nodiscard]] int descriptor() const { return channel_ ? channel_->socket().get() : -1; }
 
   /// A compiler that uses no processor gives up its slot, and one that is stopped or cannot print
-  /// its lease too, though its own caller waits on. A stopped kiln-run is killed, and collect()
-  /// does without it. Gives what it told the lease, if anything.
+  /// its lease too, though its own caller waits on. If kiln-run or a resident is stopped, kiln-run
+  /// is killed, and collect() does without it. Gives what it told the lease, if anything.
   std::optional<bool> check_progress(const std::vector<ProcessStatus>& processes);
 
   /// Gives a packed job only if the request had sandbox capabilities. If kiln-run failed, this runs
   /// the compiler untraced; or for the launcher throws, so that it becomes the bare compiler.
   std::variant<toolchain::RunResult, schema::PackedJob> collect();
+  /// After collect(): the resident for the next job, or null.
+  std::unique_ptr<Resident> take_resident() { return std::move(resident_); }
 
  private:
   std::variant<toolchain::RunResult, schema::PackedJob> receive();
@@ -47,6 +52,7 @@ class Runner {
 
   schema::RunRequestT request_;
   std::optional<Lease> lease_;
+  std::unique_ptr<Resident> resident_;
   std::optional<Child> child_;
   std::optional<ForkSafeChannel> channel_;
   std::optional<ProgressMonitor> monitor_;

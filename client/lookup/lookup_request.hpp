@@ -31,6 +31,9 @@ class LookupRequest final : private Session::Listener {
   [[nodiscard]] Origin origin() const { return origin_; }
   [[nodiscard]] const NamedBytes& outputs() const { return outputs_; }
 
+  /// Null if there is no daemon.
+  [[nodiscard]] Connection* connection() const { return session_->connection(); }
+
   /// Takes work that a hit would not save off the build's time.
   void leave_out(Duration time) { start_ = std::min(start_ + time, Clock::now()); }
 

@@ -1,3 +1,6 @@
+import re
+import time
+
 import pytest
 
 PRELUDE = """
@@ -99,3 +102,77 @@ show(compiler._compile_module_with_cache(source, options, arch="90", to_ltoir=Tr
         outputs.append(run.out)
     assert outputs[0] == outputs[2] != outputs[1]
     assert run.counts("nvrtc")[1:] == (0, 0)
+
+
+RESIDENT = """
+import fcntl, hashlib, os, struct, sys, termios, time
+OPTIONS = ["-Inear", "-Ifar", *sys.argv[2:]]
+
+def wait_until_idle():
+    "An idle resident has sent a frame with a digest, which is still in this process's socket."
+    def pending(name):
+        try: return struct.unpack("i", fcntl.ioctl(int(name), termios.FIONREAD, b"1234"))[0]
+        except OSError: return 0
+    while 8 + 64 not in map(pending, os.listdir("/proc/self/fd")): time.sleep(0.01)
+
+def bytes_read(): return int(open("/proc/thread-self/io").read().split()[1])
+
+for value in map(int, sys.argv[1]):
+    before = bytes_read()
+    source = f'#include "scale.h"\\ntemplate <class T> __global__ void k(T* x) {{ *x = SCALE + {value}; }}'
+    print(hashlib.sha256(repr(compile(source)).encode()).hexdigest())
+    if "WAIT" in os.environ:
+        print("read here:", bytes_read() - before > os.stat("far/scale.h").st_size, file=sys.stderr)
+        wait_until_idle()
+"""
+COMPILES = {
+    "CuPy": """
+import io, os
+from cupy.cuda import compiler
+def compile(source):
+    log = io.StringIO()
+    program = compiler._NVRTCProgram(source, "", (), (), ["k<float>"], os.environ["METHOD"])
+    return program.compile(tuple(OPTIONS), log), log.getvalue()
+""",
+    "cuda.core": """
+from cuda.core import Program, ProgramOptions
+def compile(source):
+    options = ProgramOptions(arch="sm_90", include_path=["near", "far"])
+    code = Program(source, "c++", options).compile("cubin", name_expressions=["k<float>"])
+    return bytes(code.code), code.symbol_mapping
+""",
+}
+
+
+@pytest.mark.parametrize(
+    "name, method, options",
+    [
+        ("CuPy", "cubin", ["-arch=sm_90"]),
+        ("CuPy", "ptx", ["-arch=compute_90"]),
+        ("CuPy", "lto", ["-arch=sm_90", "-dlto"]),
+        ("cuda.core", "", []),
+    ],
+)
+def test_a_resident_builds_the_kernels_that_share_slow_headers(lab, name, method, options):
+    lab.variables["METHOD"] = method
+    padding = "".join(f"struct Padding{index} {{ int a, b; }};\n" for index in range(8000))
+    lab.write(main_py=COMPILES[name] + RESIDENT)
+    (lab.folder / "far").mkdir()
+    (lab.folder / "far/scale.h").write_text(padding + "#define SCALE 2\n")
+    time.sleep(2.1)  # Until then Kiln itself reads a new file at each look.
+
+    cold = lab.run("main.py", "1234", *options, WAIT="1")
+    assert cold.out == lab.uncached("main.py", "1234", *options)
+    assert re.findall(r"read here: (\w+)", cold.err) == ["True", "True", "False", "False"]
+    assert cold.counts("nvrtc") == (0, 4, 0)
+
+    # The resident's results have the same trace as the program's own.
+    lab.move()
+    warm = lab.run("main.py", "1234", *options)
+    assert (warm.out, warm.counts("nvrtc")) == (cold.out, (4, 0, 0))
+    for folder in "far", "near":
+        (lab.folder / folder).mkdir(exist_ok=True)
+        (lab.folder / folder / "scale.h").write_text(f"#define SCALE {len(folder)}\n")
+        edited = lab.run("main.py", "4", *options)
+        assert edited.out == lab.uncached("main.py", "4", *options)
+        assert edited.counts("nvrtc") == (0, 1, 0)

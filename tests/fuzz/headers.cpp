@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "fuzz/support.hpp"
 #include "toolchain/precompile/leading_headers.hpp"
+#include "toolchain/resident/leading_directives.hpp"
 
 namespace kiln::fuzz {
 
@@ -14,6 +15,9 @@ void try_input(std::string_view text) {
     lines += concat("#include ", operand, '\n');
   }
   expect(toolchain::leading_includes(lines) == operands, "the lines can be read again");
+  const std::string_view directives = toolchain::leading_directives(text);
+  expect(text.starts_with(directives) && toolchain::leading_directives(directives) == directives,
+         "the directives are the source's start, and can be read again");
   expect(!toolchain::is_safe_to_precompile(concat(text, "\nint repeated;\n"),
                                            [&](std::string_view) { return std::string(text); }),
          "headers that have an effect the second time are refused");

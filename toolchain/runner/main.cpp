@@ -3,7 +3,7 @@
 // With no arguments it reads one RunRequest from the socket that is its standard input, and answers
 // with a RunReply. With --in-place it does the same on another descriptor, since it has the
 // caller's own. With --sandboxed it reads a PackedJob, and answers with an Outcome. When that
-// socket closes, it ends the compiler and cleans up.
+// socket closes, it ends the compiler and cleans up. With --resident it stays for more jobs.
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -18,23 +18,18 @@
 #include "toolchain/package/pack_job.hpp"
 #include "toolchain/package/run_packed_job.hpp"
 #include "toolchain/precompile/precompiling_run.hpp"
+#include "toolchain/resident/resident.hpp"
 #include "toolchain/runner/nvrtc_and_gpus.hpp"
+#include "toolchain/runner/run_protocol.hpp"
 
 namespace kiln::toolchain {
 namespace {
-
-Frame make_reply(RunResult result) {
-  schema::RunReplyT reply;
-  reply.outcome = std::make_unique<schema::OutcomeT>(std::move(result.outcome));
-  reply.is_early = result.is_early;
-  return {schema::encode(reply), std::move(result.outputs)};
-}
 
 Frame answer_run_request(const Frame& frame, Channel& caller) {
   const auto request = schema::decode<schema::RunRequest>(frame.payload, "run request");
   auto stat_cache = frame.descriptors.empty() ? StatCache() : StatCache(frame.descriptors.front());
   const RunContext context{stat_cache, caller.socket().get(), std::nullopt,
-                           [&](RunResult result) { caller.send(make_reply(std::move(result))); }};
+                           [&](RunResult result) { caller.send(encode_reply(std::move(result))); }};
   // This keeps a staging area usable. The modes of a launcher's outputs need the caller's own
   // umask.
   if (!request.job->request->from_launcher) umask(umask(0) & 0077);
@@ -53,11 +48,15 @@ Frame answer_run_request(const Frame& frame, Channel& caller) {
   } catch (const std::runtime_error&) {
     unshared = Reason::cannot_be_sent;
   }
+  if (request.residence != schema::Residence::none) {
+    auto result = ask_resident(request, frame.descriptors, context.cancel);
+    if (result) return encode_reply(*std::move(result));
+  }
   const bool is_plain = request.header_folder.empty() || request.capabilities;
   RunResult result = is_plain ? run_job(*request.job, context)
                               : run_job_precompiling(*request.job, context, request.header_folder);
   result.outcome.unshared = unshared;
-  return make_reply(std::move(result));
+  return encode_reply(std::move(result));
 }
 
 Frame answer_packed_job(const Frame& frame, const SandboxLimits& limits, Channel& caller) {
@@ -99,9 +98,16 @@ int main(int argc, char** argv) try {
     serve(dup(STDIN_FILENO), [&](const auto& frame, auto& caller) {
       return answer_packed_job(frame, limits, caller);
     });
+  } else if (arguments.front() == "--resident") {
+    kiln::Channel callers{kiln::Fd(STDIN_FILENO)};
+    serve_as_resident(callers, arguments.at(1));
+  } else if (arguments.front() == "--serve-nvrtc") {
+    kiln::Channel resident{kiln::Fd(STDIN_FILENO)};
+    serve_nvrtc(arguments.at(1), resident);
   } else if (arguments.front() == "--nvrtc") {
+    const std::string& library = arguments.at(1);
     // Tearing NVRTC down would take longer than many compiles.
-    _exit(run_nvrtc(std::span(arguments).subspan(1)));
+    _exit(run_nvrtc(library, std::span(arguments).subspan(2)));
   } else if (arguments.front() == "--gpus") {
     print_gpus();
   } else {

@@ -23,17 +23,6 @@ namespace {
 
 using schema::Reuse;
 
-/// A compiler that hits a resource limit can print any error, and the next caller may have no
-/// limit.
-bool has_resource_limit() {
-  return threads_are_scarce() ||
-         std::ranges::any_of(
-             std::array{RLIMIT_AS, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE}, [](auto resource) {
-               rlimit limit{};
-               return getrlimit(resource, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
-             });
-}
-
 /// Identifies a failure. It skips temporary files' random names, which a linker's messages repeat.
 Digest fingerprint(const schema::ReportT& report) {
   Hasher hasher;
@@ -114,6 +103,15 @@ RunResult make_redirect(schema::OutcomeT outcome, schema::Redirect kind, Reason 
 }
 
 }  // namespace
+
+bool has_resource_limit() {
+  return threads_are_scarce() ||
+         std::ranges::any_of(
+             std::array{RLIMIT_AS, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE}, [](auto resource) {
+               rlimit limit{};
+               return getrlimit(resource, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
+             });
+}
 
 RunResult make_result(PathMap& paths, const ProcessOutcome& run, Recording& recording) {
   const StagingArea& staging = paths.staging();

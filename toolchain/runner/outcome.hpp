@@ -30,11 +30,22 @@ struct ProcessOutcome {
   uint64_t peak_memory = 0;
 };
 
+/// A resident that a run has started, for its caller to keep in place of any that it lent.
+struct NewResident {
+  pid_t process = 0;
+  Fd socket;
+};
+
 struct RunResult {
   schema::OutcomeT outcome;
   std::vector<Fd> outputs;  ///< Sealed, in the report's order.
   bool is_early = false;    ///< kiln-run goes on, for a process that the compiler left running.
+  NewResident new_resident{};
 };
+
+/// A compiler that hits a resource limit can print any error, and the next caller may have no
+/// limit.
+bool has_resource_limit();
 
 /// Whether what the job prints goes straight on to its caller, who then needs no report of it.
 inline bool relays_output(const schema::JobT& job) {

@@ -54,6 +54,12 @@ void sweep(const std::string& parent) {
   }
 }
 
+Fd lock(const std::string& path) {
+  Fd opened = try_open(path, O_RDONLY | O_DIRECTORY);
+  uninterrupted([&] { return flock(opened.get(), LOCK_EX); });
+  return opened;
+}
+
 }  // namespace
 
 ScratchDirectory::ScratchDirectory() {
@@ -67,11 +73,16 @@ ScratchDirectory::ScratchDirectory() {
   for (const std::string& parent : parents) {
     path_ = concat(parent, '/', name_prefix, "XXXXXX");
     if (mkdtemp(path_.data()) == nullptr) continue;
-    lock_ = try_open(path_, O_RDONLY | O_DIRECTORY);
-    uninterrupted([&] { return flock(lock_.get(), LOCK_EX); });
+    lock_ = lock(path_);
     return;
   }
   fail_errno("cannot create a temporary directory in $TMPDIR, /tmp, /var/tmp or /dev/shm");
+}
+
+ScratchDirectory::ScratchDirectory(std::string path, Making making) : path_(std::move(path)) {
+  if (making == Making::is_made) return;
+  if (mkdir(path_.c_str(), 0700) != 0) fail_errno("cannot create ", path_);
+  lock_ = lock(path_);
 }
 
 ScratchDirectory::~ScratchDirectory() { remove_tree(path_); }

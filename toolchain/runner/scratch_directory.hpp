@@ -13,8 +13,11 @@ class ScratchDirectory {
  public:
   /// In $TMPDIR, or else the first of /tmp, /var/tmp and /dev/shm that has room.
   ScratchDirectory();
-  /// At a path that nothing else can be using, as in a sandbox.
-  explicit ScratchDirectory(std::string path) : path_(std::move(path)) {}
+  enum class Making {
+    is_made,  ///< Nothing else can be using the path, as in a sandbox.
+    anew,     ///< Throws if anything is at the path.
+  };
+  ScratchDirectory(std::string path, Making making);
   ScratchDirectory(const ScratchDirectory&) = delete;
   ScratchDirectory& operator=(const ScratchDirectory&) = delete;
   ~ScratchDirectory();

@@ -16,12 +16,19 @@ class SharedLibrary {
     if (handle_ == nullptr) fail("cannot load ", dlerror());
   }
 
+  [[nodiscard]] bool has(const char* name) const { return dlsym(handle_, name) != nullptr; }
+
+  template <class Function>
+  [[nodiscard]] Function* function(const char* name) const {
+    void* address = dlsym(handle_, name);
+    if (address == nullptr) fail(dlerror());
+    return reinterpret_cast<Function*>(address);
+  }
+
   /// Calls a C function. The arguments must have exactly its parameters' types.
   template <class Result = int, class... Arguments>
   Result call(const char* name, Arguments... arguments) const {
-    void* function = dlsym(handle_, name);
-    if (function == nullptr) fail(dlerror());
-    return reinterpret_cast<Result (*)(Arguments...)>(function)(arguments...);
+    return function<Result(Arguments...)>(name)(arguments...);
   }
 
  private:

@@ -16,10 +16,12 @@ constexpr std::string_view any_working_directory = "/proc/self/cwd";
 
 }  // namespace
 
-StagingArea::StagingArea(const schema::JobT& job, bool sandboxed)
+StagingArea::StagingArea(const schema::JobT& job, bool sandboxed, const std::string& scratch)
     : job_(job), sandboxed_(sandboxed) {
   if (sandboxed) {
-    scratch_.emplace("/kiln-stage");
+    scratch_.emplace("/kiln-stage", ScratchDirectory::Making::is_made);
+  } else if (!scratch.empty()) {
+    scratch_.emplace(scratch, ScratchDirectory::Making::anew);
   } else if (!job.request->from_launcher || has_fixed_names()) {
     scratch_.emplace();
   }

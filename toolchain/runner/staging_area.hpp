@@ -32,7 +32,9 @@ inline constexpr std::string_view fixed_root = "/kiln";
 class StagingArea {
  public:
   /// In a sandbox nothing else is about, so the scratch directory has the same name every time.
-  explicit StagingArea(const schema::JobT& job, bool sandboxed = false);
+  /// Elsewhere it has a new one, or else `scratch`.
+  explicit StagingArea(const schema::JobT& job, bool sandboxed = false,
+                       const std::string& scratch = "");
   StagingArea(const StagingArea&) = delete;
   StagingArea& operator=(const StagingArea&) = delete;
 

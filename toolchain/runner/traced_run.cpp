@@ -12,7 +12,6 @@
 #include "toolchain/cmdline/response_files.hpp"
 #include "toolchain/explain/refusals.hpp"
 #include "toolchain/runner/path_reach.hpp"
-#include "toolchain/runner/supervisor.hpp"
 #include "toolchain/trace/file_origin.hpp"
 #include "toolchain/trace/ignored_paths.hpp"
 #include "toolchain/trace/trace_checker.hpp"
@@ -118,6 +117,7 @@ class TracedRun {
     };
     Launch launch = staging_.launch();
     if (context_.precompiled) context_.precompiled->add_to(launch, staging_);
+    if (context_.resident) return context_.resident->supervise(launch, supervision);
     auto execution = supervise(launch, supervision);
     if (!execution) throw Abandoned();
     if (!execution->traced) {
@@ -156,6 +156,7 @@ class TracedRun {
       preprocess(execution.status);
     const bool has_printed = !execution.out.empty() || !execution.err.empty();
     Recording recording = std::move(recorder).finish(has_printed);
+    if (context_.resident) context_.resident->review(recording);
     // The key has a response file's words, with placeholders where the file has paths.
     for (const std::string& word : job_.words) {
       if (word.starts_with('@')) recording.observations.erase(normalize_path(word.substr(1)));
@@ -226,7 +227,8 @@ class TracedRun {
 
   const schema::JobT& job_;
   const RunContext& context_;
-  const StagingArea staging_{job_, context_.memory_limit.has_value()};
+  const StagingArea staging_{job_, context_.memory_limit.has_value(),
+                             context_.resident ? context_.resident->scratch : ""};
   const Environment environment_{job_.environment};
   PathMap paths_{staging_};
 };

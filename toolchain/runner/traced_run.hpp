@@ -5,12 +5,19 @@
 #include <optional>
 
 #include "toolchain/precompile/precompiled_header.hpp"
-#include "toolchain/runner/outcome.hpp"
+#include "toolchain/runner/supervisor.hpp"
 
 namespace kiln::toolchain {
 
 /// Thrown when the process that asked for the run has gone, or has had its answer.
 struct Abandoned : std::exception {};
+
+/// What differs for a compiler that is already running.
+struct ResidentRun {
+  std::string scratch;  ///< The path of the run's scratch directory.
+  std::function<ProcessOutcome(const Launch&, const Supervision&)> supervise;
+  std::function<void(Recording&)> review;  ///< It is given the paths as the compiler had them.
+};
 
 struct RunContext {
   StatCache& stat_cache;
@@ -19,6 +26,7 @@ struct RunContext {
   /// Takes the result of a job that runs in place and leaves a process running.
   std::function<void(RunResult)> answer_early{};
   std::optional<PrecompiledHeader> precompiled{};  ///< For the compiler to load.
+  std::optional<ResidentRun> resident{};
 };
 
 RunResult run_job(const schema::JobT& job, const RunContext& context);

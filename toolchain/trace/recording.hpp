@@ -14,6 +14,12 @@ namespace kiln::toolchain {
 
 using schema::Reason;
 
+/// A directory's stamp is left out: other programs may well write to the ones that are searched.
+inline bool is_unchanged(const Status& before, const Status& now) {
+  if (before.kind != now.kind || before.error != now.error) return false;
+  return before.is_file() ? before.stamp == now.stamp : before.is_same_file(now);
+}
+
 /// What was found at a path before the run changed it, and how the compiler came to it.
 struct Observation {
   Status status;

@@ -40,12 +40,6 @@ bool places_by_path(const Access& access, const Status& status) {
   return !is_binary(text) && contains(text, "SECTIONS");
 }
 
-/// A directory's stamp is left out: other programs may well write to the ones that are searched.
-bool is_unchanged(const Status& before, const Status& now) {
-  if (before.kind != now.kind || before.error != now.error) return false;
-  return before.is_file() ? before.stamp == now.stamp : before.is_same_file(now);
-}
-
 /// Clang's precompiled headers and modules hold the mtimes of their inputs, and check them.
 bool is_clang_precompiled(const FileChange& change) {
   return change.bytes.view().starts_with("CPCH") ||

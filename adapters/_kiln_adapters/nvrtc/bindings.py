@@ -127,8 +127,9 @@ class _Bindings:
         self._call("Version", major, minor)
         version = major.value, minor.value
         with program.look_up(words, " ".join(self._outputs), version) as lookup:
-            if outputs := lookup.load(dict):
+            if outputs := lookup.load(dict) or program.compile_precompiled(lookup, words):
                 self._hits[handle] = outputs
+                lookup.publish(outputs.copy)
                 return _SUCCESS
             if lookup.is_cacheable:
                 words = options_for_build(words, version)

@@ -36,6 +36,22 @@ def _create(original: Function, *args: Any, **kwargs: Any) -> None:
     call["self"]._kiln_headers = list(zip(names, texts, strict=False))
 
 
+def _outputs_of(products: Outputs | None, own: Any) -> Outputs | None:
+    """What CuPy makes of the bytes that NVRTC gives. None if it would raise."""
+    product = {"cubin": "CUBIN", "ptx": "PTX", "lto": "LTOIR"}.get(own.method, "")
+    if not products or not (code := products.get(product)):
+        return None
+    names = {
+        expression: products[f"name {index}"].decode()
+        for index, expression in enumerate(own.name_expressions or ())
+    }
+    return {
+        "code": code if own.method == "lto" else code[:-1],
+        "names": json.dumps(names or None).encode(),
+        "log": b"",
+    }
+
+
 def _compile(
     nvrtc: Any, original: Function, own: Any, options: Any = (), log_stream: Any = None
 ) -> Any:
@@ -64,6 +80,10 @@ def _compile(
     with program.look_up(words, f"CuPy's {own.method}", nvrtc.getVersion()) as lookup:
         if stored := lookup.load(restore):
             return stored
+        products = None if temporary else program.compile_precompiled(lookup, words)
+        if outputs := _outputs_of(products, own):
+            lookup.publish(outputs.copy)
+            return restore(outputs)
         if lookup.is_cacheable:
             words = options_for_build(words, nvrtc.getVersion())
         try:

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from _kiln_adapters import identity, native
-from _kiln_adapters.lookup import Declined, Key, Lookup, Uncacheable, digest_of
+from _kiln_adapters.lookup import Declined, Key, Lookup, Outputs, Uncacheable, digest_of
 
 # With these, NVRTC writes files, or remembers headers from one compile to the next.
 _OPTION_WITH_EFFECTS = re.compile(rb"--?((create-|use-)?pch|time|fdevice-time-trace)\b")
@@ -56,6 +56,20 @@ class Program:
                 yield
         finally:
             is_building.reset(token)
+
+    def compile_precompiled(self, lookup: Lookup, options: Sequence[bytes]) -> Outputs | None:
+        """What NVRTC's functions would give, if a resident has the leading headers precompiled."""
+        libraries = _loaded_libraries(self.caller)
+        if self.headers or len(libraries) != 1:
+            return None
+        with lookup.watching(libraries):
+            products = lookup.compile_in_resident(
+                libraries[0], self.name, self.source, options, self.name_expressions
+            )
+        # The resident has loaded the files that are there now.
+        if products and _libraries_digest.__wrapped__(libraries) != _libraries_digest(libraries):
+            return None
+        return products
 
     def _check_cacheable(self, options: Sequence[bytes]) -> None:
         if self.refusal:
