@@ -34,10 +34,14 @@ uint64_t Fd::size() const {
   return status.st_size;
 }
 
+uint32_t Fd::file_system_type() const {
+  struct statfs system{};
+  return fstatfs(number_, &system) == 0 ? system.f_type : 0;
+}
+
 void Fd::reserve(uint64_t bytes) const {
   // Btrfs would not compress the file, and XFS would take room that a reflink does not need.
-  struct statfs system{};
-  if (fstatfs(number_, &system) != 0 || system.f_type != EXT4_SUPER_MAGIC) return;
+  if (file_system_type() != EXT4_SUPER_MAGIC) return;
   fallocate(number_, FALLOC_FL_KEEP_SIZE, static_cast<off_t>(size()), static_cast<off_t>(bytes));
 }
 

@@ -30,6 +30,8 @@ class Fd {
   /// The same file opened again for reading, with an offset of its own.
   [[nodiscard]] Fd reopen() const;
   [[nodiscard]] uint64_t size() const;
+  /// The magic number that `statfs` gives, or zero.
+  [[nodiscard]] uint32_t file_system_type() const;
   /// Says that this much is about to be appended. ext4 then writes it a quarter faster.
   void reserve(uint64_t bytes) const;
 

@@ -171,6 +171,9 @@ void replace_file(const std::string& path, mode_t mode,
   } catch (const std::system_error& error) {
     unlink(temporary.c_str());
     throw std::system_error(error.code(), "cannot write " + path);
+  } catch (const std::exception&) {
+    unlink(temporary.c_str());
+    throw;
   }
 }
 

@@ -1,5 +1,6 @@
 #include "base/machine.hpp"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -148,12 +149,22 @@ bool descriptors_are_scarce(int newest) {
   return newest >= 32 && static_cast<uint64_t>(newest) > descriptor_limit() / 2;
 }
 
+ThreadCounts count_threads(const std::string& root) {
+  std::array<char, 128> text{};  // LOAD LOAD LOAD RUNNABLE/ALL ...
+  const Fd file = try_open(root + "/proc/loadavg", O_RDONLY);
+  const ssize_t size = read(file.get(), text.data(), text.size());
+  const auto fields = split({text.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))}, " /");
+  ThreadCounts counts;
+  if (fields.size() < 5) return counts;
+  std::from_chars(fields[3].begin(), fields[3].end(), counts.runnable);
+  std::from_chars(fields[4].begin(), fields[4].end(), counts.all);
+  return counts;
+}
+
 bool threads_are_scarce(const std::string& root) {
   constexpr uint64_t most_for_a_build = 256;
-  // The user's threads are slow to count, but are among the machine's: LOAD... RUNNABLE/ALL ...
-  const std::string load = try_read_file(root + "/proc/loadavg").value_or("");
-  uint64_t threads = 0;
-  std::from_chars(&load[load.find('/') + 1], load.data() + load.size(), threads);
+  // The user's threads are slow to count, but are among the machine's.
+  const uint64_t threads = count_threads(root).all;
   rlimit limit{};
   if (getrlimit(RLIMIT_NPROC, &limit) != 0 || limit.rlim_cur < threads + most_for_a_build)
     return true;

@@ -37,6 +37,12 @@ void raise_soft_limits();
 uint64_t descriptor_limit();
 /// Whether half of the descriptors are in use, given the number of one that was just opened.
 bool descriptors_are_scarce(int newest);
+struct ThreadCounts {
+  uint64_t runnable = 0;  ///< Those that are running, or waiting for a processor.
+  uint64_t all = 0;
+};
+/// The whole machine's threads. `root` is put before /proc.
+ThreadCounts count_threads(const std::string& root = "");
 /// Whether a build could reach this user's limit on threads and processes, or a control group's.
 /// `root` is put before /proc and /sys.
 bool threads_are_scarce(const std::string& root = "");

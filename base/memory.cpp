@@ -8,6 +8,7 @@
 #include <sys/vfs.h>
 
 #include <charconv>
+#include <csignal>
 #include <cstdlib>
 #include <memory>
 
@@ -39,6 +40,11 @@ Fd make_memory_file(const std::string& name) {
   return file;
 }
 
+bool can_be_sealed(const Fd& file) {
+  const int seals = fcntl(file.get(), F_GET_SEALS);
+  return seals >= 0 && (seals & F_SEAL_SEAL) == 0;
+}
+
 void seal(const Fd& file) {
   if (fcntl(file.get(), F_ADD_SEALS, all_seals) != 0) fail_errno("cannot seal a file in memory");
 }
@@ -68,9 +74,17 @@ Fd make_filled_pipe(std::string_view bytes) {
 
 bool is_sealed(const Fd& file) {
   int seals = fcntl(file.get(), F_GET_SEALS);
-  struct statfs kind{};  // A huge-page memfd can be sealed too, but faults if pages run out.
-  return seals >= 0 && (seals & all_seals) == all_seals && fstatfs(file.get(), &kind) == 0 &&
-         kind.f_type == TMPFS_MAGIC;
+  // A huge-page memfd can be sealed too, but faults if pages run out.
+  return seals >= 0 && (seals & all_seals) == all_seals && file.file_system_type() == TMPFS_MAGIC;
+}
+
+// A writer has the lease's holder signalled, and SIGURG is ignored by default.
+bool take_read_lease(const Fd& file) {
+  return fcntl(file.get(), F_SETSIG, SIGURG) == 0 && fcntl(file.get(), F_SETLEASE, F_RDLCK) == 0;
+}
+
+bool is_frozen(const Fd& file) {
+  return is_sealed(file) || fcntl(file.get(), F_GETLEASE) == F_RDLCK;
 }
 
 // One zero byte more than `size` is reserved, for a file to be mapped over all but that byte.

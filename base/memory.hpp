@@ -1,4 +1,4 @@
-// Sealed in-memory files (memfds), and memory mappings of files.
+// Files that cannot change, such as sealed in-memory files (memfds), and memory mappings of files.
 #pragma once
 
 #include <optional>
@@ -13,6 +13,8 @@ namespace kiln {
 
 /// An empty memfd that can be sealed.
 Fd make_memory_file(const std::string& name);
+/// Whether make_memory_file() made it, and it has yet to be sealed.
+bool can_be_sealed(const Fd& file);
 /// Makes a memfd immutable. Outputs travel between processes as sealed files.
 void seal(const Fd& file);
 Fd make_sealed_file(std::string_view bytes);
@@ -22,6 +24,13 @@ bool is_within_file_size_limit(uint64_t size);
 Fd make_filled_pipe(std::string_view bytes);
 /// Whether `file` is a sealed memfd, which can be read without blocking, faulting or racing.
 bool is_sealed(const Fd& file);
+
+/// Takes the kernel's read lease on a file of this user's that is open only for reading. Whoever
+/// then opens it for writing waits until each copy of this descriptor has closed, or for 45 s.
+/// False, with errno set, if it cannot be had; that is EAGAIN if the file has a writer.
+bool take_read_lease(const Fd& file);
+/// Whether the file is sealed, or no writer has come since its read lease was taken.
+bool is_frozen(const Fd& file);
 
 /// Owns a range of mapped memory.
 class Mapping {
@@ -34,7 +43,7 @@ class Mapping {
   }
   ~Mapping();
 
-  /// The whole of a sealed file, read-only. A NUL byte follows it.
+  /// The whole of a frozen file, read-only. A NUL byte follows it.
   static Mapping of_sealed(const Fd& file);
   /// The whole of a file of fixed size, writable and shared with others who map it.
   static Mapping shared(const Fd& file);

@@ -21,9 +21,9 @@ bool has_own_file(const Output& output) { return output.file() < max_output_file
 /// The nanoseconds of a marked file's mtime. Its seconds stay true, for tools that purge old files.
 constexpr long stored_mark = 1;
 
-/// Call after reading a file that may be the store's own.
+/// Call after reading a file that may not be sealed.
 void require_intact(const Fd& file) {
-  if (!is_sealed(file) && !is_marked_as_stored(file)) fail("a result was damaged as it was served");
+  if (!is_frozen(file) && !is_marked_as_stored(file)) fail("a result was damaged as it was served");
 }
 
 }  // namespace
@@ -43,7 +43,7 @@ OutputT& add_output(ReportT& report, std::vector<Fd>& files, std::string name,
 Fd take_output(const Output& output, std::span<Fd> files) {
   if (output.file() >= files.size()) reject("report");
   Fd& file = files[output.file()];
-  if (has_own_file(output) && (output.size() <= always_sealed_bytes || is_sealed(file)))
+  if (has_own_file(output) && (output.size() <= always_sealed_bytes || is_frozen(file)))
     return std::move(file);
   if (!is_within_file_size_limit(output.size()))
     fail("a result is past the limit on a file's size");
@@ -100,9 +100,9 @@ void copy_output(const Fd& from, const Fd& to, uint64_t offset, uint64_t size) {
   require_intact(from);
 }
 
-void mark_as_stored(const std::string& path) {
+void mark_as_stored(const Fd& file) {
   const std::array<timespec, 2> times{{{0, UTIME_OMIT}, {time(nullptr), stored_mark}}};
-  utimensat(AT_FDCWD, path.c_str(), times.data(), 0);
+  futimens(file.get(), times.data());
 }
 
 bool is_marked_as_stored(const Fd& file) {

@@ -40,6 +40,11 @@ bool read_pieces(const Fd& file, const std::function<void(std::string_view)>& si
   }
 }
 
+void read_frozen(const Fd& file, const std::function<void(std::string_view)>& sink) {
+  if (!read_pieces(file, sink)) fail_errno("cannot read a result");
+  if (!is_frozen(file)) fail("an output was opened for writing before it was stored");
+}
+
 bool has_digest(const Fd& file, const Digest& digest,
                 const std::function<void(std::string_view)>& sink) {
   Hasher hasher;
@@ -59,18 +64,17 @@ bool has_saved_checksum(const Fd& file, const Digest& digest) {
 
 /// Writes a blob that hits may copy from its file.
 void write_with_checksum(const Fd& to, const Digest& digest, const BlobFile& file) {
-  to.reserve(file.footprint().disk_size);
   BlobChecksum checksum(digest);
-  const auto write = [&](std::string_view piece) {
-    checksum.add(piece);
-    write_all(to.get(), piece);
-  };
-  if (file.large() == nullptr) {
-    write(file.contents());
-  } else if (!read_pieces(*file.large(), write)) {
-    fail_errno("cannot read a result");
+  if (const Fd* large = file.large()) {
+    schema::copy_output(*large, to);
+    read_frozen(*large, std::bind_front(&BlobChecksum::add, &checksum));
+  } else {
+    to.reserve(file.contents().size());
+    write_all(to.get(), file.contents());
+    checksum.add(file.contents());
   }
   checksum.save_in(to);
+  schema::mark_as_stored(to);
 }
 
 /// The whole file if it begins as a compressed blob does, and otherwise nothing.
@@ -107,8 +111,7 @@ Footprint BlobFile::footprint() const {
 
 Digest Blobs::digest_of(const Fd& file) {
   Hasher hasher;
-  if (!read_pieces(file, [&](std::string_view piece) { hasher.add(piece); }))
-    fail_errno("cannot read a result");
+  read_frozen(file, [&](std::string_view piece) { hasher.add(piece); });
   return hasher.finish();
 }
 
@@ -163,6 +166,17 @@ Fd Blobs::open(const Digest& digest) const {
   return file;
 }
 
+Fd Blobs::copy(const Digest& digest) const try {
+  const Fd blob = open(digest);
+  if (!blob) return {};
+  const Fd copy = open_file(directory_, O_TMPFILE | O_WRONLY, 0600);
+  schema::copy_output(blob, copy);
+  schema::mark_as_stored(copy);
+  return copy.reopen();
+} catch (const std::runtime_error&) {
+  return {};
+}
+
 std::optional<Footprint> Blobs::verify(const Digest& digest) const {
   return read_into(digest, [](std::string_view) {}, true);
 }
@@ -181,10 +195,13 @@ void Blobs::write(const Digest& digest, const BlobFile& file) {
     mkdir(folder.c_str(), 0700);
   }
   remove_tree(path);
-  if (file.is_compressed() || file.footprint().disk_size <= schema::always_sealed_bytes)
-    return replace_file(path, 0600, [&](const Fd& to) { write_all(to.get(), file.contents()); });
-  replace_file(path, 0600, [&](const Fd& to) { write_with_checksum(to, digest, file); });
-  schema::mark_as_stored(path);
+  const bool is_copied_by_hits =
+      file.large() != nullptr ||
+      (!file.is_compressed() && file.contents().size() > schema::always_sealed_bytes);
+  replace_file(path, 0600, [&](const Fd& to) {
+    is_copied_by_hits ? write_with_checksum(to, digest, file)
+                      : write_all(to.get(), file.contents());
+  });
 }
 
 void Blobs::remove(const Digest& digest) { unlink(path_in(locked_directory_, digest).c_str()); }

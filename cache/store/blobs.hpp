@@ -58,7 +58,7 @@ class Blobs {
   Blobs(std::string directory, std::string locked_directory)
       : directory_(std::move(directory)), locked_directory_(std::move(locked_directory)) {}
 
-  /// Reads the file in pieces. Throws if it cannot.
+  /// Reads a frozen file in pieces. Throws if it cannot, or if the file has had a writer.
   static Digest digest_of(const Fd& file);
   /// The space that a file of this size is charged for: whole 4 KiB blocks.
   static uint64_t disk_size(uint64_t bytes) { return (bytes + 4095) / 4096 * 4096; }
@@ -72,6 +72,8 @@ class Blobs {
   [[nodiscard]] Fd read_sealed(const Digest& digest) const;
   /// The blob's own file, if it is large and not compressed. schema/outputs.hpp has its safe use.
   [[nodiscard]] Fd open(const Digest& digest) const;
+  /// As open(), but a copy that has no name and can only be read. Also nothing if there is no room.
+  [[nodiscard]] Fd copy(const Digest& digest) const;
   [[nodiscard]] std::optional<Footprint> verify(const Digest& digest) const;
 
   [[nodiscard]] bool is_sound(const Digest& digest) const { return verify(digest).has_value(); }

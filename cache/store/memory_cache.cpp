@@ -5,7 +5,7 @@
 namespace kiln::cache {
 
 void read_missing_parts(ActionResult& result, const Entry& entry, const Blobs& blobs,
-                        uint64_t max_sealed_bytes) {
+                        LargeOutput large, uint64_t max_small_bytes) {
   auto& [trace, report, outputs] = result;
   for (auto [part, digest] : {std::pair(&trace, entry.id.trace), {&report, entry.report}}) {
     if (*part) continue;
@@ -15,9 +15,10 @@ void read_missing_parts(ActionResult& result, const Entry& entry, const Blobs& b
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i]) continue;
     const Digest& digest = entry.outputs[i];
-    const bool is_large = entry.bytes > max_sealed_bytes &&
-                          blobs.size_of(digest) > Blobs::disk_size(max_sealed_bytes);
-    Fd file = is_large ? blobs.open(digest) : Fd();
+    const bool is_large = large != LargeOutput::sealed && entry.bytes > max_small_bytes &&
+                          blobs.size_of(digest) > Blobs::disk_size(max_small_bytes);
+    Fd file;
+    if (is_large) file = large == LargeOutput::blob ? blobs.open(digest) : blobs.copy(digest);
     if (!file) file = blobs.read_sealed(digest);
     if (file) outputs[i] = std::make_shared<Fd>(std::move(file));
   }

@@ -11,10 +11,13 @@
 
 namespace kiln::cache {
 
+/// The file in which a large output is given. schema/outputs.hpp has the safe use of the last two.
+enum class LargeOutput { sealed, blob, copy_of_blob };
+
 /// Reads and verifies the parts that `result` lacks. `result` stays incomplete if one is damaged.
-/// For an output of more than `max_sealed_bytes` it takes the blob's own file.
+/// An output is large if it has more than `max_small_bytes`, and is not compressed.
 void read_missing_parts(ActionResult& result, const Entry& entry, const Blobs& blobs,
-                        uint64_t max_sealed_bytes = UINT64_MAX);
+                        LargeOutput large = LargeOutput::sealed, uint64_t max_small_bytes = 0);
 
 /// Keeps the most recently used blobs, within a number of bytes and of blobs. For one thread.
 class MemoryCache {

@@ -278,6 +278,9 @@ class Batch final : private Session::Listener {
     // Only a private daemon's store is the caller's to write in, and a small one has no room.
     if (is_traced && connection->is_private() && settings_.max_size >= uint64_t{1} << 30)
       request.header_folder = concat(settings_.store_path(), '/', header_folder_name);
+    // Another user's daemon must never wait for a file of the caller's.
+    request.job->lends_outputs = is_traced && connection->is_private() && !request.capabilities &&
+                                 toolchain::relays_output(*request.job);
     if (!request.capabilities && toolchain::suits_resident(*request.job))
       request.residence = schema::Residence::if_idle;
     if (!is_traced) lease.reset();

@@ -250,10 +250,12 @@ void ActionCache::load_and_offer(Request& request, const cache::Entry& entry) {
   Offer stored{entry.id, store_.peek(entry), entry.milliseconds, entry.redirect,
                entry.expires != 0};
   if (stored.result.is_complete()) return offer(request, std::move(stored));
-  // Another user could hold an evicted blob's space, and a shared result is stored again.
+  // A shared result is stored again. A blob's file would show another user who else has built it.
   const uid_t user = request.submitter.user;
-  const bool must_seal = user != geteuid() || request.shared;
-  store_.load(user, entry, must_seal, [this, id = request.id, stored](const auto& result) {
+  const auto large = request.shared      ? cache::LargeOutput::sealed
+                     : user == geteuid() ? cache::LargeOutput::blob
+                                         : cache::LargeOutput::copy_of_blob;
+  store_.load(user, entry, large, [this, id = request.id, stored](const auto& result) {
     Request* loaded = find(id);
     if (loaded == nullptr) return;
     if (result.is_complete())
@@ -358,14 +360,16 @@ void ActionCache::store(Request& request, const std::shared_ptr<const Build>& bu
   });
 }
 
-// The waiters get the result even if it could not be stored.
+// The waiters get the result even if it could not be stored, unless its files were only borrowed.
 void ActionCache::answer_waiters(Id id, const Build& build, std::optional<size_t> step) {
   const std::vector<Id> waiters = flights_.complete(id, build.key, build.outcome.reuse);
   Request* holder = find(id);
   const bool is_offered = !waiters.empty() || (holder != nullptr && !holder->is_publishing);
   Offer result{is_offered ? build.id() : cache::EntryId{}, build.result, build.outcome.milliseconds,
                build.redirect, build.failed};
-  for (const Id waiter : waiters) offer(requests_.at(waiter), result, step);
+  for (const Id waiter : waiters)
+    build.borrowed.empty() ? offer(requests_.at(waiter), result, step)
+                           : look_up(requests_.at(waiter));
   if (holder != nullptr && holder->is_publishing) {
     holder->own.task.requester->confirm_published(holder->own.task.request_id);
     remove(*holder);

@@ -57,8 +57,9 @@ std::vector<cache::Entry> AsyncStore::find(const Digest& key, uid_t user) {
   return entries;
 }
 
-void AsyncStore::load(uid_t user, const cache::Entry& entry, bool must_seal, LoadHandler loaded) {
-  const auto loading = loads_.try_emplace({entry.id, must_seal}).first;
+void AsyncStore::load(uid_t user, const cache::Entry& entry, cache::LargeOutput large,
+                      LoadHandler loaded) {
+  const auto loading = loads_.try_emplace({entry.id, large}).first;
   loading->second.push_back(std::move(loaded));
   if (loading->second.size() > 1) return;
   auto then = [this, loading](const cache::ActionResult& result) {
@@ -78,10 +79,9 @@ void AsyncStore::load(uid_t user, const cache::Entry& entry, bool must_seal, Loa
       then({});
     });
   };
-  const uint64_t max_sealed =
-      must_seal ? UINT64_MAX : std::max(settings_.memory_cache, schema::always_sealed_bytes);
-  auto read = [this, entry, result, max_sealed] {
-    read_missing_parts(*result, entry, store_.blobs(), max_sealed);
+  const uint64_t max_small = std::max(settings_.memory_cache, schema::always_sealed_bytes);
+  auto read = [this, entry, result, large, max_small] {
+    read_missing_parts(*result, entry, store_.blobs(), large, max_small);
   };
   // Large results take a while to verify, so a small one must not wait behind them.
   const bool is_large = entry.bytes > schema::always_sealed_bytes;
@@ -131,7 +131,7 @@ void AsyncStore::write_next(uid_t user) {
                           .foreign = build->is_foreign};
     std::vector<Mapping> outputs;
     for (const auto& file : build->result.outputs) {
-      if (file->size() > cache::Blobs::max_compressed_bytes) {
+      if (!is_sealed(*file) || file->size() > cache::Blobs::max_compressed_bytes) {
         draft.outputs.emplace_back(*file, cache::Blobs::digest_of(*file));
       } else {
         draft.outputs.emplace_back(outputs.emplace_back(Mapping::of_sealed(*file)).bytes());
@@ -143,6 +143,7 @@ void AsyncStore::write_next(uid_t user) {
     std::deque<Write>& writes = writes_[user];
     const Write done = std::move(writes.front());
     evicted ? stats_.count(user, "evictions", *evicted) : note_unstored(*done.build);
+    for (const auto& file : done.build->borrowed) *file = Fd();  // This ends its read lease.
     writes.pop_front();
     if (!writes.empty()) write_next(user);
     done.then();

@@ -30,9 +30,8 @@ class AsyncStore {
   cache::ActionResult peek(const cache::Entry& entry) { return memory_.find(entry); }
   using LoadHandler = std::function<void(const cache::ActionResult&)>;
   /// Reads the rest from disk, once for all who ask meanwhile. The result stays incomplete if the
-  /// entry was damaged or evicted. Unless `must_seal`, an output that is too large to be kept in
-  /// memory stays in its blob.
-  void load(uid_t user, const cache::Entry& entry, bool must_seal, LoadHandler loaded);
+  /// entry was damaged or evicted. `large` is for an output that is too large to be kept in memory.
+  void load(uid_t user, const cache::Entry& entry, cache::LargeOutput large, LoadHandler loaded);
   void note_use(const cache::EntryId& id) { uses_[id] = cache::now(); }
 
   /// Stores a cacheable build, but a failure only once it has repeated. Users' writes take turns.
@@ -73,8 +72,8 @@ class AsyncStore {
   /// What find() has read from the index since the store last changed.
   std::unordered_map<Digest, std::vector<cache::Entry>> found_;
   uint64_t found_version_ = 0;
-  /// Who waits for each entry that is being read, sealed or not.
-  std::map<std::pair<cache::EntryId, bool>, std::vector<LoadHandler>> loads_;
+  /// Who waits for each entry that is being read, in each form.
+  std::map<std::pair<cache::EntryId, cache::LargeOutput>, std::vector<LoadHandler>> loads_;
   std::map<cache::EntryId, cache::Time> uses_;
   std::map<std::pair<uid_t, cache::EntryId>, Digest> failures_;
   std::map<uid_t, std::deque<Write>> writes_;  ///< The first of each user's is under way.

@@ -38,13 +38,14 @@ Digest Description::key_in(cache::Scope scope) const {
   return cache::key_of(*schema::view<schema::Recipe>(recipe, "recipe").action(), scope);
 }
 
-Build Build::check(schema::OutcomeT outcome, std::vector<Fd> outputs) {
+Build Build::check(schema::OutcomeT outcome, std::vector<Fd> outputs, bool may_borrow) {
   // The trace and the report must fit in a frame, with room left for other offers.
   constexpr size_t max_record_bytes = max_frame_bytes - (size_t{2} << 20);
   cache::ActionResult result{std::make_shared<std::string>(std::move(outcome.trace)),
                              std::make_shared<std::string>(std::move(outcome.report)),
                              {}};
   const auto& report = schema::view<schema::Report>(*result.report, "result: its report");
+  std::vector<std::shared_ptr<Fd>> borrowed;
   if (outcome.reuse == schema::Reuse::cacheable) {
     schema::view<schema::Trace>(*result.trace, "result: its trace");
     if (outputs.size() > schema::max_output_files) {
@@ -60,13 +61,17 @@ Build Build::check(schema::OutcomeT outcome, std::vector<Fd> outputs) {
     if (result.trace->size() + result.report->size() > max_record_bytes)
       fail("oversized result: its trace and report are too large to serve");
     for (Fd& output : outputs) {
-      if (!is_sealed(output)) schema::reject("result: an output is not a sealed memfd");
-      result.outputs.push_back(std::make_shared<Fd>(std::move(output)));
+      const auto file = std::make_shared<Fd>(std::move(output));
+      result.outputs.push_back(file);
+      if (is_sealed(*file)) continue;
+      if (!may_borrow) schema::reject("result: an output is not a sealed memfd");
+      borrowed.push_back(file);
     }
   }
   outcome.detail = short_text(outcome.detail);
   return {.outcome = std::move(outcome),
           .result = result,
+          .borrowed = std::move(borrowed),
           .failed = report.status() != 0,
           .redirect = report.redirect() != schema::Redirect::none};
 }

@@ -32,7 +32,8 @@ enum class Provenance {
 
 struct Build {
   /// Makes a build of an untrusted outcome. Throws for a result that could not be served.
-  static Build check(schema::OutcomeT outcome, std::vector<Fd> outputs);
+  /// With `may_borrow`, a large output need not be sealed (see schema/outputs.hpp).
+  static Build check(schema::OutcomeT outcome, std::vector<Fd> outputs, bool may_borrow = false);
 
   /// Zero unless the build is cacheable.
   [[nodiscard]] Digest trace_digest() const {
@@ -45,6 +46,8 @@ struct Build {
   Description description{};
   schema::OutcomeT outcome{};  ///< Less the trace and the report, which are in `result`.
   cache::ActionResult result{};
+  /// The outputs that are the builder's own files. They are closed once they have been stored.
+  std::vector<std::shared_ptr<Fd>> borrowed{};
   bool failed = false;
   bool redirect = false;
   bool is_imported = false;

@@ -129,8 +129,8 @@ void Session::publish(const schema::Publish& message, std::vector<Fd> outputs) {
   require_disk();
   parts_.raise_caps_for_client(caps_);
   Description description = Description::of(unpack(*message.recipe()));
-  auto build =
-      std::make_shared<Build>(Build::check(unpack(*message.outcome()), std::move(outputs)));
+  auto build = std::make_shared<Build>(
+      Build::check(unpack(*message.outcome()), std::move(outputs), peer_.user == geteuid()));
   build->user = peer_.user;
   build->key = description.key_in(parts_.policy.scope_of(peer_));
   build->description = std::move(description);

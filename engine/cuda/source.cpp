@@ -17,6 +17,15 @@ constexpr const char* common_text = R"(
 #define THREAD_NUMBER (u64(blockIdx.x) * block_size + threadIdx.x)
 #define WALK(N) const __grid_constant__ Walk<N>
 
+// CUDA's hypot gives infinity for the largest f64, however small the other operand is.
+#undef hypot
+template <class T>
+INLINE T guarded_hypot(T a, T b) {
+  const T x = fabs(a), y = fabs(b), both = hypot(a, b), negligible = T(0x1p-27);
+  return y < x * negligible ? x : x < y * negligible ? y : both;
+}
+#define hypot guarded_hypot
+
 // Nested loops over N arrays, as a count of packs. A pack is a few turns of the innermost loop.
 template <int N>
 struct Walk {

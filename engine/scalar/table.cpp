@@ -200,9 +200,7 @@ constexpr ScalarOp table[] = {
 
     {"hypot", rule::real,
      [](double a, double b) { return std::hypot(a, b); },
-     // CUDA's gives infinity for the largest f64, however small the other operand is.
-     "const T x = fabs(a), y = fabs(b), both = hypot(a, b), negligible = T(0x1p-27);\n"
-     "return y < x * negligible ? x : x < y * negligible ? y : both;",
+     "return hypot(a, b);",
      [](V g, V y, V a, V b) {
        const Value length = where(y == 0, 1, y);
        return Gradients{g * (a / length), g * (b / length)};

@@ -1,6 +1,7 @@
 // The store behind a real daemon: damage, caps, and places where it cannot live.
 
 #include <fcntl.h>
+#include <sys/inotify.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include <catch2/catch.hpp>
 
 #include "base/digest.hpp"
+#include "base/files.hpp"
 #include "base/memory.hpp"
 #include "base/text.hpp"
 #include "cache/store/blobs.hpp"
@@ -229,13 +231,70 @@ TEST_CASE("a large result passes through the daemon in pieces, and is verified f
   const Mapping bytes = Mapping::shared(open_file(blob, O_RDWR));
   volatile char& byte = bytes.data()[5'000'000];
   byte = 0;
-  schema::mark_as_stored(blob);
+  schema::mark_as_stored(open_file(blob, O_RDONLY));
   const std::string build = "kiln gcc -g -c large.c -o large.o && cmp large.o bare.o";
   must(build);
   byte = 'x';
   must(build + " && " + build);
   CHECK(lab.tally() == "compiles=2 hits=6");
   CHECK(lab.stat("damaged") == 1);
+}
+
+TEST_CASE("a large output is stored from its own file, and served to all who wait") {
+  const Lab lab;
+  write("large.c", "char large[80 << 20] = {1};");
+  must("gcc -c large.c -o bare.o");
+  // `truncate` fails on a file that is still lent.
+  must_all(3, "kiln gcc -c large.c -o $I.o && cmp $I.o bare.o && truncate -s 1 $I.o");
+  must("kiln gcc -c large.c -o again.o && cmp again.o bare.o");
+  CHECK(lab.stat("compiles") == 1);
+  CHECK(lab.stat("hits") + lab.stat("joined") == 3);
+}
+
+TEST_CASE("a large output that gets a writer before it is stored is not stored") {
+  const Lab lab;
+  write("large.c", "#warning built\nchar large[80 << 20] = {1};");
+  must("gcc -w -c large.c -o bare.o");
+  const Gate gate("gated", "exec gcc \"$@\"");
+  Process build("exec kiln ./gated -c large.c -o large.o");
+  gate.wait_for_waiters(1);
+  const pid_t daemon = lab.daemon();
+  kill(daemon, SIGSTOP);
+  gate.open();
+  wait_until("the output is lent", [] {
+    return run("grep -q \"LEASE.*:$(stat -c %i large.o) \" /proc/locks").status == 0;
+  });
+  CHECK_FALSE(try_open("large.o", O_WRONLY | O_NONBLOCK));  // This breaks the read lease.
+  kill(daemon, SIGCONT);
+  const Ran ran = build.wait();
+  CHECK(ran.status == 0);
+  CHECK(replace_all(ran.err, "warning: #warning", "").size() + 17 == ran.err.size());
+  must("cmp large.o bare.o");
+  CHECK(lab.stat("unstored") == 1);
+  CHECK(lab.stat("entries") == 0);
+}
+
+TEST_CASE("another user's large hit is a file of its own on the store's disk") {
+  if (Machine::skip_if_impossible()) return;
+  const Machine machine("memory_cache = \"1M\"");
+  machine.write(1, "large.c", R"(asm(".data; .incbin \"noise\"; .text");)");
+  machine.write(1, "noise", noise(9 << 20));
+  const std::string build = "KILN_SANDBOX=off kiln gcc -c large.c && cmp large.o bare.o";
+  must(machine.as(1, "gcc -c large.c -o bare.o && " + build + " && rm large.o"));
+  const std::string blob = must("find " + machine.store() + "/blobs -size +8M -printf %p");
+  const Fd events(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
+  inotify_add_watch(events.get(), (machine.store() + "/blobs").c_str(), IN_CLOSE_WRITE);
+  must(machine.as(1, build));
+  CHECK(counter_in(must(machine.as(1, "kiln stats --json")), "hits") == 1);
+  std::array<char, 256> event{};
+  CHECK(::read(events.get(), event.data(), event.size()) > 0);
+
+  const cache::Blobs blobs(machine.store() + "/blobs", "");
+  const Fd copy = blobs.copy(Digest::from_hex(base_name(blob)).value());
+  CHECK(read_all(copy) == read(blob));
+  CHECK_FALSE(is_sealed(copy));
+  CHECK(must(concat("stat -L -c %h /proc/", getpid(), "/fd/", copy.get())) == "0\n");
+  CHECK((fcntl(copy.get(), F_GETFL) & O_ACCMODE) == O_RDONLY);
 }
 
 TEST_CASE("a large blob's checksum holds only for its own name, and it may be lost") {
@@ -272,8 +331,8 @@ TEST_CASE("a blob that is written to after it was verified cannot be copied") {
   const Lab lab;
   const std::string change = GENERATE("truncate -s 3 blob", "printf x | dd of=blob conv=notrunc");
   write("blob", "verified");
-  schema::mark_as_stored("blob");
   const Fd blob = open_file("blob", O_RDONLY);
+  schema::mark_as_stored(blob);
   const Fd copy = make_memory_file("copy");
   schema::copy_output(blob, copy);
   CHECK(read_all(copy.reopen()) == "verified");

@@ -1,4 +1,4 @@
-"""The adapters and the launcher, with programs that run on a GPU. scripts/gpu-check runs these."""
+"""The adapters and the launcher, with programs that run on a GPU. Name this file to pytest."""
 
 import shutil
 from pathlib import Path
@@ -20,9 +20,10 @@ KINDS = {
 }
 
 
-def numbers_in(output):
+def agree(one, other):
     """Tuning may choose kernels that round differently."""
-    return pytest.approx([float(word) for word in output.split()], rel=1e-3)
+    first, second = ([float(word) for word in run.out.split()] for run in (one, other))
+    return first == pytest.approx(second, rel=1e-3)
 
 
 @pytest.mark.parametrize("command", KINDS)
@@ -45,7 +46,7 @@ def test_a_program_compiles_once_and_prints_what_it_does_with_no_cache(lab, comm
         bare = lab.start("main.py", *arguments, under_kiln=False)
         lab.folder = folder
         run = show(lab.run("main.py", *arguments, TORCH_EXTENSIONS_DIR=str(extensions)))
-        assert numbers_in(lab.finish(bare).out) == numbers_in(run.out).expected
+        assert agree(lab.finish(bare), run)
         return run
 
     cold = run_beside_bare(2)
@@ -54,5 +55,5 @@ def test_a_program_compiles_once_and_prints_what_it_does_with_no_cache(lab, comm
     warm = show(lab.run_afresh("main.py", *arguments, TORCH_EXTENSIONS_DIR=str(extensions)))
     assert warm.counts(KINDS[command]).hits > 0
     assert {warm.counts(kind)[1:] for kind in KINDS.values()} == {(0, 0)}
-    assert numbers_in(cold.out) == numbers_in(warm.out).expected
-    assert numbers_in(cold.out) != numbers_in(run_beside_bare(3).out).expected
+    assert agree(cold, warm)
+    assert not agree(cold, run_beside_bare(3))

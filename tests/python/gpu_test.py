@@ -186,12 +186,9 @@ def test_any_array_can_be_uploaded_or_become_a_constant(gpu):
         gpu.upload(np.ma.array([1, 2], mask=[0, 1]))
 
 
+@pytest.mark.parametrize("gpu", ["cuda"], indirect=True)
 @pytest.mark.parametrize("name", ["torch", "cupy", "jax.numpy"])
-def test_arrays_are_shared_with_other_libraries(name):
-    try:
-        gpu = Gpu("cuda")
-    except kiln.Error as error:
-        pytest.skip(str(error))
+def test_arrays_are_shared_with_other_libraries(gpu, name):
     library, x = pytest.importorskip(name), ke.input("x", "float32", 2)
     negate = ke.compile([x], -x, device=gpu)
     theirs = library.from_dlpack(negate(GRID))

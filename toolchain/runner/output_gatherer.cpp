@@ -48,7 +48,9 @@ class OutputGatherer {
   }
 
   std::vector<Fd> finish() && {
-    for (const Fd& file : files_) seal(file);
+    for (const Fd& file : files_) {
+      if (can_be_sealed(file)) seal(file);
+    }
     return std::move(files_);
   }
 

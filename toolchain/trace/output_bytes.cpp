@@ -6,20 +6,30 @@
 #include <stdexcept>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "schema/outputs.hpp"
 
 namespace kiln::toolchain {
+namespace {
 
-std::optional<OutputBytes> OutputBytes::read(const std::string& path) try {
-  const Fd source = open_file(path, O_RDONLY);
+Fd copy_to_memory(const Fd& source) {
+  Fd copy = make_memory_file("kiln");
+  for (ssize_t count = 1; count != 0;) {
+    count = uninterrupted([&] { return sendfile(copy.get(), source.get(), nullptr, 1 << 30); });
+    if (count < 0) fail_errno("cannot read an output");
+  }
+  return copy;
+}
+
+}  // namespace
+
+std::optional<OutputBytes> OutputBytes::read(const std::string& path, bool may_lend) try {
+  Fd source = open_file(path, O_RDONLY);
   if (source.size() < schema::always_sealed_bytes) return OutputBytes(read_all(source));
   OutputBytes bytes;
-  bytes.file_ = make_memory_file("kiln");
-  for (ssize_t count = 1; count != 0;) {
-    count =
-        uninterrupted([&] { return sendfile(bytes.file_.get(), source.get(), nullptr, 1 << 30); });
-    if (count < 0) return std::nullopt;
-  }
+  const bool is_lent = may_lend && source.size() > schema::always_published_sealed_bytes &&
+                       file_system_of(source.get()) == FileSystem::local && take_read_lease(source);
+  bytes.file_ = is_lent ? std::move(source) : copy_to_memory(source);
   bytes.mapping_ = Mapping::copy_on_write(bytes.file_);
   return bytes;
 } catch (const std::runtime_error&) {

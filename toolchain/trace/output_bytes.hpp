@@ -16,8 +16,8 @@ class OutputBytes {
  public:
   OutputBytes() = default;
   explicit OutputBytes(std::string text) : text_(std::move(text)) {}
-  /// Nothing if the file cannot be read.
-  static std::optional<OutputBytes> read(const std::string& path);
+  /// Nothing if the file cannot be read. With `may_lend`, a very large one is not copied at all.
+  static std::optional<OutputBytes> read(const std::string& path, bool may_lend = false);
 
   [[nodiscard]] std::string_view view() const { return file_ ? mapping_.bytes() : text_; }
   /// As schema::add_output.

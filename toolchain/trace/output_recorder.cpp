@@ -71,10 +71,11 @@ bool overwrites(const Access& access) {
 }  // namespace
 
 OutputRecorder::OutputRecorder(std::string temporary_directory, std::vector<std::string> arguments,
-                               bool keeps_old_files)
+                               bool keeps_old_files, bool may_lend)
     : temporary_directory_(std::move(temporary_directory)),
       arguments_(std::move(arguments)),
-      keeps_old_files_(keeps_old_files) {
+      keeps_old_files_(keeps_old_files),
+      may_lend_(may_lend) {
   clock_gettime(CLOCK_REALTIME, &start_);
 }
 
@@ -193,7 +194,7 @@ std::optional<FileChange> OutputRecorder::change_of(const File& file, const stru
   if (S_ISDIR(after.st_mode)) return FileChange{path, OutputEffect::directory, {}, mode};
   if (S_ISLNK(after.st_mode))
     return FileChange{path, OutputEffect::symlink, OutputBytes(link_target(path).value_or(""))};
-  auto bytes = S_ISREG(after.st_mode) ? OutputBytes::read(path) : std::nullopt;
+  auto bytes = S_ISREG(after.st_mode) ? OutputBytes::read(path, may_lend_) : std::nullopt;
   const bool is_old_file = exists(file.before) && !file.is_replaced;
   if (bytes && file.is_only_appended && std::ssize(bytes->view()) >= file.before.st_size) {
     const std::string_view added = bytes->view().substr(file.before.st_size);

@@ -19,9 +19,9 @@ namespace kiln::toolchain {
 
 class OutputRecorder {
  public:
-  /// With `keeps_old_files`, restore() can undo the run.
+  /// With `keeps_old_files`, restore() can undo the run. `may_lend` is as for OutputBytes.
   OutputRecorder(std::string temporary_directory, std::vector<std::string> arguments,
-                 bool keeps_old_files);
+                 bool keeps_old_files, bool may_lend);
 
   /// What the result of a change depends on, besides what the run has done itself.
   enum class Dependence { nothing, old_file, directory };
@@ -64,6 +64,7 @@ class OutputRecorder {
   std::string temporary_directory_;
   std::vector<std::string> arguments_;
   bool keeps_old_files_;
+  bool may_lend_;
   std::map<Key, File> files_;
   std::set<std::string, std::less<>> names_;  ///< Of the files, to rule out most paths quickly.
   size_t changes_ = 0;

@@ -18,16 +18,12 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/memory.hpp"
 #include "base/scratch_buffer.hpp"
 #include "base/text.hpp"
 
 namespace kiln::toolchain {
 namespace {
-
-uint32_t type_of_file_system(const Fd& file) {
-  struct statfs status{};
-  return fstatfs(file.get(), &status) == 0 ? status.f_type : 0;
-}
 
 /// Tools that make squashfs and ext4 images write no nanoseconds.
 bool has_whole_seconds(const Stamp& stamp) { return stamp.changed % 1'000'000'000 == 0; }
@@ -109,7 +105,7 @@ bool has_unique_stamp(const Fd& file, const Status& status, bool counts_mounts) 
   // The device of this process's root cannot be reused while the process lives.
   if (counts_mounts ? status.has_unique_mount : status.stamp.device == status_of("/").stamp.device)
     return true;
-  const uint32_t type = type_of_file_system(file);
+  const uint32_t type = file.file_system_type();
   if (type == SQUASHFS_MAGIC || type == EROFS_SUPER_MAGIC_V1) return false;
   // An overlay hides what is below it. EROFS keeps nanoseconds, but has one time for both.
   return !has_whole_seconds(status.stamp) &&
@@ -122,19 +118,15 @@ void wait_for_clock_tick(const Status& status) {
   if (age < tick && age > -tick) std::this_thread::sleep_for(tick - age);
 }
 
-// The kernel grants a read lease only on a file with no writer. One that comes during the lease has
-// its holder signalled, and SIGURG is ignored by default.
 std::optional<bool> has_writer(const Fd& file) {
-  if (fcntl(file.get(), F_SETSIG, SIGURG) != 0) return std::nullopt;
-  if (fcntl(file.get(), F_SETLEASE, F_RDLCK) != 0)
-    return errno == EAGAIN ? std::optional(true) : std::nullopt;
+  if (!take_read_lease(file)) return errno == EAGAIN ? std::optional(true) : std::nullopt;
   fcntl(file.get(), F_SETLEASE, F_UNLCK);
   return false;
 }
 
 bool is_at_rest(const Fd& file, const Status& status) {
   // A lease on an overlay's file does not see the mappings of the file below it.
-  const uint32_t type = type_of_file_system(file);
+  const uint32_t type = file.file_system_type();
   if (type == TMPFS_MAGIC || type == RAMFS_MAGIC || type == OVERLAYFS_SUPER_MAGIC ||
       has_whole_seconds(status.stamp) || age_of(status.stamp) < 0) {
     return false;
@@ -144,7 +136,7 @@ bool is_at_rest(const Fd& file, const Status& status) {
 }
 
 bool make_writes_visible(const Fd& file, const Status& status) {
-  const uint32_t type = type_of_file_system(file);
+  const uint32_t type = file.file_system_type();
   if (type == TMPFS_MAGIC || type == RAMFS_MAGIC) return false;
   if (type == fuse_magic) return fdatasync(file.get()) == 0;  // It reaches the server's own file.
   if (type != OVERLAYFS_SUPER_MAGIC) return write_back(file);

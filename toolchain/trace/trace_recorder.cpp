@@ -54,7 +54,8 @@ TraceRecorder::TraceRecorder(const StagingArea& staging, PathMap& paths,
       paths_(paths),
       environment_(environment),
       stat_cache_(stat_cache),
-      outputs_(temporary_directory_, staging.launch().arguments, job_.restores_files),
+      outputs_(temporary_directory_, staging.launch().arguments, job_.restores_files,
+               job_.lends_outputs),
       descriptors_(input, staging.is_in_place(), environment) {
   for (const std::string_view directory : split(environment.value("LD_LIBRARY_PATH"), ":;"))
     library_directories_.insert(normalize_path(directory));
@@ -204,7 +205,7 @@ void TraceRecorder::note_change(const Access& access, const std::string& path) {
       recording_.dont_cache(Reason::unusual_output, directory + " is missing");
     note({Effect::look, access.process, directory, 0, -1, access.resolved}, directory);
   }
-  read_unread([&](const Status& it) { return it.is_same_file(status_of(access.path)); });
+  if (!unread_.empty()) read_unread(std::bind_front(&Status::is_same_file, status_of(access.path)));
   outputs_.note_change(access, recording_);
 }
 
