@@ -83,6 +83,8 @@ bool take_read_lease(const Fd& file) {
   return fcntl(file.get(), F_SETSIG, SIGURG) == 0 && fcntl(file.get(), F_SETLEASE, F_RDLCK) == 0;
 }
 
+void end_read_lease(const Fd& file) { fcntl(file.get(), F_SETLEASE, F_UNLCK); }
+
 bool is_frozen(const Fd& file) {
   return is_sealed(file) || fcntl(file.get(), F_GETLEASE) == F_RDLCK;
 }

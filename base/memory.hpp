@@ -29,6 +29,8 @@ bool is_sealed(const Fd& file);
 /// then opens it for writing waits until each copy of this descriptor has closed, or for 45 s.
 /// False, with errno set, if it cannot be had; that is EAGAIN if the file has a writer.
 bool take_read_lease(const Fd& file);
+/// Ends it for every copy of the descriptor.
+void end_read_lease(const Fd& file);
 /// Whether the file is sealed, or no writer has come since its read lease was taken.
 bool is_frozen(const Fd& file);
 

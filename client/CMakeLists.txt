@@ -6,7 +6,8 @@ kiln_part(kiln_client
   lookup/declared_inputs.cpp lookup/lookup_request.cpp lookup/resident_compile.cpp
   session/connection.cpp session/connection_pool.cpp session/daemon_records.cpp
   session/flush.cpp session/fork_safe_channel.cpp session/heartbeat.cpp session/lease.cpp
-  session/session.cpp session/trace_validator.cpp session/wait_notice.cpp
+  session/resident_pool.cpp session/session.cpp session/trace_validator.cpp
+  session/wait_notice.cpp
   USES kiln_toolchain ${CMAKE_DL_LIBS})
 kiln_precompile(kiln_client <schema/codec.hpp>)
 target_include_directories(kiln_client PUBLIC include)

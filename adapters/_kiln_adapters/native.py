@@ -28,6 +28,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # The result's type, and then the p
     "wait": (c_int, c_void_p, c_int64),
     "outputs": (_Fields, c_void_p, POINTER(c_size_t)),
     "watch": (None, c_void_p, _Paths),
+    "leading_bytes": (c_size_t, c_char_p),
     "compile_in_resident": (c_bool, c_void_p, c_char_p, c_char_p, c_char_p, _Paths, _Paths),
     "adopt": (c_bool, c_void_p, c_char_p),
     "dont_cache": (None, c_void_p, c_char_p, c_char_p),

@@ -9,6 +9,7 @@
 #include "client/lookup/lookup_request.hpp"
 #include "client/lookup/resident_compile.hpp"
 #include "client/session/flush.hpp"
+#include "toolchain/resident/leading_directives.hpp"
 
 namespace kiln::adapters {
 namespace {
@@ -113,6 +114,11 @@ KILN_EXPORT void kiln_adapter_watch(Handle* handle, const char* const* untraced_
   });
 }
 
+/// How many bytes at the start of a CUDA source a resident could precompile.
+KILN_EXPORT size_t kiln_adapter_leading_bytes(const char* source) {
+  return or_nothing([&] { return toolchain::leading_directives(source).size(); });
+}
+
 /// While it watches: see client::compile_in_resident. If true, the products are the outputs.
 KILN_EXPORT bool kiln_adapter_compile_in_resident(Handle* handle, const char* library,
                                                   const char* name, const char* source,
@@ -123,7 +129,7 @@ KILN_EXPORT bool kiln_adapter_compile_in_resident(Handle* handle, const char* li
     if (connection == nullptr || !handle->watch) return false;
     auto compiled = client::compile_in_resident(
         {library, name, source, client::list_of(options), client::list_of(name_expressions)},
-        pool().settings(), *connection);
+        pool(), *connection);
     if (!compiled) return false;
     const auto& trace = schema::view<schema::Trace>(compiled->trace, "trace");
     handle->watch->note_trace(trace);

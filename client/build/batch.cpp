@@ -37,12 +37,10 @@ struct Task {
 using LeasedTasks = std::list<std::pair<Task, Lease>>;
 
 struct Run {
-  /// `connection` may be null.
-  Run(Task started, schema::RunRequestT request, std::optional<Lease> lease, Connection* connection)
+  Run(Task started, schema::RunRequestT request, std::optional<Lease> lease, const Fd* stat_cache,
+      ResidentPool& residents)
       : task(std::move(started)),
-        runner(std::move(request), std::move(lease),
-               connection != nullptr ? &connection->stat_cache_file() : nullptr,
-               connection != nullptr ? &connection->residents() : nullptr) {}
+        runner(std::move(request), std::move(lease), stat_cache, &residents) {}
 
   Task task;
   Runner runner;
@@ -65,6 +63,7 @@ class Batch final : private Session::Listener {
   Batch(ConnectionPool& pool, std::span<const Command> commands,
         const std::function<void(size_t, CommandResult)>& deliver, int cancel)
       : settings_(pool.settings()),
+        residents_(pool.residents()),
         commands_(commands),
         groups_(groups_of(commands)),
         deliver_(deliver),
@@ -74,6 +73,11 @@ class Batch final : private Session::Listener {
                                                    : Connection::Handshake::now) {
     for (size_t i = 0; i < commands.size(); ++i) unasked_.push_back({i, commands[i].keying});
   }
+
+  Batch(const Batch&) = delete;
+  Batch& operator=(const Batch&) = delete;
+  // A daemon that has stalled still has these open, and would keep the caller's next step out.
+  ~Batch() override { std::ranges::for_each(lent_, end_read_lease); }
 
   void run() {
     while (!unasked_.empty() || !bypassed_.empty() || is_waiting()) {
@@ -265,7 +269,7 @@ class Batch final : private Session::Listener {
       unasked_.push_back({task.index, PathKeying::exact});
       return start_first(std::move(companions), combines);
     }
-    Connection* connection = session_.connection();
+    const Connection* connection = session_.connection();
     const bool is_traced = lease && connection != nullptr;
     const Duration time_limit =
         connection != nullptr ? connection->time_limit() : settings_.time_limit;
@@ -286,8 +290,9 @@ class Batch final : private Session::Listener {
     if (!is_traced) lease.reset();
     const bool is_combined = combines && is_traced && !companions.empty();
     if (is_combined) request.job->text = combined_source(sources_of(task, companions));
-    const auto run = runs_.emplace(runs_.end(), std::move(task), std::move(request),
-                                   std::move(lease), connection);
+    const auto run =
+        runs_.emplace(runs_.end(), std::move(task), std::move(request), std::move(lease),
+                      connection != nullptr ? &connection->stat_cache_file() : nullptr, residents_);
     run->companions = std::move(companions);
     run->is_combined = is_combined;
     if (run->runner.descriptor() < 0) finish(run);
@@ -305,8 +310,6 @@ class Batch final : private Session::Listener {
       give_up(task, error);
       return start_first(std::move(companions), false);
     }
-    if (Connection* connection = session_.connection())
-      connection->residents().give_back(runner.take_resident());
     if (auto* job = std::get_if<schema::PackedJob>(&collected)) {
       task.has_shared = true;
       const bool is_sent =
@@ -330,6 +333,9 @@ class Batch final : private Session::Listener {
   /// Publishes a run's result, and delivers it or runs the task again. `lease` may be null.
   void conclude(Task task, Lease* lease, toolchain::RunResult result) {
     schema::OutcomeT& outcome = result.outcome;
+    for (const Fd& file : result.outputs) {
+      if (!is_sealed(file)) lent_.push_back(file.duplicate());
+    }
     if (lease != nullptr) {
       lease->publish(toolchain::make_recipe(command_of(task), task.plan), outcome, result.outputs);
     } else if (outcome.reuse == Reuse::uncacheable) {
@@ -375,12 +381,14 @@ class Batch final : private Session::Listener {
   }
 
   const Settings& settings_;
+  ResidentPool& residents_;
   std::span<const Command> commands_;
   std::vector<uint32_t> groups_;
   const std::function<void(size_t, CommandResult)>& deliver_;
   int cancel_;
   Session session_;
   std::shared_ptr<const schema::SandboxCapabilitiesT> sandbox_;  ///< It came with the latest lease.
+  std::vector<Fd> lent_;  ///< The outputs that were published in their own files.
   bool validator_is_current_ = false;
   Clock::time_point last_progress_check_ = Clock::now();
 

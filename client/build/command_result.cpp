@@ -92,7 +92,8 @@ void CommandResult::read_report(const schema::Report& report, std::span<Fd> file
     const bool is_text = output->format() != OutputFormat::bytes;
     const Replacements strings = debug_strings_for(*output, plan.paths);
     // An output that is still in its own file may have a writer by now.
-    if (has_run_as_it_is && !is_frozen(files[output->file()])) continue;
+    if (has_run_as_it_is && output->file() < files.size() && !is_frozen(files[output->file()]))
+      continue;
     const bool is_relocated = !strings.empty() && (has_run_in_place || has_moved(strings));
     const bool is_only_copied = command.from_launcher && !is_text && !is_relocated;
     OutputFile file{

@@ -26,10 +26,10 @@ schema::Tracer tracer_for(TracerChoice choice) {
 }
 
 Runner::Runner(schema::RunRequestT request, std::optional<Lease> lease, const Fd* stat_cache,
-               Residents* residents)
-    : request_(std::move(request)), lease_(std::move(lease)) {
+               ResidentPool* residents)
+    : request_(std::move(request)), lease_(std::move(lease)), residents_(residents) {
   if (request_.residence != schema::Residence::none)
-    resident_ = residents->take(toolchain::resident_key(request_));
+    resident_ = residents_->borrow(toolchain::resident_key(request_));
   try {
     // The far end is closed again before any fork can copy it, or its closing would go unnoticed.
     channel_.emplace([this] { return toolchain::start_runner(child_, *request_.job); });
@@ -72,9 +72,10 @@ std::variant<toolchain::RunResult, schema::PackedJob> Runner::receive() {
   auto* result = std::get_if<toolchain::RunResult>(&reply);
   if (result != nullptr && result->new_resident.socket) {
     auto& [process, socket] = result->new_resident;
-    resident_ =
-        std::make_unique<Resident>(toolchain::resident_key(request_), process, std::move(socket));
+    resident_ = std::make_unique<ResidentHandle>(toolchain::resident_key(request_), process,
+                                                 std::move(socket));
   }
+  if (resident_) residents_->give_back(std::move(resident_));
   if (signals_ && result != nullptr && !result->outcome.killed) signals_->set_answered();
   // kiln-run stays for as long as a process that the compiler has left running in place.
   if (result != nullptr && result->is_early) {

@@ -9,7 +9,7 @@
 #include "client/build/signal_forwarder.hpp"
 #include "client/session/fork_safe_channel.hpp"
 #include "client/session/lease.hpp"
-#include "client/session/residents.hpp"
+#include "client/session/resident_pool.hpp"
 #include "toolchain/runner/run_protocol.hpp"
 
 namespace kiln::client {
@@ -25,7 +25,7 @@ class Runner {
   /// `stat_cache` may be null, and so may `residents` unless the request has a residence. If
   /// kiln-run cannot be started, that shows in collect().
   Runner(schema::RunRequestT request, std::optional<Lease> lease, const Fd* stat_cache,
-         Residents* residents = nullptr);
+         ResidentPool* residents = nullptr);
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
   ~Runner() { end_process(); }
@@ -42,8 +42,6 @@ class Runner {
   /// Gives a packed job only if the request had sandbox capabilities. If kiln-run failed, this runs
   /// the compiler untraced; or for the launcher throws, so that it becomes the bare compiler.
   std::variant<toolchain::RunResult, schema::PackedJob> collect();
-  /// After collect(): the resident for the next job, or null.
-  std::unique_ptr<Resident> take_resident() { return std::move(resident_); }
 
  private:
   std::variant<toolchain::RunResult, schema::PackedJob> receive();
@@ -52,7 +50,8 @@ class Runner {
 
   schema::RunRequestT request_;
   std::optional<Lease> lease_;
-  std::unique_ptr<Resident> resident_;
+  ResidentPool* residents_;
+  std::unique_ptr<ResidentHandle> resident_;  ///< It goes back to the pool only after a reply.
   std::optional<Child> child_;
   std::optional<ForkSafeChannel> channel_;
   std::optional<ProgressMonitor> monitor_;

@@ -6,7 +6,6 @@
 #include "client/lookup/lookup_request.hpp"
 #include "schema/outputs.hpp"
 #include "toolchain/cmdline/arguments.hpp"
-#include "toolchain/resident/leading_directives.hpp"
 
 namespace kiln::client {
 namespace {
@@ -33,30 +32,25 @@ schema::JobT job_for(const NvrtcProgram& program, toolchain::StatCache& stat_cac
 }  // namespace
 
 std::optional<ResidentCompile> compile_in_resident(const NvrtcProgram& program,
-                                                   const Settings& settings,
-                                                   Connection& connection) {
+                                                   ConnectionPool& pool, Connection& connection) {
   // NVRTC refuses these, but kiln-run would take them for its own.
   const auto is_runners = [](const auto& it) {
     return toolchain::matches(it, "--name=* --program-name=*");
   };
-  if (toolchain::leading_directives(program.source).empty() ||
-      std::ranges::any_of(program.options, is_runners))
-    return std::nullopt;
+  if (std::ranges::any_of(program.options, is_runners)) return std::nullopt;
   schema::RunRequestT request;
   request.job = std::make_unique<schema::JobT>(job_for(program, connection.stat_cache()));
-  request.job->tracer = tracer_for(settings.tracer);
+  request.job->tracer = tracer_for(pool.settings().tracer);
   request.residence = schema::Residence::only_precompiled;
   if (!toolchain::suits_resident(*request.job)) return std::nullopt;
 
-  Runner runner(std::move(request), std::nullopt, &connection.stat_cache_file(),
-                &connection.residents());
+  Runner runner(std::move(request), std::nullopt, &connection.stat_cache_file(), &pool.residents());
   const auto period =
       static_cast<int>(connection.stall_timeout().count() / Runner::checks_per_timeout);
   for (pollfd reply{runner.descriptor(), POLLIN, 0};
        reply.fd >= 0 && poll(&reply, 1, period + 1) <= 0;)
     runner.check_progress(all_processes());
   auto result = std::get<toolchain::RunResult>(runner.collect());
-  connection.residents().give_back(runner.take_resident());
   if (result.outcome.reuse != schema::Reuse::cacheable) return std::nullopt;
 
   const auto& report = schema::view<schema::Report>(result.outcome.report, "report");

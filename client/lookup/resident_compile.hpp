@@ -5,7 +5,7 @@
 
 #include <kiln/client.hpp>
 
-#include "client/session/connection.hpp"
+#include "client/session/connection_pool.hpp"
 
 namespace kiln::client {
 
@@ -24,9 +24,9 @@ struct ResidentCompile {
 };
 
 /// Nothing unless the resident has the program's leading headers precompiled, and builds it with no
-/// message. Asking is what makes the resident precompile them, which it does without the caller.
+/// message. Asking is what makes the resident precompile them, which it does without the caller. So
+/// ask only if an earlier program that began with them was slow.
 std::optional<ResidentCompile> compile_in_resident(const NvrtcProgram& program,
-                                                   const Settings& settings,
-                                                   Connection& connection);
+                                                   ConnectionPool& pool, Connection& connection);
 
 }  // namespace kiln::client

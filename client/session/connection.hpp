@@ -6,7 +6,6 @@
 
 #include "base/settings.hpp"
 #include "client/session/fork_safe_channel.hpp"
-#include "client/session/residents.hpp"
 #include "client/session/trace_validator.hpp"
 #include "schema/codec.hpp"
 #include "toolchain/key/plan.hpp"
@@ -84,7 +83,6 @@ class Connection {
 
   /// The validator is kept from one batch to the next.
   std::optional<TraceValidator>& validator() { return validator_; }
-  Residents& residents() { return residents_; }
 
   /// Has the daemon count a command that runs without it.
   void report_bypass(const toolchain::Command& command, schema::Reason reason);
@@ -120,7 +118,6 @@ class Connection {
   int unanswered_pings_ = 0;
   Clock::time_point next_ping_;
   std::optional<TraceValidator> validator_;
-  Residents residents_;
 };
 
 /// The frame's message. A Refusal is thrown.

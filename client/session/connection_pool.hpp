@@ -1,4 +1,5 @@
-// What a client keeps between calls: its settings, idle connections and the compilers it found.
+// What a client keeps between calls: its settings, idle connections, residents and the compilers
+// that it found.
 #pragma once
 
 #include <map>
@@ -7,6 +8,7 @@
 #include <vector>
 
 #include "client/session/connection.hpp"
+#include "client/session/resident_pool.hpp"
 #include "toolchain/cmdline/compiler.hpp"
 
 namespace kiln::client {
@@ -30,6 +32,7 @@ class ConnectionPool {
 
   toolchain::Compiler find_compiler(const std::string& name,
                                     const toolchain::Environment& environment);
+  ResidentPool& residents() { return residents_; }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -41,6 +44,7 @@ class ConnectionPool {
   Clock::time_point suspended_until_;
   std::string suspended_for_;
   std::map<std::string, std::optional<toolchain::Compiler>> compilers_;
+  ResidentPool residents_;
 };
 
 }  // namespace kiln::client

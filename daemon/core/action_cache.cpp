@@ -360,16 +360,16 @@ void ActionCache::store(Request& request, const std::shared_ptr<const Build>& bu
   });
 }
 
-// The waiters get the result even if it could not be stored, unless its files were only borrowed.
+// The waiters get the result even if it could not be stored. But for a borrowed output they look in
+// the store again, and if it is not there each builds its own.
 void ActionCache::answer_waiters(Id id, const Build& build, std::optional<size_t> step) {
-  const std::vector<Id> waiters = flights_.complete(id, build.key, build.outcome.reuse);
+  const Reuse reuse = build.has_borrowed_output ? Reuse::uncacheable : build.outcome.reuse;
+  const std::vector<Id> waiters = flights_.complete(id, build.key, reuse);
   Request* holder = find(id);
   const bool is_offered = !waiters.empty() || (holder != nullptr && !holder->is_publishing);
   Offer result{is_offered ? build.id() : cache::EntryId{}, build.result, build.outcome.milliseconds,
                build.redirect, build.failed};
-  for (const Id waiter : waiters)
-    build.borrowed.empty() ? offer(requests_.at(waiter), result, step)
-                           : look_up(requests_.at(waiter));
+  for (const Id waiter : waiters) offer(requests_.at(waiter), result, step);
   if (holder != nullptr && holder->is_publishing) {
     holder->own.task.requester->confirm_published(holder->own.task.request_id);
     remove(*holder);

@@ -131,6 +131,7 @@ void AsyncStore::write_next(uid_t user) {
                           .foreign = build->is_foreign};
     std::vector<Mapping> outputs;
     for (const auto& file : build->result.outputs) {
+      // A borrowed file is never mapped, since its owner could shorten it.
       if (!is_sealed(*file) || file->size() > cache::Blobs::max_compressed_bytes) {
         draft.outputs.emplace_back(*file, cache::Blobs::digest_of(*file));
       } else {
@@ -143,7 +144,6 @@ void AsyncStore::write_next(uid_t user) {
     std::deque<Write>& writes = writes_[user];
     const Write done = std::move(writes.front());
     evicted ? stats_.count(user, "evictions", *evicted) : note_unstored(*done.build);
-    for (const auto& file : done.build->borrowed) *file = Fd();  // This ends its read lease.
     writes.pop_front();
     if (!writes.empty()) write_next(user);
     done.then();

@@ -1,5 +1,7 @@
 #include "daemon/core/finished_build.hpp"
 
+#include <algorithm>
+
 #include "base/channel.hpp"
 #include "base/error.hpp"
 #include "base/memory.hpp"
@@ -45,7 +47,7 @@ Build Build::check(schema::OutcomeT outcome, std::vector<Fd> outputs, bool may_b
                              std::make_shared<std::string>(std::move(outcome.report)),
                              {}};
   const auto& report = schema::view<schema::Report>(*result.report, "result: its report");
-  std::vector<std::shared_ptr<Fd>> borrowed;
+  const bool borrows = !std::ranges::all_of(outputs, is_sealed);
   if (outcome.reuse == schema::Reuse::cacheable) {
     schema::view<schema::Trace>(*result.trace, "result: its trace");
     if (outputs.size() > schema::max_output_files) {
@@ -61,17 +63,17 @@ Build Build::check(schema::OutcomeT outcome, std::vector<Fd> outputs, bool may_b
     if (result.trace->size() + result.report->size() > max_record_bytes)
       fail("oversized result: its trace and report are too large to serve");
     for (Fd& output : outputs) {
-      const auto file = std::make_shared<Fd>(std::move(output));
-      result.outputs.push_back(file);
-      if (is_sealed(*file)) continue;
-      if (!may_borrow) schema::reject("result: an output is not a sealed memfd");
-      borrowed.push_back(file);
+      const bool may_be_borrowed =
+          may_borrow && output.size() > schema::always_published_sealed_bytes;
+      if (!may_be_borrowed && !is_sealed(output))
+        schema::reject("result: an output is not a sealed memfd");
+      result.outputs.push_back(std::make_shared<Fd>(std::move(output)));
     }
   }
   outcome.detail = short_text(outcome.detail);
   return {.outcome = std::move(outcome),
           .result = result,
-          .borrowed = std::move(borrowed),
+          .has_borrowed_output = borrows,
           .failed = report.status() != 0,
           .redirect = report.redirect() != schema::Redirect::none};
 }

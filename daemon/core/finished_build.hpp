@@ -32,7 +32,7 @@ enum class Provenance {
 
 struct Build {
   /// Makes a build of an untrusted outcome. Throws for a result that could not be served.
-  /// With `may_borrow`, a large output need not be sealed (see schema/outputs.hpp).
+  /// With `may_borrow`, a large output need not be sealed. The store then checks its read lease.
   static Build check(schema::OutcomeT outcome, std::vector<Fd> outputs, bool may_borrow = false);
 
   /// Zero unless the build is cacheable.
@@ -46,8 +46,7 @@ struct Build {
   Description description{};
   schema::OutcomeT outcome{};  ///< Less the trace and the report, which are in `result`.
   cache::ActionResult result{};
-  /// The outputs that are the builder's own files. They are closed once they have been stored.
-  std::vector<std::shared_ptr<Fd>> borrowed{};
+  bool has_borrowed_output = false;  ///< One is the builder's own file, and is only for the store.
   bool failed = false;
   bool redirect = false;
   bool is_imported = false;

@@ -219,6 +219,16 @@ TEST_CASE("a resident is not used once its caller has moved, or its NVRTC has be
   wait_until("the resident ends", [&] { return !is_running(first); });
 }
 
+TEST_CASE("source text with line information names the caller's directory, and is cached") {
+  if (skip_without("nvcc")) return;
+  const Lab lab;
+  write("far/v.h", "#define V 1\n");
+  Caller caller(lab);
+  caller.flags = {"-I" + lab.path("far"), GENERATE("-lineinfo", "-G")};
+  for (const char* value : {"V", "V + 1", "V"}) caller.compile(storing(value));
+  CHECK(lab.tally() == "compiles=2 hits=1");
+}
+
 TEST_CASE("a resident that is killed or stopped fails no build") {
   if (skip_without("nvcc")) return;
   const Lab lab({{"stall_timeout", "400ms"}});

@@ -241,14 +241,15 @@ TEST_CASE("a large result passes through the daemon in pieces, and is verified f
 }
 
 TEST_CASE("a large output is stored from its own file, and served to all who wait") {
-  const Lab lab;
+  const bool fits = GENERATE(true, false);
+  const Lab lab({{"max_size", fits ? "1G" : "50M"}});
   write("large.c", "char large[80 << 20] = {1};");
   must("gcc -c large.c -o bare.o");
   // `truncate` fails on a file that is still lent.
   must_all(3, "kiln gcc -c large.c -o $I.o && cmp $I.o bare.o && truncate -s 1 $I.o");
   must("kiln gcc -c large.c -o again.o && cmp again.o bare.o");
-  CHECK(lab.stat("compiles") == 1);
-  CHECK(lab.stat("hits") + lab.stat("joined") == 3);
+  CHECK(lab.stat("compiles") == (fits ? 1 : 4));
+  CHECK(lab.stat("hits") + lab.stat("joined") == (fits ? 3 : 0));
 }
 
 TEST_CASE("a large output that gets a writer before it is stored is not stored") {
@@ -272,6 +273,20 @@ TEST_CASE("a large output that gets a writer before it is stored is not stored")
   must("cmp large.o bare.o");
   CHECK(lab.stat("unstored") == 1);
   CHECK(lab.stat("entries") == 0);
+}
+
+TEST_CASE("a daemon that has stopped keeps no writer out of a large output") {
+  const Lab lab({{"stall_timeout", "1s"}});
+  write("large.c", "char large[80 << 20] = {1};");
+  const Gate gate("gated", "exec gcc \"$@\"");
+  Process build("exec kiln ./gated -c large.c -o large.o");
+  gate.wait_for_waiters(1);
+  const pid_t daemon = lab.daemon();
+  kill(daemon, SIGSTOP);
+  gate.open();
+  CHECK(build.wait().status == 0);
+  CHECK(run("truncate -s 1 large.o") == Ran{0, "", ""});
+  kill(daemon, SIGCONT);
 }
 
 TEST_CASE("another user's large hit is a file of its own on the store's disk") {

@@ -117,13 +117,14 @@ def wait_until_idle():
 
 def bytes_read(): return int(open("/proc/thread-self/io").read().split()[1])
 
-for value in map(int, sys.argv[1]):
+for index, value in enumerate(sys.argv[1]):
     before = bytes_read()
     source = f'#include "scale.h"\\ntemplate <class T> __global__ void k(T* x) {{ *x = SCALE + {value}; }}'
-    print(hashlib.sha256(repr(compile(source)).encode()).hexdigest())
+    try: print(hashlib.sha256(repr(compile(source)).encode()).hexdigest())
+    except Exception as error: print(type(error).__name__)
     if "WAIT" in os.environ:
         print("read here:", bytes_read() - before > os.stat("far/scale.h").st_size, file=sys.stderr)
-        wait_until_idle()
+        if index: wait_until_idle()
 """
 COMPILES = {
     "CuPy": """
@@ -161,14 +162,15 @@ def test_a_resident_builds_the_kernels_that_share_slow_headers(lab, name, method
     (lab.folder / "far/scale.h").write_text(padding + "#define SCALE 2\n")
     time.sleep(2.1)  # Until then Kiln itself reads a new file at each look.
 
-    cold = lab.run("main.py", "1234", *options, WAIT="1")
-    assert cold.out == lab.uncached("main.py", "1234", *options)
-    assert re.findall(r"read here: (\w+)", cold.err) == ["True", "True", "False", "False"]
+    # The fourth source has an error, which the program's own NVRTC reports.
+    cold = lab.run("main.py", "123x4", *options, WAIT="1")
+    assert cold.out == lab.uncached("main.py", "123x4", *options)
+    assert re.findall(r"read here: (\w+)", cold.err) == ["True", "True", "False", "True", "False"]
     assert cold.counts("nvrtc") == (0, 4, 0)
 
     # The resident's results have the same trace as the program's own.
     lab.move()
-    warm = lab.run("main.py", "1234", *options)
+    warm = lab.run("main.py", "123x4", *options)
     assert (warm.out, warm.counts("nvrtc")) == (cold.out, (4, 0, 0))
     for folder in "far", "near":
         (lab.folder / folder).mkdir(exist_ok=True)

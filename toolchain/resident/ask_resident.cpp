@@ -54,6 +54,7 @@ RunResult timed_out(const schema::JobT& job) {
   return make_result(paths, run, nothing);
 }
 
+/// Nothing if a fresh NVRTC is to run the job, or else what tells an adapter to use its own.
 std::optional<RunResult> declined(const schema::RunRequestT& request) {
   if (request.residence != schema::Residence::only_precompiled) return std::nullopt;
   RunResult result;
@@ -93,8 +94,9 @@ std::optional<RunResult> ask_new_resident(const schema::RunRequestT& request, co
                        .arguments = {program, "--resident", view},
                        .descriptors = {far.get(), -1, -1}});
   far = Fd();
-  auto result = resident.receive() ? exchange(resident, request, stat_cache, cancel) : std::nullopt;
-  if (!result) return declined(request);
+  if (!resident.receive()) fail("the resident has not started");
+  auto result = exchange(resident, request, stat_cache, cancel);
+  if (!result) return std::nullopt;
   result->new_resident = {child->pid(), resident.socket().duplicate()};
   child->detach();
   return result;

@@ -15,6 +15,7 @@
 namespace kiln::toolchain {
 
 void NvrtcProcess::start(const Launch& launch, const Supervision& supervision) {
+  environment_ = launch.environment;
   Launch serving = launch;
   serving.arguments = {launch.program, "--serve-nvrtc", launch.arguments.at(2)};
   // This is the most that a precompiled header can hold. CUB's needs more than the default.
@@ -44,6 +45,7 @@ void NvrtcProcess::start(const Launch& launch, const Supervision& supervision) {
 
 ProcessOutcome NvrtcProcess::run(const Launch& launch, const Supervision& supervision,
                                  const Fd* header) {
+  if (launch.environment != environment_) fail("NVRTC was started with other variables");
   const auto start = std::chrono::steady_clock::now();
   const Fd out = make_memory_file("out");
   const Fd err = make_memory_file("err");

@@ -33,6 +33,7 @@ class NvrtcProcess {
   std::string observe_until_answer(const Supervision& supervision,
                                    const std::function<void()>& ask);
 
+  std::vector<std::string> environment_;
   std::optional<Channel> channel_;
   Pipe stop_;
   std::mutex mutex_;  ///< Held while the observer runs.

@@ -72,8 +72,10 @@ class Resident {
     std::optional<RunResult> result = run_precompiled(key, job, for_caller);
     if (!result && !only_precompiled) result = nvrtc_.value().compile(job, for_caller);
 
+    // An adapter asks only when it has built a source with these directives itself.
     const bool is_due = !directives.empty() && (!result || is_clean(*result)) &&
-                        !seen_.insert(key).second && tried_.insert(key).second;
+                        (only_precompiled || !seen_.insert(key).second) &&
+                        tried_.insert(key).second;
     if (!is_due) say_idle();
     if (result && has_succeeded(*result)) caller.send(encode_reply(copy_of(*result)));
     caller.close();

@@ -36,7 +36,7 @@ bool suits_resident(const schema::JobT& job) {
   // With the job's own precompiled header, NVRTC would not read the files that its trace needs.
   return job.family == schema::Family::nvrtc && job.tracer != schema::Tracer::none &&
          std::ranges::none_of(job.request->arguments, [](const std::string& argument) {
-           return contains(argument, "-pch");
+           return matches(argument, "-pch* --pch* -use-pch* --use-pch* -create-pch* --create-pch*");
          });
 }
 
@@ -45,7 +45,8 @@ Digest resident_key(const schema::RunRequestT& request) {
   Hasher hasher;
   hasher.field('c', job.request->compiler)
       .field('r', EnumNameResidence(request.residence))
-      .field('t', EnumNameTracer(job.tracer));
+      .field('t', EnumNameTracer(job.tracer))
+      .field('p', job.request->fixed_names ? "portable" : "");  // This changes $PWD.
   for (const std::string& variable : job.environment) hasher.field('v', variable);
   // Other options reach NVRTC's optimiser and assembler, which might remember them.
   for (const std::string& argument : job.request->arguments) {

@@ -120,7 +120,7 @@ void wait_for_clock_tick(const Status& status) {
 
 std::optional<bool> has_writer(const Fd& file) {
   if (!take_read_lease(file)) return errno == EAGAIN ? std::optional(true) : std::nullopt;
-  fcntl(file.get(), F_SETLEASE, F_UNLCK);
+  end_read_lease(file);
   return false;
 }
 

@@ -297,6 +297,7 @@ void TraceRecorder::note_opened(const Access& access, Observation& observation) 
     observation.read_error = is_readable ? 0 : errno;
     if (is_readable) observation.digest = Digest::of(join(outputs_.names_before(path), "/"));
   }
+  // A file that is still unread is an ELF file, and so is none of those below.
   if (!observation.digest || !status.is_file()) return;
   if (contains(path, ".gch") || contains(path, ".pch") || extension(path) == ".pcm") {
     const bool by_clang = is_clang(program_of(access.process));
@@ -376,6 +377,9 @@ void TraceRecorder::recheck_inputs() {
   }
   // The key was made before the run, so an input may have changed in between.
   for (const auto& input : job_.request->inputs) {
+    // Source text is staged, and a file of the caller's by its name is not that input.
+    const auto leading = leading_placeholder(input->path);
+    if (leading && staging_.role_of(leading->placeholder) == PathRole::text) continue;
     const auto seen = recording_.observations.find(paths_.traced_path(input->path));
     const auto keyed = schema::hash_cast<Digest>(input->hash);
     if (seen != recording_.observations.end() && seen->second.digest != keyed &&

@@ -131,11 +131,10 @@ class _Bindings:
                 self._hits[handle] = outputs
                 lookup.publish(outputs.copy)
                 return _SUCCESS
-            if lookup.is_cacheable:
-                words = options_for_build(words, version)
-            array = (c_char_p * len(words))(*words)
-            with program.building(lookup):
-                status = self._call("CompileProgram", handle, len(words), array)
+            given = options_for_build(words, version) if lookup.is_cacheable else words
+            array = (c_char_p * len(given))(*given)
+            with program.building(lookup, words):
+                status = self._call("CompileProgram", handle, len(given), array)
             if status == _SUCCESS:
                 lookup.publish(lambda: self._read_outputs(handle, program))
             return status

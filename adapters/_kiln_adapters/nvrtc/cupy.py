@@ -84,11 +84,10 @@ def _compile(
         if outputs := _outputs_of(products, own):
             lookup.publish(outputs.copy)
             return restore(outputs)
-        if lookup.is_cacheable:
-            words = options_for_build(words, nvrtc.getVersion())
+        given = options_for_build(words, nvrtc.getVersion()) if lookup.is_cacheable else words
         try:
-            with program.building(lookup, temporary):
-                result = original(own, tuple(map(os.fsdecode, words)), log_stream)
+            with program.building(lookup, words, temporary):
+                result = original(own, tuple(map(os.fsdecode, given)), log_stream)
         except Exception as error:
             if hasattr(error, "options"):
                 error.options = options

@@ -7,6 +7,7 @@ import functools
 import glob
 import os
 import re
+import time
 from collections.abc import Iterator, Sequence
 
 from _kiln_adapters import identity, native
@@ -15,6 +16,10 @@ from _kiln_adapters.lookup import Declined, Key, Lookup, Outputs, Uncacheable, d
 # With these, NVRTC writes files, or remembers headers from one compile to the next.
 _OPTION_WITH_EFFECTS = re.compile(rb"--?((create-|use-)?pch|time|fdevice-time-trace)\b")
 _KERNEL_NAME = re.compile(rb"__global__\s+void\s+(\w+)")
+
+# A quicker compile has less to save than asking a resident would cost.
+_SLOW_SECONDS = 0.05
+_slow_headers: set[str] = set()
 
 # CuPy may call NVRTC through cuda-python, whose adapter must not ask for the same compile again.
 is_building = contextvars.ContextVar("is_building", default=False)
@@ -49,18 +54,23 @@ class Program:
         return Lookup(Key("nvrtc", os.fsdecode(kernel[1] if kernel else self.name)), complete)
 
     @contextlib.contextmanager
-    def building(self, lookup: Lookup, untraced: Sequence[str] = ()) -> Iterator[None]:
-        token = is_building.set(True)
+    def building(
+        self, lookup: Lookup, options: Sequence[bytes], untraced: Sequence[str] = ()
+    ) -> Iterator[None]:
+        token, start = is_building.set(True), time.monotonic()
         try:
             with lookup.watching(_loaded_libraries(self.caller), untraced):
                 yield
         finally:
             is_building.reset(token)
+        is_slow = lookup.is_cacheable and time.monotonic() - start >= _SLOW_SECONDS
+        if is_slow and (key := self._header_key(options)):
+            _slow_headers.add(key)
 
     def compile_precompiled(self, lookup: Lookup, options: Sequence[bytes]) -> Outputs | None:
         """What NVRTC's functions would give, if a resident has the leading headers precompiled."""
         libraries = _loaded_libraries(self.caller)
-        if self.headers or len(libraries) != 1:
+        if len(libraries) != 1 or self._header_key(options) not in _slow_headers:
             return None
         with lookup.watching(libraries):
             products = lookup.compile_in_resident(
@@ -70,6 +80,13 @@ class Program:
         if products and _libraries_digest.__wrapped__(libraries) != _libraries_digest(libraries):
             return None
         return products
+
+    def _header_key(self, options: Sequence[bytes]) -> str | None:
+        """Equal for the programs that could share a precompiled header."""
+        if self.headers or not native.is_connected():
+            return None
+        size = native.call("leading_bytes", self.source)
+        return digest_of(self.source[:size], self.name, *options) if size else None
 
     def _check_cacheable(self, options: Sequence[bytes]) -> None:
         if self.refusal:
