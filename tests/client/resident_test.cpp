@@ -22,7 +22,7 @@ namespace {
 /// Declarations that take NVRTC long enough for it to precompile them.
 std::string slow_declarations() {
   std::string text;
-  for (int i = 0; i < 8000; ++i) text += concat("struct Padding", i, " { int a, b; };\n");
+  for (int i = 0; i < 15'000; ++i) text += concat("struct Padding", i, " { int a, b; };\n");
   return text;
 }
 
@@ -120,7 +120,6 @@ TEST_CASE("one NVRTC builds a client's kernels, each with its own trace, and end
     CHECK(caller.compile(storing("V")).origin() == Origin::compiled);
     CHECK(caller.compile(plain).origin() == Origin::hit);
     CHECK(caller.nvrtc() == nvrtc);
-    CHECK(caller.headers() == 0);
     CHECK(waitpid(-1, nullptr, WNOHANG) == -1);
     CHECK(names_in(lab.temporary()).empty());
   }

@@ -156,7 +156,7 @@ def compile(source):
 )
 def test_a_resident_builds_the_kernels_that_share_slow_headers(lab, name, method, options):
     lab.variables["METHOD"] = method
-    padding = "".join(f"struct Padding{index} {{ int a, b; }};\n" for index in range(8000))
+    padding = "".join(f"struct Padding{index} {{ int a, b; }};\n" for index in range(15_000))
     lab.write(main_py=COMPILES[name] + RESIDENT)
     (lab.folder / "far").mkdir()
     (lab.folder / "far/scale.h").write_text(padding + "#define SCALE 2\n")
