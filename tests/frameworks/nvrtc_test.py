@@ -119,7 +119,8 @@ def bytes_read(): return int(open("/proc/thread-self/io").read().split()[1])
 
 for index, value in enumerate(sys.argv[1]):
     before = bytes_read()
-    source = f'#include "scale.h"\\ntemplate <class T> __global__ void k(T* x) {{ *x = SCALE + {value}; }}'
+    source = '#include "scale.h"\\n'
+    source += f"template <class T> __global__ void k(T* x) {{ *x = SCALE + {value}; }}"
     try: print(hashlib.sha256(repr(compile(source)).encode()).hexdigest())
     except Exception as error: print(type(error).__name__)
     if "WAIT" in os.environ:
