@@ -10,6 +10,7 @@
 #include <charconv>
 #include <cstring>
 
+#include "base/descriptor.hpp"
 #include "base/digest.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"

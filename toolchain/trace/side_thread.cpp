@@ -1,5 +1,6 @@
 #include "toolchain/trace/side_thread.hpp"
 
+#include <chrono>
 #include <utility>
 
 #include "base/machine.hpp"
