@@ -198,9 +198,13 @@ TEST_CASE("a resident is not used once its caller has moved, or its NVRTC has be
   const Lab lab;
   write("far/v.h", slow_declarations() + "#define V 1\n");
   write("other/far/v.h", "#define V 2\n");
-  must(
-      "mkdir -p cuda/lib && cd cuda/lib && from=$(dirname $(realpath $(which nvcc)))/../lib && "
-      "cp $from/libnvrtc.so.* $from/libnvrtc-builtins.so.* .");
+  const std::string installed = [&] {
+    Caller finder(lab);
+    finder.compile("__global__ void k() {}\n");
+    return std::string(directory_name(arguments_of_process(finder.nvrtc()).at(2)));
+  }();
+  must(concat("mkdir -p cuda/lib && cp ", installed, "/libnvrtc.so.* ", installed,
+              "/libnvrtc-builtins.so.* cuda/lib"));
   const Variable home("CUDA_HOME", lab.path("cuda"));
   Caller caller(lab);
   caller.compile_two();
