@@ -100,7 +100,7 @@ Mapping::~Mapping() {
   if (range_.data() != nullptr) munmap(range_.data(), range_.size() + 1);
 }
 
-Mapping Mapping::of_sealed(const Fd& file) {
+Mapping Mapping::of_frozen(const Fd& file) {
   Mapping mapping(file.size());
   map_over(mapping.range_, PROT_READ, MAP_PRIVATE, file);
   return mapping;

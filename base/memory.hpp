@@ -46,7 +46,7 @@ class Mapping {
   ~Mapping();
 
   /// The whole of a frozen file, read-only. A NUL byte follows it.
-  static Mapping of_sealed(const Fd& file);
+  static Mapping of_frozen(const Fd& file);
   /// The whole of a file of fixed size, writable and shared with others who map it.
   static Mapping shared(const Fd& file);
   /// The whole of any file. What is written stays in this process.

@@ -22,7 +22,7 @@ Digest key_of(const schema::Action& action, Scope scope) {
 }
 
 Digest key_of_job(std::string_view kind, const schema::PackedJob& job) {
-  const Mapping files = Mapping::of_sealed(job.input_files);
+  const Mapping files = Mapping::of_frozen(job.input_files);
   return Hasher().field('J', kind).field('e', job.encoded).field('f', files.bytes()).finish();
 }
 

@@ -34,7 +34,7 @@ void BundleWriter::add(const BundleEntry& entry) {
   record.milliseconds = entry.milliseconds;
   for (const auto& output : outputs) record.sizes.push_back(output->size());
   put_record(schema::encode(record));
-  for (const auto& output : outputs) put(Mapping::of_sealed(*output).bytes());
+  for (const auto& output : outputs) put(Mapping::of_frozen(*output).bytes());
 }
 
 void BundleWriter::finish() {

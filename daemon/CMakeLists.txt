@@ -14,8 +14,8 @@ kiln_part(kiln_daemon
   admin/import.cpp admin/maintenance.cpp admin/near_misses.cpp admin/pins.cpp admin/queries.cpp
   admin/store_caps.cpp admin/streaming_request.cpp admin/tags.cpp admin/tier_requests.cpp
   exec/executors.cpp server/client_tiers.cpp server/daemon_parts.cpp server/session.cpp
-  server/stat_caches.cpp stats/history.cpp stats/host_names.cpp stats/metrics.cpp
-  stats/status_page.cpp
+  server/stat_caches.cpp server/watched_paths.cpp stats/history.cpp stats/host_names.cpp
+  stats/metrics.cpp stats/status_page.cpp
   USES kiln_sandbox kiln_farm kiln_tier)
 kiln_precompile(kiln_daemon <schema/codec.hpp>)
 

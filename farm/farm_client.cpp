@@ -94,7 +94,7 @@ class FarmClient::Submission {
   }
 
   void submit(bool resend) {
-    const Mapping input_files = Mapping::of_sealed(task_.job->input_files);
+    const Mapping input_files = Mapping::of_frozen(task_.job->input_files);
     const std::vector<std::string_view> pieces = pieces_of(task_.job->encoded, input_files.bytes());
     if (pieces.size() > 20'000)
       throw Declined{inputs_not_sent, "they are too many for one message"};

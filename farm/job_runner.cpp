@@ -198,7 +198,7 @@ std::string JobRunner::publish(NatsClient& nats, const schema::FarmJobT& job,
   };
   add(*build.result.trace);
   add(*build.result.report);
-  for (const auto& output : build.result.outputs) add(Mapping::of_sealed(*output).bytes());
+  for (const auto& output : build.result.outputs) add(Mapping::of_frozen(*output).bytes());
   return signer_.attest(manifest);
 }
 

@@ -4,7 +4,7 @@ find_path(FLATBUFFERS_INCLUDE_DIR flatbuffers/flatbuffers.h REQUIRED)
 set(generated ${PROJECT_BINARY_DIR}/generated)
 set(schemas
   action.fbs bundle.fbs compile.fbs entry.fbs farm.fbs inspection.fbs job.fbs protocol.fbs run.fbs
-  trace.fbs)
+  statuses.fbs trace.fbs)
 # FlatBuffers does not verify a deprecated field, and codec.cpp would then follow its offset.
 foreach(schema ${schemas})
   file(STRINGS ${schema} deprecated REGEX deprecated)

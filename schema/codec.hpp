@@ -24,6 +24,7 @@ inline constexpr size_t max_parts = 1'000'000;
 void check_unpacked_size(std::string_view bytes, const flatbuffers::TypeTable& type,
                          std::string_view what);
 
+struct StatusTable;
 struct Trace;
 
 /// A view into `bytes`. Throws, saying that `what` is malformed, unless they are a whole Table.
@@ -32,8 +33,8 @@ const Table& view(std::string_view bytes, std::string_view what) {
   const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
   flatbuffers::Verifier verifier(data, bytes.size());
   if (bytes.size() < 8 || !verifier.VerifyBuffer<Table>(nullptr)) reject(what);
-  // Traces skip this check: every hit reads one, and none is ever unpacked.
-  if constexpr (!std::is_same_v<Table, Trace>)
+  // These two skip this check: every hit reads them, and neither is ever unpacked.
+  if constexpr (!std::is_same_v<Table, Trace> && !std::is_same_v<Table, StatusTable>)
     check_unpacked_size(bytes, *Table::MiniReflectTypeTable(), what);
   return *flatbuffers::GetRoot<Table>(data);
 }

@@ -26,7 +26,7 @@ Result ResultMaker::make(const Request& request, const toolchain::Command& comma
     state->module_dir = settings.module_dir;
     state->file = std::move(output.bytes);
     if (descriptors_are_scarce(state->file.get())) {
-      state->mapping = new Mapping(Mapping::of_sealed(std::exchange(state->file, {})));
+      state->mapping = new Mapping(Mapping::of_frozen(std::exchange(state->file, {})));
     }
   }
   state->log = result.out + result.err;
@@ -44,7 +44,7 @@ std::string_view Result::State::bytes() const {
   if (!error.empty()) throw Error(error);
   const Mapping* known = mapping.load();
   if (known != nullptr) return known->bytes();
-  auto fresh = std::make_unique<Mapping>(Mapping::of_sealed(file));
+  auto fresh = std::make_unique<Mapping>(Mapping::of_frozen(file));
   return (mapping.compare_exchange_strong(known, fresh.get()) ? fresh.release() : known)->bytes();
 }
 

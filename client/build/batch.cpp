@@ -181,8 +181,8 @@ class Batch final : private Session::Listener {
     std::optional<TraceValidator>& validator = connection.validator();
     if (!validator || offer.is_recent || validator->is_old() || !validator_is_current_)
       validator.emplace(connection.stat_cache(), environment());
-    if (auto difference =
-            validator->difference(offer.trace, task.plan.paths, !task.plan.request.from_launcher)) {
+    if (auto difference = validator->difference(offer.trace, task.plan.paths, offer.statuses,
+                                                !task.plan.request.from_launcher)) {
       task.needs_real_paths = task.has_shared && task.plan.request.directory.empty() &&
                               difference->cause >= schema::MissCause::file_macro;
       const bool may_fit = sandbox_ && is_within_any(difference->path, sandbox_->roots);
@@ -194,6 +194,10 @@ class Batch final : private Session::Listener {
       rejection.difference = "an output is past the limit on a file's size";
       rejection.cause = schema::MissCause::size_limit;
       return rejection;
+    }
+    if (offer.paths_to_watch != nullptr) {
+      *offer.paths_to_watch = toolchain::unwatched_paths(
+          schema::view<schema::Trace>(offer.trace, "trace"), task.plan.paths, offer.statuses);
     }
     complete(task, offer.report, offer.files, {.origin = offer.origin, .saved = offer.saved});
     asked_.erase(offer.request_id);
@@ -228,6 +232,9 @@ class Batch final : private Session::Listener {
     for (auto& [id, task] : std::exchange(asked_, {})) unasked_.push_back(std::move(task));
     validator_is_current_ = false;
   }
+
+  // A library's client looks at the file system while the daemon answers, and keeps what it saw.
+  [[nodiscard]] bool wants_statuses() const override { return commands_.front().from_launcher; }
 
   [[nodiscard]] std::string label_of(uint32_t request_id) const override {
     const auto row = asked_.find(request_id);

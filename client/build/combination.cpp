@@ -76,7 +76,7 @@ bool serves_each(const toolchain::RunResult& combined) {
   return report.status() == 0 && report.redirect() == schema::Redirect::none &&
          schema::text(report.out()).empty() && schema::text(report.err()).empty() &&
          combined.outputs.size() == 1 &&
-         is_linked_fully(Mapping::of_sealed(combined.outputs.front()).bytes());
+         is_linked_fully(Mapping::of_frozen(combined.outputs.front()).bytes());
 }
 
 toolchain::RunResult share_of(const toolchain::RunResult& combined, size_t count) {

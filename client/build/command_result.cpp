@@ -58,7 +58,7 @@ bool has_moved(const Replacements& strings) {
 void relocate(OutputFile& file, const Replacements& strings, Paths paths,
               toolchain::StatCache& stat_cache) {
   const bool moves = has_moved(strings);
-  const Mapping stored = Mapping::of_sealed(file.bytes);
+  const Mapping stored = Mapping::of_frozen(file.bytes);
   const std::string moved = moves ? with_debug_strings(stored.bytes(), strings) : "";
   if (moves) file.bytes = make_sealed_file(moved);
   if (extension(file.path) != ".o") return;

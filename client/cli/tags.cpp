@@ -59,7 +59,7 @@ int export_bundle(const Settings& settings, const std::string& path) {
   if (counters["entries"] == 0)
     fail("none of the tag's results is stored, so ", path, " is not written");
   seal(bundle);
-  save_file(path, Mapping::of_sealed(bundle).bytes(), 0666);
+  save_file(path, Mapping::of_frozen(bundle).bytes(), 0666);
   return summarise("exported", counters);
 }
 

@@ -64,7 +64,8 @@ uint32_t Session::ask(const ActionWriter& write_action, Building building, uint3
 void Session::send_requests(bool only_if_full) {
   const bool is_full = unsent_.size() >= 32 || builder_.GetSize() >= size_t{1} << 20;
   if (unsent_.empty() || (only_if_full && !is_full)) return;
-  Frame frame{schema::encode_message(builder_, schema::CreateAskDirect(builder_, &unsent_))};
+  Frame frame{schema::encode_message(
+      builder_, schema::CreateAskDirect(builder_, &unsent_, listener_.wants_statuses()))};
   builder_.Clear();
   unsent_.clear();
   try_step([&] { send(std::move(frame)); });
@@ -130,6 +131,10 @@ void Session::decide_on_offers(const schema::Answers& answers, std::span<Fd> fil
     if (index >= items(answers.records()).size()) schema::reject("offer");
     return answers.records()->Get(index)->string_view();
   };
+  toolchain::StatusTable statuses;
+  if (answers.has_statuses() && !files.empty())
+    statuses = toolchain::StatusTable(files.back(), connection_->stat_cache().view());
+  schema::WatchT watch;
   schema::DecideT decision;
   for (const schema::Offer* offer : items(answers.offers())) {
     const uint32_t id = offer->request_id();
@@ -139,7 +144,8 @@ void Session::decide_on_offers(const schema::Answers& answers, std::span<Fd> fil
          offer->built()    ? Origin::compiled
          : offer->waited() ? Origin::joined
                            : Origin::hit,
-         Duration(offer->built() ? 0 : offer->milliseconds()), offer->waited() || offer->shared()});
+         Duration(offer->built() ? 0 : offer->milliseconds()), offer->waited() || offer->shared(),
+         statuses, answers.wants_paths() ? &watch.paths : nullptr});
     files = files.subspan(offer->outputs());
     if (rejection) {
       rejection->request_id = id;
@@ -151,6 +157,7 @@ void Session::decide_on_offers(const schema::Answers& answers, std::span<Fd> fil
     }
   }
   if (items(answers.offers()).size() != 0) send({schema::encode_message(decision)});
+  if (!watch.paths.empty()) send({schema::encode_message(watch)});
 }
 
 }  // namespace kiln::client

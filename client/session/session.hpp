@@ -26,6 +26,9 @@ struct Offer {
   Origin origin;
   Duration saved;
   bool is_recent;  ///< It may have been built after the request was made.
+  toolchain::StatusTable& statuses;
+  /// If set, the daemon would watch the paths that the listener puts here.
+  std::vector<std::string>* paths_to_watch;
 };
 
 /// For one thread at a time.
@@ -40,6 +43,8 @@ class Session {
     virtual void on_cancelled(uint32_t request_id) = 0;
     /// Each request that has no lease must be asked again. A lease can still be published.
     virtual void on_connection_lost() = 0;
+    /// Whether its offers should come with the statuses of the paths that the daemon watches.
+    [[nodiscard]] virtual bool wants_statuses() const { return false; }
     /// For telling a person what the request waits for.
     [[nodiscard]] virtual std::string label_of(uint32_t request_id) const = 0;
   };

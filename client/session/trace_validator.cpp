@@ -8,10 +8,12 @@ namespace kiln::client {
 
 std::optional<toolchain::Difference> TraceValidator::difference(std::string_view trace,
                                                                 std::span<const std::string> paths,
+                                                                toolchain::StatusTable& statuses,
                                                                 bool may_recur) {
   if (std::ranges::find(holding_, trace) != holding_.end()) return std::nullopt;
   ++checks_;
-  auto difference = checker_.difference(schema::view<schema::Trace>(trace, "trace"), paths);
+  auto difference =
+      checker_.difference(schema::view<schema::Trace>(trace, "trace"), paths, &statuses);
   if (!checker_.used_placeholders() && !difference && may_recur) holding_.emplace_back(trace);
   last_used_ = Clock::now();
   return difference;
@@ -26,7 +28,8 @@ bool TraceValidator::revalidate(const toolchain::Environment& environment) {
     return false;
   if (!checker_.revalidate()) {
     checks_ = 0;
-    std::ignore = difference(std::exchange(holding_, {}).front(), {});
+    toolchain::StatusTable none;
+    std::ignore = difference(std::exchange(holding_, {}).front(), {}, none, true);
   }
   last_used_ = Clock::now();
   return true;

@@ -18,7 +18,7 @@ class TraceValidator {
   /// Nothing if the encoded trace holds, and otherwise why not. Remembers it if `may_recur`.
   std::optional<toolchain::Difference> difference(std::string_view trace,
                                                   std::span<const std::string> paths,
-                                                  bool may_recur = true);
+                                                  toolchain::StatusTable& statuses, bool may_recur);
 
   /// Whether it has been idle so long that its view of the file system must not be used.
   [[nodiscard]] bool is_old() const;

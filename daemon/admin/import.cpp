@@ -22,7 +22,7 @@ std::map<Digest, uint64_t> blobs_of(const Build& build) {
   for (const std::string* record :
        {build.result.trace.get(), build.result.report.get(), &build.description.recipe})
     add(*record);
-  for (const auto& output : build.result.outputs) add(Mapping::of_sealed(*output).bytes());
+  for (const auto& output : build.result.outputs) add(Mapping::of_frozen(*output).bytes());
   return sizes;
 }
 
@@ -51,7 +51,7 @@ class ImportBundle final : public StreamingRequest {
   void open() {
     if (bundle_.size() > max_bytes_)
       fail("the bundle is larger than the ", format_size(max_bytes_), " that may be stored");
-    bytes_ = Mapping::of_sealed(bundle_);
+    bytes_ = Mapping::of_frozen(bundle_);
     check_room();
     reader_.emplace(bytes_.bytes(), max_bytes_);
     tag_ = (tag_.empty() ? reader_->tag() : tag_).substr(0, max_tag_bytes);
@@ -133,7 +133,7 @@ class ImportBundle final : public StreamingRequest {
     std::vector<Mapping> outputs;
     std::vector<std::string_view> blobs{*entry.result.trace, *entry.result.report};
     for (const auto& output : entry.result.outputs)
-      blobs.push_back(outputs.emplace_back(Mapping::of_sealed(*output)).bytes());
+      blobs.push_back(outputs.emplace_back(Mapping::of_frozen(*output)).bytes());
     return cache::lists_parts(manifest, blobs) ? std::optional(hash_cast<Digest>(manifest.key))
                                                : std::nullopt;
   } catch (const std::runtime_error&) {

@@ -135,7 +135,7 @@ void AsyncStore::write_next(uid_t user) {
       if (!is_sealed(*file) || file->size() > cache::Blobs::max_compressed_bytes) {
         draft.outputs.emplace_back(*file, cache::Blobs::digest_of(*file));
       } else {
-        draft.outputs.emplace_back(outputs.emplace_back(Mapping::of_sealed(*file)).bytes());
+        draft.outputs.emplace_back(outputs.emplace_back(Mapping::of_frozen(*file)).bytes());
       }
     }
     return std::optional<size_t>(store_.publish(draft, time));

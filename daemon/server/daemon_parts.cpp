@@ -50,6 +50,7 @@ DaemonParts::DaemonParts(const Settings& chosen, DaemonKind kind, std::vector<st
       settings(caps.load(chosen)),
       policy(settings, kind == DaemonKind::system),
       stat_caches(store.directory()),
+      watched_paths(threads),
       stats(ledger, store, threads),
       async_store(store, stats, threads, settings, policy),
       tiers(settings, store, threads, stats),

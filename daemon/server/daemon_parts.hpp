@@ -5,6 +5,7 @@
 #include "daemon/exec/executors.hpp"
 #include "daemon/server/client_tiers.hpp"
 #include "daemon/server/stat_caches.hpp"
+#include "daemon/server/watched_paths.hpp"
 
 namespace kiln::daemon {
 
@@ -56,6 +57,7 @@ class DaemonParts {
   Settings settings;
   Policy policy;
   StatCaches stat_caches;
+  WatchedPaths watched_paths;
   StatsRecorder stats;
   AsyncStore async_store;
   ClientTiers tiers;

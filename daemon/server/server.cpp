@@ -179,6 +179,7 @@ class Server {
       if (watchdog) notify_manager("WATCHDOG=1");
       parts_.action_cache.advance();
       parts_.tiers.tick();
+      parts_.watched_paths.tick();
       status_server_.take_sample();
       parts_.async_store.flush();
       parts_.stats.flush();

@@ -40,6 +40,8 @@ void Session::receive(Frame frame) {
       }
       require_disk();
       parts_.raise_caps_for_client(caps_);
+      gets_statuses_ = message.body_as_Ask()->wants_statuses() && !parts_.policy.is_system() &&
+                       user == geteuid();
       for (const schema::ActionRequest* ask : *message.body_as_Ask()->requests())
         cache.ask(*this, *ask, parts_.policy.scope_of(peer_));
       return cache.advance();
@@ -49,6 +51,10 @@ void Session::receive(Frame frame) {
       for (const auto* rejection : items(message.body_as_Decide()->rejected()))
         cache.reject(*this, *rejection);
       return;
+    case Body::Watch:
+      if (!std::exchange(may_send_paths_, false))
+        fail("malformed session: Watch was not asked for");
+      return parts_.watched_paths.add(unpack(*message.body_as_Watch()).paths);
     case Body::Publish: return publish(*message.body_as_Publish(), std::move(frame.descriptors));
     case Body::Share: return share(*message.body_as_Share(), std::move(frame.descriptors));
     case Body::Yield:
@@ -292,9 +298,14 @@ Frame Session::pack_answers() {
       !leases_.empty() && can_share_jobs() ? parts_.executors.capabilities() : nullptr;
   const auto packed =
       capabilities != nullptr ? schema::SandboxCapabilities::Pack(builder, capabilities) : 0;
+  const bool watches = gets_statuses_ && !offers.empty();
+  Fd statuses = watches ? parts_.watched_paths.table() : Fd();
+  const bool wants_paths = watches && parts_.watched_paths.wants_paths();
+  may_send_paths_ |= wants_paths;
   frame.payload = encode_message(
-      builder,
-      schema::CreateAnswersDirect(builder, &offers, &records, &leases_, packed, &companions_));
+      builder, schema::CreateAnswersDirect(builder, &offers, &records, &leases_, packed,
+                                           &companions_, static_cast<bool>(statuses), wants_paths));
+  if (statuses) frame.descriptors.push_back(std::move(statuses));
   leases_.clear();
   companions_.clear();
   return frame;

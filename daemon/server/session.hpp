@@ -68,6 +68,8 @@ class Session final : private Requester {
   bool has_asked_ = false;
   bool background_ = false;
   bool has_sandbox_feature_ = false;
+  bool gets_statuses_ = false;
+  bool may_send_paths_ = false;
   std::string tag_;
   ClientCaps caps_;
   uint64_t jobs_ = 0;

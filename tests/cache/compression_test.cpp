@@ -33,7 +33,7 @@ struct Fixture {
   }
   [[nodiscard]] bool reads(const std::string& bytes) const {
     const Fd sealed = store.blobs().read_sealed(Digest::of(bytes));
-    return sealed && Mapping::of_sealed(sealed).bytes() == bytes &&
+    return sealed && Mapping::of_frozen(sealed).bytes() == bytes &&
            store.blobs().read(Digest::of(bytes)) == bytes;
   }
 

@@ -55,7 +55,7 @@ class FrontEnd final : private client::Session::Listener {
   std::optional<schema::RejectionT> on_offer(const client::Offer& offer) override {
     for (const auto* output : *schema::view<schema::Report>(offer.report, "report").outputs())
       outputs[output->name()->str()] =
-          Mapping::of_sealed(take_output(*output, offer.files)).bytes();
+          Mapping::of_frozen(take_output(*output, offer.files)).bytes();
     return std::nullopt;
   }
   void on_lease(client::Lease lease) override { leases.push_back(std::move(lease)); }

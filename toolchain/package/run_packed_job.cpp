@@ -108,7 +108,7 @@ RunResult run_packed_job(std::string_view encoded, const Fd& input_files,
   if (!job.request->target.empty() && job.request->target != native_processor()) {
     fail("the job is for another processor");
   }
-  const Mapping files = Mapping::of_sealed(input_files);
+  const Mapping files = Mapping::of_frozen(input_files);
   unpack_inputs(sandbox_job, files.bytes());
   choose_seed(job, encoded, files.bytes());
   const std::string& directory = job.paths[cwd_placeholder];

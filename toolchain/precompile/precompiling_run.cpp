@@ -31,7 +31,7 @@ std::optional<Mapping> sole_output(const RunResult& result) {
   if (report.status() != 0 || !schema::text(report.out()).empty() ||
       !schema::text(report.err()).empty())
     return std::nullopt;
-  return Mapping::of_sealed(result.outputs.front());
+  return Mapping::of_frozen(result.outputs.front());
 }
 
 /// A process that works beside the caller's compile. Destroying this ends it.

@@ -12,6 +12,8 @@ namespace kiln::toolchain {
 namespace {
 
 constexpr size_t group_size = 32;
+/// Fewer calls of `stat` than this take less time than starting a thread.
+constexpr ptrdiff_t enough_to_share = 80;
 
 /// Finds present stamps. Most of a `stat` is walking its path, so this walks once for the files of
 /// one directory, and it takes each file to be on the same file system as the last.
@@ -21,6 +23,7 @@ class StampFinder {
   explicit StampFinder(std::span<const Expectation> all) : all_(all) {}
 
   Status operator()(const Expectation& expected) {
+    if (expected.watched) return *expected.watched;
     const Status status = look(expected);
     if (status.error != 0 || std::pair(status.stamp.mount, status.stamp.device) == mount_)
       return status;
@@ -66,7 +69,9 @@ BatchStatCheck::BatchStatCheck(std::span<const Expectation> expectations, StatCa
     : expectations_(expectations),
       stat_cache_(stat_cache),
       summaries_((expectations.size() + group_size - 1) / group_size) {
-  if (!expectations.empty()) helper_.emplace([this] { work(); });
+  auto is_unwatched = [](const Expectation& expected) { return !expected.watched; };
+  if (std::ranges::count_if(expectations, is_unwatched) >= enough_to_share)
+    helper_.emplace([this] { work(); });
 }
 
 std::span<const Expectation> BatchStatCheck::group(size_t index) const {

@@ -24,6 +24,7 @@ struct Expectation {
   uint32_t index;  ///< Into the trace's facts, or its missing paths.
   Kind kind;       ///< `directory` for missing paths.
   Links links;
+  std::optional<Status> watched{};  ///< Its present status, if the daemon has said.
 };
 
 /// A group's name in the stat cache, given the statuses that `look` finds. Paths are left out,

@@ -34,8 +34,8 @@ uint64_t mix(uint64_t state, std::initializer_list<uint64_t> words) {
   return state;
 }
 
-/// Device and mount numbers are reused after a reboot and in other namespaces, and a file that one
-/// set of groups could read may be closed to another.
+}  // namespace
+
 uint64_t current_view() {
   const auto boot = try_read_file("/proc/sys/kernel/random/boot_id");
   Hasher hasher;
@@ -48,8 +48,6 @@ uint64_t current_view() {
   for (gid_t group : groups) hasher.field('g', concat(group));
   return hasher.finish().prefix();
 }
-
-}  // namespace
 
 struct StatCache::Slot {
   using Words = std::array<uint64_t, slot_bytes / 8>;

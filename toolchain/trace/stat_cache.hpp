@@ -49,6 +49,11 @@ enum Question : uint8_t {
   sighting_question,  ///< When the stamp was first seen.
 };
 
+/// Stands for this boot, and this process's mount namespace and credentials. Device and mount
+/// numbers are reused in other views, and a file that one set of groups could read may be closed to
+/// another.
+uint64_t current_view();
+
 class StatCache {
  public:
   /// An empty table, as a memfd whose size is sealed.
@@ -65,6 +70,7 @@ class StatCache {
   static StatCache in_sandbox(const Fd& table) { return StatCache(Mapping::copy_on_write(table)); }
 
   [[nodiscard]] bool has_table() const { return table_.data() != nullptr; }
+  [[nodiscard]] uint64_t view() const { return view_; }
   [[nodiscard]] bool counts_mounts() const { return view_ != 0; }
 
   /// `question` is a Question, or its complement where the stamp had to be revalidated.

@@ -74,7 +74,8 @@ std::optional<std::string> stream_difference(const schema::Trace& trace,
 
 }  // namespace
 
-TraceChecker::Change TraceChecker::difference(const schema::Trace& trace, Paths paths) {
+TraceChecker::Change TraceChecker::difference(const schema::Trace& trace, Paths paths,
+                                              StatusTable* watched) {
   if (auto change = check_paths(trace, paths)) return change;
   if (auto text = stream_difference(trace, environment_.streams()))
     return Difference{"", *text, false, MissCause::terminal};
@@ -85,7 +86,7 @@ TraceChecker::Change TraceChecker::difference(const schema::Trace& trace, Paths 
     if (state_of_output(path, prior->mode()) != prior->state()->string_view())
       return difference_at(path, "is now, or is no longer, a link or a file with another mode");
   }
-  Change change = file_difference(trace, paths);
+  Change change = file_difference(trace, paths, watched);
   if (change && change->has_appeared)
     change->text = describe_appearance(normalize_path(change->path), trace, paths);
   return change;
@@ -130,10 +131,16 @@ std::vector<Expectation> TraceChecker::expectations_of(const schema::Trace& trac
     expectations.push_back(
         {path_of(missing.directory()), missing.hash(), index, Kind::directory, Links::follow});
   }
+  for (Expectation& expected : expectations) {
+    if (const auto known = find_watched(expected.path))
+      expected.watched = expected.links == Links::follow ? known->followed : known->itself;
+  }
   return expectations;
 }
 
-TraceChecker::Change TraceChecker::file_difference(const schema::Trace& trace, Paths paths) {
+TraceChecker::Change TraceChecker::file_difference(const schema::Trace& trace, Paths paths,
+                                                   StatusTable* watched) {
+  watched_ = watched;
   // Later traces go path by path, so that what they share is looked at once.
   const bool is_batched = !std::exchange(has_checked_, true) && trace.facts()->size() >= long_trace;
   const auto expectations = is_batched ? expectations_of(trace, paths) : std::vector<Expectation>();
@@ -246,7 +253,14 @@ TraceChecker::Seen& TraceChecker::visit(std::string_view pattern, Paths paths) {
     path_.assign(pattern);
   }
   if (const auto found = seen_.find(path_); found != seen_.end()) return found->second;
-  return seen_[keep(path_)];
+  Seen& seen = seen_[keep(path_)];
+  if (auto known = find_watched(path_))
+    seen = {known->itself, known->followed, std::move(known->link), std::nullopt};
+  return seen;
+}
+
+std::optional<PathStatus> TraceChecker::find_watched(std::string_view path) {
+  return watched_ != nullptr ? watched_->find(path) : std::nullopt;
 }
 
 std::string_view TraceChecker::keep(const std::string& path) {
@@ -280,7 +294,8 @@ TraceChecker::Change TraceChecker::check(const schema::Fact& fact, Paths paths) 
     if (fact.kind() == Kind::none) return Difference{path_, "", true};
     return difference_at(path_, "changed its type or mode");
   }
-  if (fact.modified() != 0 && fact.modified() != now.stamp.modified_hash())
+  // A PathWatcher is not told when only a directory's mtime is set.
+  if (fact.modified() != 0 && fact.modified() != status_of(path_).stamp.modified_hash())
     return difference_at(path_, "was touched");
   if (!now.is_file() && !fact.listed()) return unless(now.error == fact.error(), "changed");
 
@@ -296,6 +311,18 @@ TraceChecker::Change TraceChecker::check(const schema::Fact& fact, Paths paths) 
   return unless(fact.origin() != nullptr && origin_of(stat_cache_, path_, *seen.digest) ==
                                                 hash_cast<Digest>(*fact.origin()),
                 "changed");
+}
+
+std::vector<std::string> unwatched_paths(const schema::Trace& trace, TraceChecker::Paths paths,
+                                         StatusTable& watched) {
+  std::vector<std::string> unwatched;
+  auto consider = [&](const flatbuffers::String* pattern) {
+    std::string path = expand(pattern->string_view(), paths);
+    if (path.starts_with('/') && !watched.find(path)) unwatched.push_back(std::move(path));
+  };
+  for (const schema::Fact* fact : *trace.facts()) consider(fact->path());
+  for (const schema::MissingPaths* missing : *trace.missing()) consider(missing->directory());
+  return unwatched;
 }
 
 }  // namespace kiln::toolchain

@@ -10,6 +10,7 @@
 
 #include "toolchain/cmdline/environment.hpp"
 #include "toolchain/trace/batch_stat_check.hpp"
+#include "toolchain/watch/status_table.hpp"
 
 namespace kiln::toolchain {
 
@@ -32,11 +33,11 @@ class TraceChecker {
   using Paths = std::span<const std::string>;
 
   /// Nothing if the trace holds, and otherwise the first difference. `paths` are the
-  /// caller's for the request's placeholders.
-  Change difference(const schema::Trace& trace, Paths paths);
+  /// caller's for the request's placeholders. A path that is among the `watched` is not looked at.
+  Change difference(const schema::Trace& trace, Paths paths, StatusTable* watched = nullptr);
 
   /// The same for the part of the trace that is about the files that the run read.
-  Change file_difference(const schema::Trace& trace, Paths paths);
+  Change file_difference(const schema::Trace& trace, Paths paths, StatusTable* watched = nullptr);
 
   /// Whether a call to difference() has depended on its `paths`, since this was last asked.
   bool used_placeholders() { return std::exchange(used_placeholders_, false); }
@@ -56,6 +57,7 @@ class TraceChecker {
 
   /// Makes `path_` the expansion of `pattern`, and gives what is known of it.
   Seen& visit(std::string_view pattern, Paths paths);
+  std::optional<PathStatus> find_watched(std::string_view path);
   /// A copy that lasts as long as this, and ends in NUL.
   std::string_view keep(const std::string& path);
   std::vector<Expectation> expectations_of(const schema::Trace& trace, Paths paths);
@@ -74,9 +76,14 @@ class TraceChecker {
   std::pmr::monotonic_buffer_resource memory_{size_t{48} << 10};
   std::pmr::unordered_map<std::string_view, Seen> seen_{256, &memory_};  ///< Keys end in NUL.
   std::string path_;
+  StatusTable* watched_ = nullptr;  ///< During a call of file_difference().
   bool has_checked_ = false;
   bool used_placeholders_ = false;
   bool looked_beyond_stamps_ = false;
 };
+
+/// The absolute paths that a check of the trace looks at, but for those that are `watched`.
+std::vector<std::string> unwatched_paths(const schema::Trace& trace, TraceChecker::Paths paths,
+                                         StatusTable& watched);
 
 }  // namespace kiln::toolchain

@@ -3,13 +3,12 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/inotify.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <functional>
 
 #include "base/files.hpp"
+#include "base/inotify.hpp"
 #include "toolchain/trace/stamp_trust.hpp"
 
 namespace kiln::toolchain {
@@ -51,21 +50,16 @@ void WriteWatch::keep_reading(const std::stop_token& stop) {
 }
 
 void WriteWatch::read_events() {
-  alignas(inotify_event) std::array<char, 16 << 10> buffer;
-  for (ssize_t size = 0; (size = read(events_.get(), buffer.data(), buffer.size())) > 0;) {
-    for (const char* at = buffer.data(); at < buffer.data() + size;) {
-      const auto& event = *reinterpret_cast<const inotify_event*>(at);
-      at += sizeof event + event.len;
-      has_lost_events_ |= (event.mask & IN_Q_OVERFLOW) != 0;
-      if (event.len == 0 || (event.mask & IN_MODIFY) != 0) continue;
-      const Event kind = (event.mask & IN_CLOSE_WRITE) != 0 ? closed_after_writing
-                         : (event.mask & IN_MOVED_TO) != 0  ? renamed_onto
-                                                            : taken_away;
-      for (File& file : files_) {
-        if (file.directory == event.wd && file.name == event.name) --file.expected[kind];
-      }
+  drain_events(events_, [&](const inotify_event& event) {
+    has_lost_events_ |= (event.mask & IN_Q_OVERFLOW) != 0;
+    if (event.len == 0 || (event.mask & IN_MODIFY) != 0) return;
+    const Event kind = (event.mask & IN_CLOSE_WRITE) != 0 ? closed_after_writing
+                       : (event.mask & IN_MOVED_TO) != 0  ? renamed_onto
+                                                          : taken_away;
+    for (File& file : files_) {
+      if (file.directory == event.wd && file.name == event.name) --file.expected[kind];
     }
-  }
+  });
 }
 
 bool WriteWatch::was_undisturbed(size_t file, const std::string& path) {

@@ -111,7 +111,7 @@ class Core final : private BackgroundThreads, public Requester {
   [[nodiscard]] const std::string& tag() const override { return settings_.tag; }
   void offer(uint32_t id, const Offer& offer) override {
     events_.push_back(
-        concat("offer ", id, ": ", Mapping::of_sealed(*offer.result.outputs.at(0)).bytes()));
+        concat("offer ", id, ": ", Mapping::of_frozen(*offer.result.outputs.at(0)).bytes()));
   }
   void grant_lease(uint32_t id, bool) override { events_.push_back(concat("lease ", id)); }
   void confirm_published(uint32_t id) override { events_.push_back(concat("published ", id)); }
