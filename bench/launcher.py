@@ -6,6 +6,7 @@ Every figure is the wall time of whole processes. Alternatives take turns.
 import argparse
 import json
 import os
+import random
 import shutil
 import socket
 import statistics
@@ -68,9 +69,15 @@ def output(*command: str) -> str:
 
 
 def median_times(racers: dict[str, list[str]], samples: int) -> dict[str, float]:
-    """The first turn is not counted."""
-    turns = [[seconds(words) for words in racers.values()] for _ in range(samples + 1)]
-    return dict(zip(racers, map(statistics.median, zip(*turns[1:], strict=True)), strict=True))
+    """The first turn is not counted. The order varies, since on a busy machine a fixed one would
+    have the same racer start at the same point between the scheduler's ticks each time.
+    """
+    times: dict[str, list[float]] = {name: [] for name in racers}
+    order = random.Random(1)
+    for turn in range(samples + 1):
+        for name in order.sample(list(racers), len(racers)) if turn else racers:
+            times[name].append(seconds(racers[name]))
+    return {name: statistics.median(each[1:]) for name, each in times.items()}
 
 
 def require_hits(count: int) -> None:

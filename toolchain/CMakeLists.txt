@@ -14,7 +14,8 @@ kiln_part(kiln_toolchain
   trace/batch_stat_check.cpp trace/file_aliases.cpp trace/file_inspector.cpp trace/file_origin.cpp
   trace/ignored_paths.cpp trace/loader_cache.cpp trace/output_bytes.cpp trace/output_state.cpp
   trace/process_memory.cpp trace/script_variables.cpp trace/side_thread.cpp trace/stamp_trust.cpp
-  trace/stat_cache.cpp trace/time_macros.cpp trace/trace_checker.cpp trace/variable_checker.cpp
+  trace/stat_cache.cpp trace/time_macros.cpp trace/trace_checker.cpp trace/trace_paths.cpp
+  trace/variable_checker.cpp
   watch/path_watcher.cpp watch/status_table.cpp
   USES kiln_schema)
 kiln_precompile(kiln_toolchain <schema/codec.hpp>)

@@ -17,6 +17,7 @@
 #include "base/text.hpp"
 #include "client/session/fork_safe_channel.hpp"
 #include "toolchain/trace/ignored_paths.hpp"
+#include "toolchain/trace/trace_paths.hpp"
 
 // NOLINTBEGIN(performance-no-int-to-ptr): the loader's tables give addresses as integers.
 namespace kiln::adapters {
@@ -231,10 +232,7 @@ bool LibraryWatch::is_own_file(const std::string& path, Use use) {
 void LibraryWatch::note_trace(const schema::Trace& trace) {
   for (const schema::Fact* fact : *trace.facts())
     note_path(fact->path()->str(), fact->listed() ? Use::list : Use::look);
-  for (const schema::MissingPaths* missing : *trace.missing()) {
-    for (const flatbuffers::String* below : *missing->paths())
-      note_path(normalize_path(concat(missing->directory()->str(), '/', below->str())), Use::look);
-  }
+  for (const std::string& path : toolchain::absent_paths(trace)) note_path(path, Use::look);
   const std::lock_guard lock(fork_mutex());
   for (const flatbuffers::String* name : *trace.variables()->names())
     watches().variables.insert(name->str());

@@ -17,13 +17,14 @@ namespace kiln::cache {
 
 class BlobChecksum {
  public:
-  explicit BlobChecksum(const Digest& digest);
+  BlobChecksum();
+  BlobChecksum(BlobChecksum&& other) noexcept;
   ~BlobChecksum();
 
   void add(std::string_view piece);
   /// Does nothing on a file system that has no extended attributes.
-  void save_in(const Fd& file) const;
-  [[nodiscard]] bool is_saved_in(const Fd& file) const;
+  void save_in(const Fd& file, const Digest& digest) const;
+  [[nodiscard]] bool is_saved_in(const Fd& file, const Digest& digest) const;
 
   /// Whether the file has a checksum, right or wrong.
   static bool exists_in(const Fd& file);
@@ -31,9 +32,8 @@ class BlobChecksum {
  private:
   struct State;
 
-  [[nodiscard]] std::string value() const;
+  [[nodiscard]] std::string value(const Digest& digest) const;
 
-  Digest digest_;
   std::unique_ptr<State> state_;
 };
 

@@ -11,7 +11,6 @@
 #include "base/files.hpp"
 #include "base/memory.hpp"
 #include "cache/compression.hpp"
-#include "cache/store/blob_checksum.hpp"
 #include "cache/store/checksum.hpp"
 #include "schema/outputs.hpp"
 
@@ -40,11 +39,6 @@ bool read_pieces(const Fd& file, const std::function<void(std::string_view)>& si
   }
 }
 
-void read_frozen(const Fd& file, const std::function<void(std::string_view)>& sink) {
-  if (!read_pieces(file, sink)) fail_errno("cannot read a result");
-  if (!is_frozen(file)) fail("an output was opened for writing before it was stored");
-}
-
 bool has_digest(const Fd& file, const Digest& digest,
                 const std::function<void(std::string_view)>& sink) {
   Hasher hasher;
@@ -56,24 +50,24 @@ bool has_digest(const Fd& file, const Digest& digest,
 }
 
 bool has_saved_checksum(const Fd& file, const Digest& digest) {
-  BlobChecksum checksum(digest);
+  BlobChecksum checksum;
   return BlobChecksum::exists_in(file) &&
          read_pieces(file, std::bind_front(&BlobChecksum::add, &checksum)) &&
-         checksum.is_saved_in(file);
+         checksum.is_saved_in(file, digest);
 }
 
 /// Writes a blob that hits may copy from its file.
 void write_with_checksum(const Fd& to, const Digest& digest, const BlobFile& file) {
-  BlobChecksum checksum(digest);
-  if (const Fd* large = file.large()) {
-    schema::copy_output(*large, to);
-    read_frozen(*large, std::bind_front(&BlobChecksum::add, &checksum));
+  if (const LargeBlob* large = file.large()) {
+    schema::copy_output(large->file, to);
+    large->checksum.save_in(to, digest);
   } else {
     to.reserve(file.contents().size());
     write_all(to.get(), file.contents());
+    BlobChecksum checksum;
     checksum.add(file.contents());
+    checksum.save_in(to, digest);
   }
-  checksum.save_in(to);
   schema::mark_as_stored(to);
 }
 
@@ -96,6 +90,17 @@ std::string path_in(std::string_view directory, const Digest& digest) {
 
 }  // namespace
 
+LargeBlob::LargeBlob(const Fd& frozen) : file(frozen) {
+  Hasher hasher;
+  const bool is_whole = read_pieces(file, [&](std::string_view piece) {
+    hasher.add(piece);
+    checksum.add(piece);
+  });
+  if (!is_whole) fail_errno("cannot read a result");
+  if (!is_frozen(file)) fail("an output was opened for writing before it was stored");
+  digest = hasher.finish();
+}
+
 BlobFile::BlobFile(std::string_view bytes) : bytes_(bytes) {
   if (bytes.size() <= Blobs::disk_size(1) || bytes.size() > Blobs::max_compressed_bytes) return;
   std::string frame = compress(bytes);
@@ -106,13 +111,7 @@ BlobFile::BlobFile(std::string_view bytes, const Digest& base, std::string_view 
     : packed_(concat(delta_mark, bytes_of(base), compress(bytes, base_bytes))), base_(base) {}
 
 Footprint BlobFile::footprint() const {
-  return {Blobs::disk_size(large_ != nullptr ? large_->size() : contents().size()), base_};
-}
-
-Digest Blobs::digest_of(const Fd& file) {
-  Hasher hasher;
-  read_frozen(file, [&](std::string_view piece) { hasher.add(piece); });
-  return hasher.finish();
+  return {Blobs::disk_size(large_ != nullptr ? large_->file.size() : contents().size()), base_};
 }
 
 std::optional<Footprint> Blobs::read_into(const Digest& digest, const Sink& sink,
@@ -160,9 +159,9 @@ Fd Blobs::open(const Digest& digest) const {
   Fd file = open_blob(path_of(digest));
   if (!file || !schema::is_marked_as_stored(file)) return {};
   if (has_saved_checksum(file, digest)) return file;
-  BlobChecksum checksum(digest);
+  BlobChecksum checksum;
   if (!has_digest(file, digest, std::bind_front(&BlobChecksum::add, &checksum))) return {};
-  checksum.save_in(file);
+  checksum.save_in(file, digest);
   return file;
 }
 

@@ -18,6 +18,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/digest.hpp"
+#include "cache/store/blob_checksum.hpp"
 
 namespace kiln::cache {
 
@@ -27,21 +28,31 @@ struct Footprint {
   std::optional<Digest> base{};  ///< The blob without which this one cannot be read.
 };
 
+/// A blob that is too large to compress, and is copied from its file in pieces.
+struct LargeBlob {
+  /// Hashes a frozen file, which must outlive this. Throws if it cannot, or the file has had a
+  /// writer.
+  explicit LargeBlob(const Fd& frozen);
+
+  const Fd& file;
+  Digest digest;
+  BlobChecksum checksum;
+};
+
 /// The contents for a blob's file. It may refer to the blob's bytes, which must outlive it.
 class BlobFile {
  public:
   explicit BlobFile(std::string_view bytes);
-  /// For a blob that is too large to compress, and is copied from its file in pieces.
-  explicit BlobFile(const Fd& large) : large_(&large) {}
+  explicit BlobFile(const LargeBlob& large) : large_(&large) {}
   BlobFile(std::string_view bytes, const Digest& base, std::string_view base_bytes);
 
   [[nodiscard]] bool is_compressed() const { return !packed_.empty(); }
   [[nodiscard]] std::string_view contents() const { return is_compressed() ? packed_ : bytes_; }
-  [[nodiscard]] const Fd* large() const { return large_; }
+  [[nodiscard]] const LargeBlob* large() const { return large_; }
   [[nodiscard]] Footprint footprint() const;
 
  private:
-  const Fd* large_ = nullptr;
+  const LargeBlob* large_ = nullptr;
   std::string_view bytes_;
   std::string packed_;
   std::optional<Digest> base_;
@@ -58,8 +69,6 @@ class Blobs {
   Blobs(std::string directory, std::string locked_directory)
       : directory_(std::move(directory)), locked_directory_(std::move(locked_directory)) {}
 
-  /// Reads a frozen file in pieces. Throws if it cannot, or if the file has had a writer.
-  static Digest digest_of(const Fd& file);
   /// The space that a file of this size is charged for: whole 4 KiB blocks.
   static uint64_t disk_size(uint64_t bytes) { return (bytes + 4095) / 4096 * 4096; }
 

@@ -128,10 +128,10 @@ size_t Store::publish(const NewEntry& draft, Time time) {
   std::map<Digest, BlobFile> unwritten;
   Entry entry;
   auto add_blob = [&](const NewOutput& blob, bool is_trace = false) {
-    const auto& [bytes, large, its_digest] = blob;
-    const uint64_t size = large != nullptr ? large->size() : bytes.size();
+    const auto& [bytes, large] = blob;
+    const uint64_t size = large != nullptr ? large->file.size() : bytes.size();
     if (size > Blobs::max_compressed_bytes) caps_.check_room_for(size);
-    const Digest digest = large != nullptr ? its_digest : Digest::of(bytes);
+    const Digest digest = large != nullptr ? large->digest : Digest::of(bytes);
     if (footprints.contains(digest)) return digest;
     std::optional<Footprint> footprint;
     if (large == nullptr) footprint = blobs_.verify(digest);

@@ -38,11 +38,10 @@ struct Caps {
 struct NewOutput {
   // NOLINTNEXTLINE(*-explicit-*)
   NewOutput(const std::convertible_to<std::string_view> auto& text) : bytes(text) {}
-  NewOutput(const Fd& large, const Digest& its_digest) : file(&large), digest(its_digest) {}
+  explicit NewOutput(const LargeBlob& blob) : large(&blob) {}
 
   std::string_view bytes;
-  const Fd* file = nullptr;
-  Digest digest{};
+  const LargeBlob* large = nullptr;
 };
 
 struct NewEntry {

@@ -11,6 +11,7 @@
 #include "client/build/runner.hpp"
 #include "client/session/session.hpp"
 #include "schema/compile_action.hpp"
+#include "toolchain/trace/trace_paths.hpp"
 
 namespace kiln::client {
 namespace {

@@ -363,8 +363,8 @@ void ActionCache::store(Request& request, const std::shared_ptr<const Build>& bu
 // The waiters get the result even if it could not be stored. But for a borrowed output they look in
 // the store again, and if it is not there each builds its own.
 void ActionCache::answer_waiters(Id id, const Build& build, std::optional<size_t> step) {
-  const Reuse reuse = build.has_borrowed_output ? Reuse::uncacheable : build.outcome.reuse;
-  const std::vector<Id> waiters = flights_.complete(id, build.key, reuse);
+  const std::vector<Id> waiters =
+      flights_.complete(id, build.key, build.outcome.reuse, build.has_borrowed_output);
   Request* holder = find(id);
   const bool is_offered = !waiters.empty() || (holder != nullptr && !holder->is_publishing);
   Offer result{is_offered ? build.id() : cache::EntryId{}, build.result, build.outcome.milliseconds,

@@ -130,10 +130,11 @@ void AsyncStore::write_next(uid_t user) {
                           .evict_last = build->is_imported,
                           .foreign = build->is_foreign};
     std::vector<Mapping> outputs;
+    std::deque<cache::LargeBlob> large_outputs;
     for (const auto& file : build->result.outputs) {
       // A borrowed file is never mapped, since its owner could shorten it.
       if (!is_sealed(*file) || file->size() > cache::Blobs::max_compressed_bytes) {
-        draft.outputs.emplace_back(*file, cache::Blobs::digest_of(*file));
+        draft.outputs.emplace_back(large_outputs.emplace_back(*file));
       } else {
         draft.outputs.emplace_back(outputs.emplace_back(Mapping::of_frozen(*file)).bytes());
       }

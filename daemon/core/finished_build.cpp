@@ -47,7 +47,7 @@ Build Build::check(schema::OutcomeT outcome, std::vector<Fd> outputs, bool may_b
                              std::make_shared<std::string>(std::move(outcome.report)),
                              {}};
   const auto& report = schema::view<schema::Report>(*result.report, "result: its report");
-  const bool borrows = !std::ranges::all_of(outputs, is_sealed);
+  bool borrows = false;
   if (outcome.reuse == schema::Reuse::cacheable) {
     schema::view<schema::Trace>(*result.trace, "result: its trace");
     if (outputs.size() > schema::max_output_files) {
@@ -63,10 +63,10 @@ Build Build::check(schema::OutcomeT outcome, std::vector<Fd> outputs, bool may_b
     if (result.trace->size() + result.report->size() > max_record_bytes)
       fail("oversized result: its trace and report are too large to serve");
     for (Fd& output : outputs) {
-      const bool may_be_borrowed =
-          may_borrow && output.size() > schema::always_published_sealed_bytes;
-      if (!may_be_borrowed && !is_sealed(output))
-        schema::reject("result: an output is not a sealed memfd");
+      if (!is_sealed(output)) {
+        borrows = may_borrow && output.size() > schema::always_published_sealed_bytes;
+        if (!borrows) schema::reject("result: an output is not a sealed memfd");
+      }
       result.outputs.push_back(std::make_shared<Fd>(std::move(output)));
     }
   }

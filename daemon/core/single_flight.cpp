@@ -92,11 +92,11 @@ void SingleFlight::finish(Id id, const Digest& key) {
   request.key = key;
 }
 
-std::vector<SingleFlight::Id> SingleFlight::complete(Id id, const Digest& key,
-                                                     schema::Reuse reuse) {
+std::vector<SingleFlight::Id> SingleFlight::complete(Id id, const Digest& key, schema::Reuse reuse,
+                                                     bool is_only_in_store) {
   if (requests_.contains(id)) requests_.at(id).state = State::searching;
   std::vector<Id> waiters = end_flight(id, key);
-  if (reuse == schema::Reuse::cacheable) return waiters;
+  if (reuse == schema::Reuse::cacheable && !is_only_in_store) return waiters;
   // After an interruption, one more try may serve everyone. Otherwise each must run its own.
   if (reuse != schema::Reuse::interrupted) {
     for (const Id waiter : waiters) requests_.at(waiter).builds_alone = key;

@@ -58,8 +58,10 @@ class SingleFlight {
   /// The request has a result for `key`, which is now being stored. Its slot is free.
   void finish(Id id, const Digest& key);
   /// That result has been stored, or could not be. Gives the waiters to offer it to. If it cannot
-  /// be reused, they search again instead. The holder may have been removed meanwhile.
-  std::vector<Id> complete(Id id, const Digest& key, schema::Reuse reuse);
+  /// be reused, or is to be had only from the store, they search again instead. The holder may have
+  /// been removed meanwhile.
+  std::vector<Id> complete(Id id, const Digest& key, schema::Reuse reuse,
+                           bool is_only_in_store = false);
 
   /// For an execution that goes on but makes no progress.
   void release_slot(Id id);

@@ -252,16 +252,24 @@ TEST_CASE("a large output is stored from its own file, and served to all who wai
   CHECK(lab.stat("hits") + lab.stat("joined") == (fits ? 3 : 0));
 }
 
+/// A build of large.c, whose daemon stops just before the compiler runs.
+struct BuildWithStoppedDaemon {
+  explicit BuildWithStoppedDaemon(const Lab& lab) : daemon(lab.daemon()) {
+    gate.wait_for_waiters(1);
+    kill(daemon, SIGSTOP);
+    gate.open();
+  }
+
+  pid_t daemon;
+  Gate gate{"gated", "exec gcc \"$@\""};
+  Process build{"exec kiln ./gated -c large.c -o large.o"};
+};
+
 TEST_CASE("a large output that gets a writer before it is stored is not stored") {
   const Lab lab;
   write("large.c", "#warning built\nchar large[80 << 20] = {1};");
   must("gcc -w -c large.c -o bare.o");
-  const Gate gate("gated", "exec gcc \"$@\"");
-  Process build("exec kiln ./gated -c large.c -o large.o");
-  gate.wait_for_waiters(1);
-  const pid_t daemon = lab.daemon();
-  kill(daemon, SIGSTOP);
-  gate.open();
+  auto [daemon, gate, build] = BuildWithStoppedDaemon(lab);
   wait_until("the output is lent", [] {
     return run("grep -q \"LEASE.*:$(stat -c %i large.o) \" /proc/locks").status == 0;
   });
@@ -278,12 +286,7 @@ TEST_CASE("a large output that gets a writer before it is stored is not stored")
 TEST_CASE("a daemon that has stopped keeps no writer out of a large output") {
   const Lab lab({{"stall_timeout", "1s"}});
   write("large.c", "char large[80 << 20] = {1};");
-  const Gate gate("gated", "exec gcc \"$@\"");
-  Process build("exec kiln ./gated -c large.c -o large.o");
-  gate.wait_for_waiters(1);
-  const pid_t daemon = lab.daemon();
-  kill(daemon, SIGSTOP);
-  gate.open();
+  auto [daemon, gate, build] = BuildWithStoppedDaemon(lab);
   CHECK(build.wait().status == 0);
   CHECK(run("truncate -s 1 large.o") == Ran{0, "", ""});
   kill(daemon, SIGCONT);
@@ -339,6 +342,21 @@ TEST_CASE("a disk that compresses files does so for a large blob and a large hit
   must("for turn in 1 2; do rm -f disk/o; kiln gcc -c large.c -o disk/o; done; sync -f disk");
   CHECK(lab.tally() == "compiles=1 hits=1");
   CHECK(std::stoi(must("df -m --output=used disk | tail -1")) < 40);
+  must("kiln stop");
+}
+
+TEST_CASE("a large miss, its blob and a hit share their blocks, on a disk that can") {
+  if (skip_without_mounts() || skip_without("mkfs.btrfs")) return;
+  const Lab lab;
+  must("truncate -s 512M image && mkfs.btrfs -q image && mkdir disk");
+  const Mount disk("-o loop image", "disk");
+  write("large.c", "char large[80 << 20] = {1};");
+  const Variable dir("KILN_DIR", lab.path("disk/kiln"));
+  must(
+      "cd disk && for o in 1 2; do kiln gcc -c ../large.c -o $o.o; done && cmp 1.o 2.o && sync -f "
+      ".");
+  CHECK(lab.tally() == "compiles=1 hits=1");
+  CHECK(std::stoi(must("df -m --output=used disk | tail -1")) < 120);
   must("kiln stop");
 }
 

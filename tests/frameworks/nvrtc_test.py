@@ -146,6 +146,13 @@ def compile(source):
 }
 
 
+def write_slow_header(lab, ending):
+    padding = "".join(f"struct Padding{index} {{ int a, b; }};\n" for index in range(15_000))
+    (lab.folder / "far").mkdir()
+    (lab.folder / "far/scale.h").write_text(padding + ending)
+    time.sleep(2.1)  # Until then Kiln itself reads a new file at each look.
+
+
 @pytest.mark.parametrize(
     "name, method, options",
     [
@@ -157,11 +164,8 @@ def compile(source):
 )
 def test_a_resident_builds_the_kernels_that_share_slow_headers(lab, name, method, options):
     lab.variables["METHOD"] = method
-    padding = "".join(f"struct Padding{index} {{ int a, b; }};\n" for index in range(15_000))
     lab.write(main_py=COMPILES[name] + RESIDENT)
-    (lab.folder / "far").mkdir()
-    (lab.folder / "far/scale.h").write_text(padding + "#define SCALE 2\n")
-    time.sleep(2.1)  # Until then Kiln itself reads a new file at each look.
+    write_slow_header(lab, "#define SCALE 2\n")
 
     # The fourth source has an error, which the program's own NVRTC reports.
     cold = lab.run("main.py", "123x4", *options, WAIT="1")
@@ -179,3 +183,32 @@ def test_a_resident_builds_the_kernels_that_share_slow_headers(lab, name, method
         edited = lab.run("main.py", "4", *options)
         assert edited.out == lab.uncached("main.py", "4", *options)
         assert edited.counts("nvrtc") == (0, 1, 0)
+
+
+WITH_A_DIFFERENCE = """
+from cuda.bindings import nvrtc
+def compile(source):
+    differs = value == "4"
+    name = b"other.cu" if differs and os.environ["WHAT"] == "name" else b"k.cu"
+    headers = [b"#define SCALE 9\\n"] if differs and os.environ["WHAT"] == "header" else []
+    names = [b"scale.h"] * len(headers)
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), name, len(headers), headers, names)
+    nvrtc.nvrtcAddNameExpression(program, b"k<float>")
+    nvrtc.nvrtcCompileProgram(program, len(OPTIONS), [each.encode() for each in OPTIONS])
+    code = b" " * nvrtc.nvrtcGetCUBINSize(program)[1]
+    nvrtc.nvrtcGetCUBIN(program, code)
+    assert code
+    return code
+"""
+
+
+@pytest.mark.parametrize("what", ["name", "header"])
+def test_a_program_with_another_name_or_a_header_in_memory_gets_no_precompiled_header(lab, what):
+    lab.variables["WHAT"] = what
+    lab.write(main_py=WITH_A_DIFFERENCE + RESIDENT)
+    write_slow_header(lab, "const char base[] = __BASE_FILE__;\n#define SCALE sizeof base\n")
+    cold = lab.run("main.py", "12345", "-arch=sm_90", WAIT="1")
+    assert cold.out == lab.uncached("main.py", "12345", "-arch=sm_90")
+    assert "Error" not in cold.out
+    was_read_here = re.findall(r"read here: (\w+)", cold.err)
+    assert was_read_here == ["True", "True", "False", str(what == "name"), "False"]

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "schema/codec.hpp"
+#include "toolchain/trace/trace_paths.hpp"
 
 namespace kiln::toolchain {
 
@@ -39,13 +40,9 @@ void PrecompiledHeader::add_to(Recording& recording, const schema::JobT& job) co
     observation.digest = digest;
     observation.opened |= is_new || fact->listed();
   }
-  for (const schema::MissingPaths* missing : *seen.missing()) {
-    for (const flatbuffers::String* below : *missing->paths()) {
-      const std::string pattern =
-          normalize_path(concat(missing->directory()->str(), '/', below->str()));
-      recording.observations.try_emplace(
-          pattern, Observation{.status = {ENOENT, Kind::none, false, {}}, .only_by_loader = false});
-    }
+  for (const std::string& pattern : absent_paths(seen)) {
+    recording.observations.try_emplace(
+        pattern, Observation{.status = {ENOENT, Kind::none, false, {}}, .only_by_loader = false});
   }
   for (const flatbuffers::String* variable : *seen.variables()->names())
     recording.variables.names.emplace(variable->str());

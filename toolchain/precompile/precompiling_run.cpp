@@ -26,10 +26,8 @@ constexpr uint64_t slow_milliseconds = 200;
 
 /// The output of a run that printed nothing, succeeded and made only that.
 std::optional<Mapping> sole_output(const RunResult& result) {
-  if (result.outcome.reuse != schema::Reuse::cacheable || result.outputs.size() != 1) return {};
   const auto& report = schema::view<schema::Report>(result.outcome.report, "report");
-  if (report.status() != 0 || !schema::text(report.out()).empty() ||
-      !schema::text(report.err()).empty())
+  if (!is_clean(result) || result.outputs.size() != 1 || !schema::text(report.out()).empty())
     return std::nullopt;
   return Mapping::of_frozen(result.outputs.front());
 }

@@ -55,7 +55,7 @@ RunResult timed_out(const schema::JobT& job) {
 }
 
 /// Nothing if a fresh NVRTC is to run the job, or else what tells an adapter to use its own.
-std::optional<RunResult> declined(const schema::RunRequestT& request) {
+std::optional<RunResult> without_resident(const schema::RunRequestT& request) {
   if (request.residence != schema::Residence::only_precompiled) return std::nullopt;
   RunResult result;
   result.outcome.reuse = schema::Reuse::interrupted;
@@ -79,7 +79,7 @@ std::optional<RunResult> exchange(Channel& resident, const schema::RunRequestT& 
   Channel reply(std::move(near));
   return std::get<RunResult>(receive_reply(reply));
 } catch (const std::runtime_error&) {
-  return declined(request);
+  return without_resident(request);
 }
 
 std::optional<RunResult> ask_new_resident(const schema::RunRequestT& request, const Fd& stat_cache,
@@ -107,17 +107,17 @@ std::optional<RunResult> ask_new_resident(const schema::RunRequestT& request, co
 std::optional<RunResult> ask_resident(const schema::RunRequestT& request, std::span<const Fd> lent,
                                       int cancel) try {
   // Under a limit, what a resident keeps could be what makes a compile fail.
-  if (lent.empty() || has_resource_limit()) return declined(request);
+  if (lent.empty() || has_resource_limit()) return without_resident(request);
   const std::string view = own_view(request);
   if (lent.size() > 1) {
     Channel resident(lent[1].duplicate());
     const State state = state_of(resident, view);
-    if (state == State::busy) return declined(request);
+    if (state == State::busy) return without_resident(request);
     if (state == State::idle) return exchange(resident, request, lent[0], cancel);
   }
   return ask_new_resident(request, lent[0], view, cancel);
 } catch (const std::runtime_error&) {
-  return declined(request);
+  return without_resident(request);
 }
 
 }  // namespace kiln::toolchain

@@ -33,10 +33,6 @@ bool is_same(const RunResult& one, const RunResult& other) {
          std::ranges::equal(one.outputs, other.outputs, {}, bytes_of, bytes_of);
 }
 
-bool has_succeeded(const RunResult& result) {
-  return schema::view<schema::Report>(result.outcome.report, "report").status() == 0;
-}
-
 RunResult copy_of(const RunResult& result) {
   RunResult copy{result.outcome, {}};
   for (const Fd& output : result.outputs) copy.outputs.push_back(output.reopen());

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "schema/codec.hpp"
 #include "toolchain/preload/notice.hpp"
 #include "toolchain/runner/run_protocol.hpp"
 
@@ -45,48 +44,41 @@ bool is_still_seen(const EarlierReading& reading, const Recording& recording) {
 
 }  // namespace
 
-bool is_clean(const RunResult& result) {
-  const auto& report = schema::view<schema::Report>(result.outcome.report, "report");
-  return result.outcome.reuse == schema::Reuse::cacheable && report.status() == 0 &&
-         report.redirect() == schema::Redirect::none && schema::text(report.err()).empty();
-}
-
 RunResult ResidentNvrtc::compile(const schema::JobT& job, const RunContext& context) {
-  return run(job, context, nullptr, Making::output).result;
+  Run run;
+  return execute(job, context, run);
 }
 
 std::optional<RunResult> ResidentNvrtc::compile_with(const NvrtcHeader& header,
                                                      const schema::JobT& job,
                                                      const RunContext& context) {
-  Run done = run(job, context, &header, Making::output);
-  return done.is_stale ? std::nullopt : std::optional(std::move(done.result));
+  Run run{.header = &header};
+  RunResult result = execute(job, context, run);
+  return run.is_stale ? std::nullopt : std::optional(std::move(result));
 }
 
 std::optional<NvrtcHeader> ResidentNvrtc::precompile(std::string_view directives, schema::JobT job,
                                                      const RunContext& context) {
   job.text = concat(directives, packing_probe);
   std::erase_if(job.request->arguments, is_name_expression);
-  Run done = run(job, context, nullptr, Making::header);
-  if (!is_clean(done.result) || !done.made_header) return std::nullopt;
-  return NvrtcHeader{std::move(done.made_header), std::move(done.reading)};
+  Run run{.made = NvrtcHeader()};
+  if (!is_clean(execute(job, context, run)) || !run.made.value().file) return std::nullopt;
+  return std::move(run.made);
 }
 
-ResidentNvrtc::Run ResidentNvrtc::run(const schema::JobT& job, RunContext context,
-                                      const NvrtcHeader* header, Making making) {
-  Run done;
+RunResult ResidentNvrtc::execute(const schema::JobT& job, RunContext context, Run& run) {
   context.resident = {.scratch = scratch_,
                       .supervise =
                           [&](const Launch& launch, const Supervision& supervision) {
-                            return supervise(launch, supervision, header, making, done);
+                            return supervise(launch, supervision, run);
                           },
-                      .review = [&](Recording& recording) { review(recording, header, done); }};
-  done.result = run_job(job, context);
+                      .review = [&](Recording& recording) { review(recording, run); }};
+  RunResult result = run_job(job, context);
   is_spent_ |= ++runs_ >= most_runs;
-  return done;
+  return result;
 }
 
-ProcessOutcome ResidentNvrtc::supervise(Launch launch, Supervision supervision,
-                                        const NvrtcHeader* header, Making making, Run& run) {
+ProcessOutcome ResidentNvrtc::supervise(Launch launch, Supervision supervision, Run& run) {
   const Observer record = supervision.observer;
   const auto show_again = [&](const EarlierReading& reading) {
     for (Access access : reading.accesses) {
@@ -101,20 +93,20 @@ ProcessOutcome ResidentNvrtc::supervise(Launch launch, Supervision supervision,
   };
   is_loading ? process_.start(launch, supervision) : show_again(library_);
   is_loading = false;
-  if (header != nullptr) show_again(header->reading);
+  if (run.header != nullptr) show_again(run.header->reading);
 
   std::vector<std::string> options;
   const std::string header_path = scratch_ + "/tmp/leading.pch";
-  if (making == Making::header) options.push_back("--create-pch=" + header_path);
-  if (making == Making::header || header != nullptr) {
+  if (run.made) options.push_back("--create-pch=" + header_path);
+  if (run.made || run.header != nullptr) {
     // A template that is instantiated early misses the overloads that the source adds.
     options.emplace_back("--instantiate-templates-in-pch=false");
     options.emplace_back("--pch-messages=false");
   }
   launch.arguments.insert(launch.arguments.begin() + 3, options.begin(), options.end());
   ProcessOutcome outcome =
-      process_.run(launch, supervision, header != nullptr ? &header->file : nullptr);
-  if (making == Making::header) run.made_header = try_open(header_path, O_RDONLY);
+      process_.run(launch, supervision, run.header != nullptr ? &run.header->file : nullptr);
+  if (run.made) run.made->file = try_open(header_path, O_RDONLY);
   return outcome;
 }
 
@@ -123,21 +115,21 @@ void ResidentNvrtc::keep(const Access& access, bool is_loading, Run& run) {
     if (variables_.insert(access.path).second) library_.accesses.push_back(access);
   } else if (is_loading || loads_library(access)) {
     library_.accesses.push_back(access);
-  } else if (is_read(access)) {
-    run.reading.accesses.push_back(access);
+  } else if (run.made && is_read(access)) {
+    run.made->reading.accesses.push_back(access);
   }
 }
 
-void ResidentNvrtc::review(Recording& recording, const NvrtcHeader* header, Run& run) {
+void ResidentNvrtc::review(Recording& recording, Run& run) {
   if (!is_still_seen(library_, recording)) fail("NVRTC has changed since it was loaded");
-  run.is_stale = header != nullptr && !is_still_seen(header->reading, recording);
+  run.is_stale = run.header != nullptr && !is_still_seen(run.header->reading, recording);
   // The cause may be that the library changed as it was loaded.
   is_spent_ |= recording.uncacheable.has_value();
   for (const Access& access : library_.accesses) {
     const auto seen = recording.observations.find(access.path);
     if (seen != recording.observations.end()) library_.observations.insert(*seen);
   }
-  run.reading.observations = recording.observations;
+  if (run.made) run.made->reading.observations = recording.observations;
   if (traces_library_) return;
   for (const auto& [path, observation] : library_.observations) recording.observations.erase(path);
   recording.variables = {};

@@ -19,8 +19,8 @@ struct EarlierReading {
 };
 
 struct NvrtcHeader {
-  Fd file;  ///< It has no name, and suits only the process that made it.
-  EarlierReading reading;
+  Fd file;                 ///< It has no name, and suits only the process that made it.
+  EarlierReading reading;  ///< All but what the library holds.
 };
 
 /// Its members throw when the process cannot be used any more.
@@ -43,18 +43,15 @@ class ResidentNvrtc {
 
  private:
   struct Run {
-    RunResult result;
-    EarlierReading reading;  ///< All but what the library holds.
-    Fd made_header;
+    const NvrtcHeader* header = nullptr;  ///< The one to use.
+    std::optional<NvrtcHeader> made{};    ///< Set beforehand, if it is to make one.
     bool is_stale = false;
   };
-  enum class Making { output, header };
 
-  Run run(const schema::JobT& job, RunContext context, const NvrtcHeader* header, Making making);
-  ProcessOutcome supervise(Launch launch, Supervision supervision, const NvrtcHeader* header,
-                           Making making, Run& run);
+  RunResult execute(const schema::JobT& job, RunContext context, Run& run);
+  ProcessOutcome supervise(Launch launch, Supervision supervision, Run& run);
   void keep(const Access& access, bool is_loading, Run& run);
-  void review(Recording& recording, const NvrtcHeader* header, Run& run);
+  void review(Recording& recording, Run& run);
 
   bool traces_library_;
   /// Every job has this scratch directory, since a precompiled header holds the paths in it.
@@ -65,8 +62,5 @@ class ResidentNvrtc {
   bool is_spent_ = false;
   NvrtcProcess process_;
 };
-
-/// Whether the compiler succeeded and printed no message, and its result can be cached.
-bool is_clean(const RunResult& result);
 
 }  // namespace kiln::toolchain

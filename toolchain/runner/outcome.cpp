@@ -104,6 +104,16 @@ RunResult make_redirect(schema::OutcomeT outcome, schema::Redirect kind, Reason 
 
 }  // namespace
 
+bool has_succeeded(const RunResult& result) {
+  return schema::view<schema::Report>(result.outcome.report, "report").status() == 0;
+}
+
+bool is_clean(const RunResult& result) {
+  const auto& report = schema::view<schema::Report>(result.outcome.report, "report");
+  return result.outcome.reuse == schema::Reuse::cacheable && report.status() == 0 &&
+         report.redirect() == schema::Redirect::none && schema::text(report.err()).empty();
+}
+
 bool has_resource_limit() {
   return threads_are_scarce() ||
          std::ranges::any_of(

@@ -43,6 +43,10 @@ struct RunResult {
   NewResident new_resident{};
 };
 
+bool has_succeeded(const RunResult& result);
+/// Whether the compiler succeeded and printed no message, and its result can be cached.
+bool is_clean(const RunResult& result);
+
 /// A compiler that hits a resource limit can print any error, and the next caller may have no
 /// limit.
 bool has_resource_limit();

@@ -313,16 +313,4 @@ TraceChecker::Change TraceChecker::check(const schema::Fact& fact, Paths paths) 
                 "changed");
 }
 
-std::vector<std::string> unwatched_paths(const schema::Trace& trace, TraceChecker::Paths paths,
-                                         StatusTable& watched) {
-  std::vector<std::string> unwatched;
-  auto consider = [&](const flatbuffers::String* pattern) {
-    std::string path = expand(pattern->string_view(), paths);
-    if (path.starts_with('/') && !watched.find(path)) unwatched.push_back(std::move(path));
-  };
-  for (const schema::Fact* fact : *trace.facts()) consider(fact->path());
-  for (const schema::MissingPaths* missing : *trace.missing()) consider(missing->directory());
-  return unwatched;
-}
-
 }  // namespace kiln::toolchain

@@ -82,8 +82,4 @@ class TraceChecker {
   bool looked_beyond_stamps_ = false;
 };
 
-/// The absolute paths that a check of the trace looks at, but for those that are `watched`.
-std::vector<std::string> unwatched_paths(const schema::Trace& trace, TraceChecker::Paths paths,
-                                         StatusTable& watched);
-
 }  // namespace kiln::toolchain

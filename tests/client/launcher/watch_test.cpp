@@ -124,6 +124,19 @@ TEST_CASE("a file is watched only while nothing can write to it unseen") {
   CHECK(watch() == only_other);
 }
 
+TEST_CASE("a directory that is removed while it is in use is no longer watched") {
+  const Lab lab;
+  if (skip_without_watches()) return;
+  must("mkdir empty && touch v.h");
+  const std::vector paths{lab.path("empty"), lab.path("empty/../v.h")};
+  PathWatcher watcher;
+  watcher.watch(paths);
+  REQUIRE(still_watched(watcher, paths) == paths);
+  const Fd held = open_file("empty", O_PATH);  // So only its parent has an event.
+  must("rmdir empty");
+  CHECK(still_watched(watcher, paths).empty());
+}
+
 TEST_CASE("another user's file is not watched, and nor is one off a local disk") {
   const Lab lab;
   if (skip_without_watches()) return;
