@@ -135,7 +135,9 @@ def race_peers(conda: Path) -> None:
     time.sleep(2.1)  # All distrust a file that has only just been written.
     folder = conda / "bin"
     command = ["g++", "-O2", f"-I{sysconfig.get_path('include')}", "-c", "module.cpp"]
-    race_hits(folder, "`g++ -c` hit", command, 300, {"ccache": 6, "sccache": 4})
+    race_hits(folder, "`g++ -c` hit", command, 300, {"ccache": 6})
+    # sccache opens each header in each turn, which ends the daemon's watch on it.
+    race_hits(folder, "hit on unwatched headers", command, 300, {"ccache": 6, "sccache": 4})
     race_hits(folder, "hit with no headers", ["g++", "-c", "plain.cpp"], 300, {"ccache": 1})
     with running([["sh", "-c", "while :; do :; done"]] * len(os.sched_getaffinity(0))):
         race_hits(folder, "`g++ -c` hit on a busy machine", command, 300, {"ccache": 4})

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <ctime>
 #include <map>
 #include <random>
 
@@ -97,7 +98,7 @@ std::string ask_lookup(const Client& client, Question question) {
 /// False if the launcher was killed.
 bool launch(const std::string& source, std::string_view options) {
   replace_file("k.c", source, 0600);
-  std::vector<std::string> words{"kiln", "cc", "-pipe", "-Iinclude", "k.c"};
+  std::vector<std::string> words{"kiln", "cc", "-pipe", "k.c"};
   for (const std::string_view option : split(options, " ")) words.emplace_back(option);
   const Fd errors = make_memory_file("errors");
   const int status = Child({.program = find_own_program("bin/kiln"),
@@ -109,8 +110,11 @@ bool launch(const std::string& source, std::string_view options) {
   return true;
 }
 
+/// The header's path is absolute, so that the user's own daemon watches it.
 std::string ask_launcher(const Client& /*client*/, Question question) {
-  if (!launch(question.source(), "-shared -fPIC -nostdlib -o k.so")) return "killed";
+  const std::string options =
+      concat("-I", absolute_path("include"), " -shared -fPIC -nostdlib -o k.so");
+  if (!launch(question.source(), options)) return "killed";
   const std::unique_ptr<void, int (*)(void*)> module(dlopen("./k.so", RTLD_NOW), dlclose);
   if (!module) fail("a result does not load: ", dlerror());
   question.require_value(reinterpret_cast<int (*)()>(dlsym(module.get(), "f"))());
@@ -122,7 +126,7 @@ std::string ask_with_side_files(const Client& /*client*/, Question question) {
   const std::string source =
       concat("#include <v.h>\n#define JOIN(a, b) a##b\n#define NAME(a, b) JOIN(a, b)\nvoid NAME(f_",
              question.number, "_, V)(void) {}\n");
-  if (!launch(source, "-c -MD -fstack-usage -g -gsplit-dwarf -o k.o")) return "killed";
+  if (!launch(source, "-Iinclude -c -MD -fstack-usage -g -gsplit-dwarf -o k.o")) return "killed";
   const std::string name = concat("f_", question.number, '_', question.version);
   for (const char* file : {"k.o", "k.su", "k.dwo"})
     question.require(contains(read_file(file), name), file);
@@ -149,8 +153,14 @@ void soak(std::string (*ask)(const Client&, Question), unsigned seed) {
   std::mt19937 random(seed);
   std::geometric_distribution<int> popular(0.35);
   const Client client;
+  // A header stays watched only once it is too old to be read on each check.
+  const time_t least_seconds = ask == ask_launcher ? 5 : 0;
+  time_t written = 0;
   for (int step = 0, version = 0;; ++step) {
-    if (step % 200 == 0) write_header(version = random() % 2);
+    if (step % 200 == 0 && time(nullptr) >= written + least_seconds) {
+      write_header(version = random() % 2);
+      written = time(nullptr);
+    }
     const int number = step % 500 == 0 ? random() % 1'000'000 : popular(random);
     write_all(1, ask(client, {number, version}) + '\n');
   }

@@ -3,6 +3,7 @@
 Whichever of them dies is started again.
 """
 
+import contextlib
 import json
 import os
 import selectors
@@ -96,8 +97,8 @@ class Daemon:
         return json.loads(text) if status == 0 else {}
 
     def footprint(self):
-        """Its private memory in KiB, and its descriptors but for cached results and S3's idle
-        connections, which have limits of their own."""
+        """Its private memory in KiB, and its descriptors but for cached results, S3's idle
+        connections and the watcher of paths, which have limits of their own."""
         folder = Path(f"/proc/{self.process.pid}")
         memory = int((folder / "status").read_text().split("RssAnon:")[1].split()[0])
         files = [os.readlink(each) for each in (folder / "fd").iterdir()]
@@ -107,13 +108,23 @@ class Daemon:
         sockets = sum(name.startswith("socket:") for name in files) if self.has_bucket else 0
         if sockets > 3 * 16 + 4:
             raise Failure(f"{sockets} sockets are open, which is more than 16 connections need")
-        return memory, len(files) - results - sockets
+        watching = sum(name.endswith((":inotify", "/mounts")) for name in files)
+        if watching > 2:
+            raise Failure(f"{watching} descriptors watch paths, which is more than one watcher's")
+        return memory, len(files) - results - sockets - watching
+
+    def watches(self, path):
+        inode = f" ino:{path.stat().st_ino:x} "
+        notes = Path(f"/proc/{self.process.pid}/fdinfo")
+        with contextlib.suppress(OSError):  # A descriptor may close meanwhile.
+            return any(inode in each.read_text() for each in notes.iterdir())
+        return False
 
 
 def hosts_sharing(tier, uid):
     """Two daemons of one user. Their stores are so small that they often turn to the tier."""
     home = make_home(uid, f"hosts-{uid}")
-    for kinds in (("library", "lookup"), ("lookup", "side-files")):
+    for kinds in (("library", "lookup", "launcher"), ("lookup", "side-files")):
         folder = make_home(uid, home / kinds[1])
         yield Daemon(
             uid, folder / "store", ["--max-size=1M"], [(uid, kind) for kind in kinds], tier
@@ -127,7 +138,7 @@ class Client:
         words = (programs / "soak-client", kind)
         if kind == "numba":
             words = ("kiln", "run", "--", "python3", programs / "numba_client.py")
-        home = make_home(uid, f"{uid}-{kind}-{seed}")
+        self.home = home = make_home(uid, f"{uid}-{kind}-{seed}")
         self.process = start(
             uid,
             *words,

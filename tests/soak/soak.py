@@ -128,6 +128,11 @@ def check_coverage(site):
         raise Failure("the adapter has stored nothing")
     if not any(path.read_bytes().startswith(ZSTD_MAGIC) for path in site.witness.blobs):
         raise Failure("no blob is compressed")
+    if subprocess.getoutput("stat -f -c %T / . | sort -u") in ("ext2/ext3", "xfs", "btrfs"):
+        host = site.hosts[0]
+        site.start_client(host, host.uid, "launcher")
+        header = site.clients[-1].home / "include/v.h"
+        site.wait_until("a header is watched", lambda: header.exists() and host.watches(header))
 
 
 def footprints(site):
