@@ -157,9 +157,10 @@ def race_peers(conda: Path) -> None:
             race_hits(folder, what, [*command, "module.cpp"], 51, {"ccache": 1})
 
 
-def race_large_object(rounds: int = 7) -> None:
-    """Each round starts with no outputs and an empty store. So nothing pays for freeing an old
-    output, or for memory that earlier rounds did not use, which a virtual machine is slow to give.
+def race_large_object(rounds: int = 12) -> None:
+    """Each round starts with no outputs and an empty store, so nothing pays for freeing an old
+    output. A virtual machine is slow to give memory that has lately been free, which falls on
+    whatever comes last, so `cp` and the hit take that place in turn.
     """
     Path("small.c").write_text("int f(void) { return 1; }\n")
     small = [KILN, "gcc", "-c", "small.c"]
@@ -171,7 +172,9 @@ def race_large_object(rounds: int = 7) -> None:
             compiler = [shutil.which("gcc") or "gcc", "-c", "large.c", "-o"]
             copy = [shutil.which("cp") or "cp", "0.o"]
             commands = (compiler, [KILN, *compiler], copy, [KILN, *compiler])
-            turns.append([seconds([*words, f"{i}.o"]) for i, words in enumerate(commands)])
+            order = (0, 1, 2, 3) if number % 2 else (0, 1, 3, 2)
+            times = {i: seconds([*commands[i], f"{i}.o"]) for i in order}
+            turns.append([times[i] for i in sorted(times)])
             for path in Path().glob("[0-9].o"):
                 path.unlink()
         require_hits(rounds)
