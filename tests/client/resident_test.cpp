@@ -230,6 +230,9 @@ TEST_CASE("source text with line information names the caller's directory, and i
   caller.flags = {"-I" + lab.path("far"), GENERATE("-lineinfo", "-G")};
   for (const char* value : {"V", "V + 1", "V"}) caller.compile(storing(value));
   CHECK(lab.tally() == "compiles=2 hits=1");
+  std::filesystem::current_path("far");
+  caller.compile(storing("V"));
+  CHECK(lab.stat("redirects") == 0);
 }
 
 TEST_CASE("a resident that is killed or stopped fails no build") {

@@ -112,7 +112,8 @@ bool defeats_fixed_names(const Argument& argument, Family family) {
     const std::string old(split(Text(argument.option).substr(at + 12), "=").front());
     if (!old.starts_with('/') || access(old.c_str(), F_OK) == 0) return true;
   }
-  if (family == Family::nvcc && matches(argument.option, device_debugging)) return true;
+  const bool is_cuda = family == Family::nvcc || family == Family::nvrtc;
+  if (is_cuda && matches(argument.option, device_debugging)) return true;
   return argument.option.starts_with("-gz") || std::ranges::any_of(fragments, [&](Text fragment) {
            return contains(argument.option, fragment) || contains(argument.value, fragment);
          });
