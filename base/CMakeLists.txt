@@ -2,7 +2,7 @@ find_path(UTF8CPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 find_path(TOMLPLUSPLUS_INCLUDE_DIR toml++/toml.h REQUIRED)
 
 kiln_part(kiln_base
-  channel.cpp descriptor.cpp digest.cpp files.cpp machine.cpp memory.cpp process.cpp
+  channel.cpp descriptor.cpp digest.cpp files.cpp machine.cpp memory.cpp mounts.cpp process.cpp
   process_table.cpp setting_table.cpp settings.cpp settings_file.cpp socket.cpp text.cpp units.cpp
   USES Threads::Threads)
 kiln_precompile(kiln_base)

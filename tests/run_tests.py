@@ -13,13 +13,13 @@ from collections import defaultdict
 from pathlib import Path
 from xml.etree import ElementTree
 
-# How their reasons begin. CI has all that any test needs, but a GPU, and in a container a
-# root that is not an overlay.
+# How their reasons begin. CI has all that any test needs, but a GPU, and perhaps its kernel
+# or root file system.
 EXPECTED_SKIPS = (
     "CUDA needs NVIDIA's driver, which is missing",
     "CUDA needs a GPU",
     "this machine has a driver",  # The test of a machine without one.
-    "watching needs a local disk",
+    "watching needs Linux 6.8",
 )
 SKIP = re.compile(r"SKIPPED(?: \[\d+\] .*?)?: (.*)")
 

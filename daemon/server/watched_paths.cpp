@@ -16,8 +16,8 @@ Fd WatchedPaths::table() try {
 }
 
 bool WatchedPaths::wants_paths() {
-  if (is_adding_ || Clock::now() < last_asked_ + 1s) return false;
-  last_asked_ = Clock::now();
+  if (is_adding_ || Clock::now() < next_asking_ || (watcher_ && watcher_->is_full())) return false;
+  next_asking_ = Clock::now() + 1s;
   return true;
 }
 
@@ -25,8 +25,7 @@ void WatchedPaths::add(std::vector<std::string> paths) {
   if (std::exchange(is_adding_, true)) return;
   auto work = [watcher = std::move(watcher_), paths = std::move(paths)]() mutable {
     try {
-      if (!watcher || watcher->is_full() || !watcher->refresh())
-        watcher = std::make_shared<PathWatcher>();
+      if (!watcher || !watcher->refresh()) watcher = std::make_shared<PathWatcher>();
       watcher->watch(paths);
     } catch (const std::runtime_error& error) {
       log(Level::debug, error.what());
@@ -37,11 +36,12 @@ void WatchedPaths::add(std::vector<std::string> paths) {
   threads_.compute(WorkQueue::reading_much, std::move(work), [this](auto& watcher) {
     watcher_ = std::move(watcher);
     is_adding_ = false;
+    if (!watcher_) next_asking_ = Clock::now() + 10min;
   });
 }
 
 void WatchedPaths::tick() {
-  if (watcher_ && (!watcher_->refresh() || Clock::now() > last_asked_ + 1min)) discard();
+  if (watcher_ && (!watcher_->refresh() || Clock::now() > next_asking_ + 1min)) discard();
 }
 
 void WatchedPaths::discard() {

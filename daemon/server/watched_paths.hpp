@@ -20,8 +20,8 @@ class WatchedPaths {
   bool wants_paths();
   /// Starts to watch the paths, on another thread. There is no table meanwhile.
   void add(std::vector<std::string> paths);
-  /// Call it every few seconds. It reads the kernel's events, and after a minute with no hit gives
-  /// the watches back.
+  /// Call it every few seconds. It reads the kernel's events. It gives the watches back after a
+  /// minute of asking for no paths, because there was no hit or no more room.
   void tick();
 
  private:
@@ -32,7 +32,7 @@ class WatchedPaths {
   BackgroundThreads& threads_;
   std::shared_ptr<toolchain::PathWatcher> watcher_;
   bool is_adding_ = false;
-  Clock::time_point last_asked_;
+  Clock::time_point next_asking_;
 };
 
 }  // namespace kiln::daemon

@@ -45,7 +45,7 @@ void watch(std::string_view input) {
 }  // namespace
 
 void try_input(std::string_view input) {
-  watch(input);
+  if (PathWatcher::is_supported()) watch(input);
   try {
     StatusTable(make_sealed_file(input), current_view()).find("/");
   } catch (const std::runtime_error& error) {

@@ -19,6 +19,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/memory.hpp"
+#include "base/mounts.hpp"
 #include "base/scratch_buffer.hpp"
 #include "base/text.hpp"
 
@@ -73,12 +74,8 @@ bool is_in_fuse_image(const Status& status) {
   constexpr std::string_view image_types[] = {"fuse.squashfuse", "fuse.squashfuse_ll",
                                               "fuse.erofsfuse"};
   const std::string device = concat(major(status.stamp.device), ':', minor(status.stamp.device));
-  const std::string mounts = try_read_file("/proc/self/mountinfo").value_or("");
-  for (const std::string_view line : split(mounts, "\n")) {  // ID PARENT DEVICE ... - TYPE ...
-    const auto fields = split(line, " ");
-    const auto dash = std::ranges::find(fields, "-");
-    if (fields.end() - dash > 1 && fields.size() > 2 && fields[2] == device)
-      return among(dash[1], image_types);
+  for (const MountedFileSystem& mount : read_mounts()) {
+    if (mount.device == device) return among(mount.type, image_types);
   }
   return false;
 }

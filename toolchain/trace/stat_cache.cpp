@@ -1,6 +1,8 @@
 #include "toolchain/trace/stat_cache.hpp"
 
 #include <fcntl.h>
+#include <linux/capability.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -42,6 +44,11 @@ uint64_t current_view() {
   hasher.field('b', boot ? *boot : concat(random_number<uint64_t>()));
   hasher.field('v', concat(schema::generation));  // A saved table outlives an upgrade.
   hasher.field('m', link_target("/proc/self/ns/mnt").value_or(""));
+  hasher.field('u', link_target("/proc/self/ns/user").value_or(""));
+  __user_cap_header_struct self{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> capabilities{};
+  syscall(SYS_capget, &self, capabilities.data());
+  hasher.field('c', concat(capabilities[0].effective, ' ', capabilities[1].effective));
   std::vector<gid_t> groups(std::max(getgroups(0, nullptr), 0));
   groups.resize(std::max(getgroups(groups.size(), groups.data()), 0));
   groups.insert(groups.end(), {getegid(), geteuid()});

@@ -49,9 +49,9 @@ enum Question : uint8_t {
   sighting_question,  ///< When the stamp was first seen.
 };
 
-/// Stands for this boot, and this process's mount namespace and credentials. Device and mount
-/// numbers are reused in other views, and a file that one set of groups could read may be closed to
-/// another.
+/// Stands for this boot, and this process's namespaces and credentials. Device and mount numbers
+/// are reused in other views, and a file may be closed to a process with other groups or
+/// capabilities.
 uint64_t current_view();
 
 class StatCache {

@@ -294,7 +294,7 @@ TraceChecker::Change TraceChecker::check(const schema::Fact& fact, Paths paths) 
     if (fact.kind() == Kind::none) return Difference{path_, "", true};
     return difference_at(path_, "changed its type or mode");
   }
-  // A PathWatcher is not told when only a directory's mtime is set.
+  // This looks again, since a watched directory's status is stale if only its mtime has been set.
   if (fact.modified() != 0 && fact.modified() != status_of(path_).stamp.modified_hash())
     return difference_at(path_, "was touched");
   if (!now.is_file() && !fact.listed()) return unless(now.error == fact.error(), "changed");

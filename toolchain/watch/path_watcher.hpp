@@ -9,6 +9,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -19,49 +20,59 @@ namespace kiln::toolchain {
 /// For one thread at a time. Destroying one waits for the kernel, for some tens of milliseconds.
 class PathWatcher {
  public:
-  /// Throws if inotify cannot be had.
+  /// Whether the kernel is Linux 6.8 or later. On some earlier ones, a write through an overlay has
+  /// no event on the disk below it.
+  static bool is_supported() { return status_of("/").has_unique_mount; }
+
+  /// Throws if it is not supported, or if inotify cannot be had.
   PathWatcher();
 
-  /// Adds those of the absolute paths that can be watched, as far as there is room.
+  /// Adds those of the absolute paths that can be watched, until it is full. Throws if the user has
+  /// no watches left, and should then be destroyed, for other programs' sake.
   void watch(std::span<const std::string> paths);
   /// Drops each path that may have changed. False if that is not known, as after a mount or when
   /// the kernel's queue has overflowed. The watcher is then of no further use.
   bool refresh();
   /// A StatusTable that holds as of the latest refresh().
   const Fd& table();
-  [[nodiscard]] bool is_full() const {
-    return subjects_.size() >= 2 * max_watches_ || rows_.size() >= max_watches_;
-  }
+  [[nodiscard]] bool is_full() const { return std::max(watches_.size(), rows_.size()) >= limit_; }
 
  private:
-  /// A watch descriptor, and what about its inode a status depends on, such as a name in it.
-  using Subject = std::pair<int, std::string>;
-  /// Each expires at the first event about its subject.
-  using Conditions = std::vector<std::weak_ptr<void>>;
+  /// Something that statuses depend on. It is destroyed at the first event that could end it.
+  struct Premise {};
+  using Premises = std::vector<std::weak_ptr<Premise>>;
+
+  /// Each premise is made when a status first depends on it.
+  struct Watch {
+    int number;  ///< inotify's.
+    std::shared_ptr<Premise> same_inode{};
+    std::shared_ptr<Premise> same_listing{};
+    std::map<std::string, std::shared_ptr<Premise>> same_child{};  ///< By its name.
+    bool has_no_writer = false;
+  };
   struct Row {
     PathStatus status;
-    Conditions conditions;
+    Premises premises;
   };
   struct Inode {
-    int error = 0;
-    int watch = -1;  ///< Negative if it cannot be watched.
+    bool is_absent = false;
+    Watch* watch = nullptr;  ///< Null if it cannot be watched.
     bool is_directory = false;
     std::string link{};
   };
 
   /// What must hold for the path to keep its status, or nothing if that cannot be watched.
-  std::optional<Conditions> follow(const std::string& path);
+  std::optional<Premises> follow(const std::string& path);
   /// Starts to watch what is at a path with no symlink before its last name.
   const Inode& visit(const std::string& path);
-  int add_watch(const std::string& path, uint32_t mask);
-  int watch_file(const std::string& path);
-  std::weak_ptr<void> condition(int watch, std::string_view name);
+  Watch* add_watch(const std::string& path, uint32_t mask);
+  Watch* watch_file(const std::string& path);
 
   Fd events_;
-  Fd mounts_;
-  std::map<std::string, bool> mount_points_;  ///< Whether inotify sees every change there.
-  size_t max_watches_;
-  std::map<Subject, std::shared_ptr<void>> subjects_;
+  Fd mount_table_;
+  std::set<std::string> local_mounts_;  ///< The ids of those on which every change has an event.
+  size_t limit_;
+  std::map<int, Watch> watches_;
   std::map<std::string, Inode> visited_;  ///< During one call of watch().
   std::map<std::string, Row> rows_;
   Fd table_;  ///< Empty when `rows_` has changed.

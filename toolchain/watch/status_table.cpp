@@ -50,8 +50,7 @@ Fd StatusTable::encode(const std::map<std::string_view, const PathStatus*>& stat
 StatusTable::StatusTable(const Fd& file, uint64_t view) : mapping_(Mapping::of_frozen(file)) {
   const auto& table = schema::view<schema::StatusTable>(mapping_.bytes(), "table of statuses");
   const Status root = status_of("/");
-  // Before Linux 5.8 no mount number tells the root from a bind mount of it.
-  if (table.view() == view && root.stamp.mount != 0 && root.stamp.mount == table.root()->mount() &&
+  if (table.view() == view && root.stamp.mount == table.root()->mount() &&
       root.is_same_file(unpack_status(*table.root())))
     table_ = &table;
 }

@@ -24,10 +24,12 @@ using toolchain::StatusTable;
 /// The namespace also keeps other programs' mounts from ending a test's watches.
 bool skip_without_watches() {
   if (skip_without_mounts()) return true;
-  const bool is_local =
+  const bool can_watch =
+      PathWatcher::is_supported() &&
       run("stat -f -c %T / . | grep -v -x -e ext2/ext3 -e xfs -e btrfs -e f2fs").status == 1;
-  if (!is_local) skip("watching needs a local disk at the root, and for the test's files");
-  return !is_local;
+  if (!can_watch)
+    skip("watching needs Linux 6.8, and a local disk for the root and the test's files");
+  return !can_watch;
 }
 
 /// Those of the paths that are still watched. Each must have its present status.
@@ -47,6 +49,25 @@ std::vector<std::string> still_watched(PathWatcher& watcher, std::span<const std
 /// A shared, writable mapping of a file that is no longer open.
 Mapping map_for_writing(const std::string& path) {
   return Mapping::shared(open_file(path, O_RDWR));
+}
+
+/// Writes that many headers, and gives the lines that include them.
+std::string write_padding(const std::string& folder, int count) {
+  std::string lines;
+  for (int header = 0; header < count; ++header) {
+    write(concat(folder, "/padding", header, ".h"), concat("// ", header, '\n'));
+    lines += concat("#include <padding", header, ".h>\n");
+  }
+  return lines;
+}
+
+/// Builds with the launcher until a hit looks at no path that has this text.
+void warm_until_unseen(const std::string& text, const std::string& command) {
+  must("kiln " + command);
+  wait_until("a hit does not look at " + text, [&] {
+    must("strace -f -e trace=%file -o calls kiln " + command);
+    return !contains(read("calls"), text);
+  });
 }
 
 TEST_CASE("a watched path has its present status, whatever happens to the tree") {
@@ -157,6 +178,19 @@ TEST_CASE("another user's file is not watched, and nor is one off a local disk")
   CHECK_FALSE(StatusTable(watcher.table(), toolchain::current_view()).find(lab.path("own.h")));
 }
 
+TEST_CASE("a mount that has moved with its parent is still not watched") {
+  const Lab lab;
+  if (skip_without_watches()) return;
+  must("mkdir -p old/memory");
+  const Mount memory("-t tmpfs tmpfs", "old/memory");
+  PathWatcher watcher;
+  must("touch old/memory/v.h old/v.h && mv old new");
+  const std::vector paths{lab.path("new/memory/v.h"), lab.path("new/v.h")};
+  watcher.watch(paths);
+  CHECK(still_watched(watcher, paths) == std::vector{lab.path("new/v.h")});
+  must("mv new old");
+}
+
 TEST_CASE("a watcher says that it has lost track after a mount, or too many events") {
   const Lab lab;
   if (skip_without_watches()) return;
@@ -176,7 +210,7 @@ TEST_CASE("a watcher says that it has lost track after a mount, or too many even
 TEST_CASE("hits soon stop looking at each header, and still see every change") {
   const Lab lab;
   if (skip_without_watches() || skip_without("strace") || skip_if_sanitized("strace")) return;
-  // Each change has a source of its own, so that all of them can settle at once.
+  // Each change has headers of its own, so that all of them can settle at once.
   const std::vector<std::string> changes{
       "echo '#define V 2' >$D/far/v.h; $RUN",
       "echo '#define V 2' >$D/near/v.h; $RUN",
@@ -191,13 +225,8 @@ TEST_CASE("hits soon stop looking at each header, and still see every change") {
     const std::string folder = lab.path(concat(number));
     return concat("gcc -DCASE=", number, " -I", folder, "/near -I", folder, "/link -S k.c -o k.s");
   };
-  std::string source = "#include <v.h>\nint v = V;\n";
-  for (int header = 0; header < 200; ++header)
-    source += concat("#include <padding", header, ".h>\n");
-  write("k.c", source);
   for (size_t number = 0; number < changes.size(); ++number) {
-    for (int header = 0; header < 200; ++header)
-      write(concat(number, "/far/padding", header, ".h"), concat("// ", header, '\n'));
+    write("k.c", write_padding(concat(number, "/far"), 200) + "#include <v.h>\nint v = V;\n");
     write(concat(number, "/far/v.h"), "#define V 1\n");
     must(concat("cd ", number, " && mkdir near && ln -s far link && cp -r far other && ",
                 "echo '#define V 2' >other/v.h"));
@@ -206,16 +235,64 @@ TEST_CASE("hits soon stop looking at each header, and still see every change") {
 
   for (size_t number = 0; number < changes.size(); ++number) {
     CAPTURE(changes[number]);
-    must("kiln " + command(number));
-    wait_until("a hit looks at no header", [&] {
-      must("strace -f -e trace=%file -o calls kiln " + command(number));
-      return !contains(read("calls"), "padding") && !contains(read("calls"), "v.h");
-    });
+    warm_until_unseen("padding", command(number));
+    CHECK_FALSE(contains(read("calls"), "v.h"));
     CHECK(lab.stat("compiles") == std::int64_t(2 * number + 1));
     must(concat("D=", number, " RUN='kiln ", command(number), "'; ", changes[number]));
     CHECK_THAT(read("k.s"), Catch::Contains("\t2\n"));
     CHECK(lab.stat("compiles") == std::int64_t(2 * number + 2));
   }
+}
+
+TEST_CASE("a caller with fewer capabilities gets no hit on a header that it cannot read") {
+  const Lab lab;
+  if (skip_without_watches() || skip_without("strace") || skip_if_sanitized("strace")) return;
+  write("k.c", "#include <v.h>\n");
+  const std::vector<std::string> closed{"folder", "file/v.h"};
+  for (const std::string& path : closed) {
+    write(concat(split(path, "/").front(), "/v.h"), concat("// ", path, '\n'));
+    must(concat("chown 61001 ", path, " && chmod 700 ", path));
+  }
+  let_files_settle();
+  for (const char* folder : {"folder", "file"}) {
+    const std::string command = "gcc -c k.c -I" + lab.path(folder);
+    warm_until_unseen("v.h", command);
+    for (const char* confined :
+         {"setpriv --bounding-set=-dac_override,-dac_read_search ", "unshare -Ur "}) {
+      const Ran bare = run(confined + command);
+      CHECK(bare.status == 1);
+      CHECK(run(concat(confined, "kiln ", command)) == bare);
+    }
+  }
+}
+
+TEST_CASE("a daemon takes only its share of inotify's watches, and none if they run out") {
+  const Lab lab;
+  if (skip_without_watches()) return;
+  write("k.c", write_padding(".", 200));
+  let_files_settle();
+  write("limited.py", R"(
+import ctypes, glob, os, subprocess, sys, time
+open("/proc/sys/user/max_inotify_watches", "w").write("160")
+def build(): subprocess.run(("kiln", "gcc", "-c", "k.c", "-I" + os.getcwd()), check=True)
+libc = ctypes.CDLL(None)
+def take(most):
+    events = libc.inotify_init1(os.O_CLOEXEC)
+    names = glob.glob(b"padding*")[:most]
+    return events, sum(libc.inotify_add_watch(events, name, 2) >= 0 for name in names)
+build()
+take(int(sys.argv[1]))
+for turn in range(3):
+    build()
+    time.sleep(1.1)
+print(take(200)[1])
+subprocess.run(("kiln", "stop"), check=True)
+)");
+  const int taken = GENERATE(0, 150);
+  const int left = std::stoi(must(concat("unshare -Ur python3 limited.py ", taken)));
+  // The last path that it adds can take the daemon a few past its 20.
+  CHECK((taken == 0 ? left > 130 && left <= 140 : left == 10));
+  CHECK(lab.tally() == "compiles=1 hits=3");
 }
 
 TEST_CASE("a table of statuses is not for a process with another root") {
