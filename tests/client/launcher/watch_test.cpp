@@ -216,11 +216,15 @@ TEST_CASE("hits soon stop looking at each header, and still see every change") {
       "echo '#define V 2' >$D/near/v.h; $RUN",
       "mv $D/far $D/old && mv $D/other $D/far; $RUN",
       "ln -sfn other $D/link; $RUN",
-      "python3 -c \"import mmap, os; m = mmap.mmap(os.open('$D/far/v.h', os.O_RDWR), 0); "
-      "m[10] = ord('2'); exit(os.system('$RUN'))\"",
+      "python3 map.py $D/far/v.h \"$RUN\"",
       "unshare -m sh -c \"mount --bind $D/other/v.h $D/far/v.h && $RUN\"",
       "mount --bind $D/other/v.h $D/far/v.h && $RUN; umount $D/far/v.h",
   };
+  write("map.py",
+        "import mmap, os, sys\n"
+        "header = mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 0)\n"
+        "header[10] = ord('2')\n"
+        "exit(os.system(sys.argv[2]))\n");
   auto command = [&](size_t number) {
     const std::string folder = lab.path(concat(number));
     return concat("gcc -DCASE=", number, " -I", folder, "/near -I", folder, "/link -S k.c -o k.s");
