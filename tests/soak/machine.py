@@ -108,7 +108,7 @@ class Daemon:
         sockets = sum(name.startswith("socket:") for name in files) if self.has_bucket else 0
         if sockets > 3 * 16 + 4:
             raise Failure(f"{sockets} sockets are open, which is more than 16 connections need")
-        watching = sum(name.endswith((":inotify", "/mounts")) for name in files)
+        watching = sum(name.endswith((":inotify", "/mountinfo")) for name in files)
         if watching > 2:
             raise Failure(f"{watching} descriptors watch paths, which is more than one watcher's")
         return memory, len(files) - results - sockets - watching
@@ -149,7 +149,7 @@ class Client:
             stderr=subprocess.PIPE,
             start_new_session=True,
         )
-        self.heard = time.monotonic()
+        self.heard, self.answers = time.monotonic(), 0
 
     def kill(self):
         os.killpg(self.process.pid, signal.SIGKILL)
@@ -214,6 +214,7 @@ class Site:
             lines = os.read(key.fd, 1 << 20)
             self.served.update(lines.decode().split())
             key.data.heard, key.data.is_retrying = now, False
+            key.data.answers += lines.count(b"\n")
             if not lines:
                 self.end_client(key.data)
                 self.start_client(key.data.daemon, key.data.uid, key.data.kind)

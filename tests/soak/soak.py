@@ -158,6 +158,8 @@ def soak(site, given):
     watched = [daemon.process for daemon in site.daemons]
 
     run_phase(site, injected, SURVIVABLE, requests, faults)
+    # What a daemon sets up for the first miss and the first hit of each kind is not growth.
+    site.wait_until("each client is served", lambda: all(it.answers >= 20 for it in site.clients))
     before = footprints(site)
     served, counted = site.served.copy(), [daemon.statistics() for daemon in site.daemons]
     run_phase(site, injected, SURVIVABLE, 3 * requests, 3 * faults)
