@@ -132,7 +132,8 @@ class Lab:
     def close(self):
         self.tier.set_fault("")
         for host in self._hosts:
-            host.shell("kiln stop")
+            # A daemon that got a signal may have closed its socket, and still write to its store.
+            host.shell('kiln stop; flock --wait 60 "$KILN_DIR/store" true')
         self.tier.close()
         shutil.rmtree(self.root)
 
