@@ -16,7 +16,7 @@ def enable_pytensor() -> None:
     """Has PyTensor, and so PyMC, compile through Kiln, here and in processes started from here.
 
     Call it before the first `pytensor.function`. It keeps the compiler that PyTensor is set to use.
-    If PyTensor's `linker` is "auto", it chooses the C back end, since that is what Kiln can cache.
+    If PyTensor's `linker` is "auto", it chooses the C back end. `kiln.enable` caches the Numba one.
     """
     config = importlib.import_module("pytensor").config
     if not config.cxx:

@@ -32,6 +32,18 @@ TEST_CASE("an installation can be moved, and serves programs built with CMake or
       "export LD_LIBRARY_PATH=$(pkg-config --variable=libdir kiln) && ./main && ./engine");
 }
 
+TEST_CASE("the installed manual links only to files that are installed with it") {
+  const Lab lab;
+  must("cmake --install $BUILD_DIR --prefix $PWD");
+  const std::string links = must(R"(grep -ohP '\]\(\K[-\w./]+(?=[)#])' share/doc/kiln/*.md | sort -u)");
+  CHECK_THAT(links, Contains("caching.md\n"));
+  for (const std::string_view link : split(trim(links), "\n"))
+    CHECK(run(concat("ls share/doc/kiln/", link)).err.empty());
+  CHECK_THAT(read("share/doc/kiln/CHANGELOG.md"), Contains("](tier.md)"));
+  CHECK_THAT(read("share/doc/kiln/buildbots.md"),
+             Contains("format (`cache/bundle.hpp` in Kiln's source)"));
+}
+
 TEST_CASE("the man pages have every subcommand, flag and setting, and format cleanly") {
   if (skip_without("man")) return;
   const Lab lab;
