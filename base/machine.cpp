@@ -3,15 +3,18 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <charconv>
 #include <cstring>
 
 #include "base/descriptor.hpp"
 #include "base/digest.hpp"
+#include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
 
@@ -66,6 +69,34 @@ std::vector<std::string> groups_in(std::string_view memberships, const std::stri
     }
   }
   return groups;
+}
+
+uint64_t users_thread_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NPROC, &limit);
+  return limit.rlim_cur;
+}
+
+/// Of the processes that this one can see.
+uint64_t users_threads() {
+  uint64_t threads = 0;
+  for (const std::string& name : names_in("/proc")) {
+    struct stat tasks{};  // As any directory, it has two links, and one for each below it.
+    if (std::isdigit(name.front()) != 0 &&
+        stat(concat("/proc/", name, "/task").c_str(), &tasks) == 0 && tasks.st_uid == getuid())
+      threads += tasks.st_nlink - 2;
+  }
+  return threads;
+}
+
+/// Whether one of this process's control groups has room for fewer than `wanted` more threads.
+bool is_near_limit_of_group(uint64_t wanted, const std::string& root) {
+  const auto memberships = try_read_file(concat(root, "/proc/", getpid(), "/cgroup"));
+  return std::ranges::any_of(
+      groups_in(memberships.value_or(""), root), [&](const std::string& group) {
+        const uint64_t most = numbers_in(group + "/pids.max")[0];
+        return most != 0 && most < numbers_in(group + "/pids.current")[0] + wanted;
+      });
 }
 
 }  // namespace
@@ -164,17 +195,19 @@ ThreadCounts count_threads(const std::string& root) {
 
 bool threads_are_scarce(const std::string& root) {
   constexpr uint64_t most_for_a_build = 256;
-  // The user's threads are slow to count, but are among the machine's.
-  const uint64_t threads = count_threads(root).all;
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NPROC, &limit) != 0 || limit.rlim_cur < threads + most_for_a_build)
-    return true;
-  const auto memberships = try_read_file(concat(root, "/proc/", getpid(), "/cgroup"));
-  return std::ranges::any_of(
-      groups_in(memberships.value_or(""), root), [](const std::string& group) {
-        const uint64_t most = numbers_in(group + "/pids.max")[0];
-        return most != 0 && most < numbers_in(group + "/pids.current")[0] + most_for_a_build;
-      });
+  // The user's threads may not all be visible, but are among the machine's.
+  return users_thread_limit() < count_threads(root).all + most_for_a_build ||
+         is_near_limit_of_group(most_for_a_build, root);
+}
+
+void require_spare_threads() {
+  constexpr uint64_t wanted = 32;
+  const uint64_t limit = users_thread_limit();
+  // The limit does not bind root. Counting takes a call for each process, so it comes last.
+  if (getuid() != 0 && limit < count_threads().all + wanted && limit < users_threads() + wanted)
+    fail("this user is within ", wanted, " processes of ulimit -u, which is ", limit);
+  if (is_near_limit_of_group(wanted, ""))
+    fail("this control group is within ", wanted, " processes of its pids.max");
 }
 
 }  // namespace kiln

@@ -46,5 +46,8 @@ ThreadCounts count_threads(const std::string& root = "");
 /// Whether a build could reach this user's limit on threads and processes, or a control group's.
 /// `root` is put before /proc and /sys.
 bool threads_are_scarce(const std::string& root = "");
+/// Throws, with the limit's name, if one of those limits is so near that a daemon or a tracer might
+/// take the last processes that a compiler needs.
+void require_spare_threads();
 
 }  // namespace kiln

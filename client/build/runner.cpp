@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "base/error.hpp"
+#include "base/machine.hpp"
 #include "toolchain/runner/scratch_directory.hpp"
 
 namespace kiln::client {
@@ -31,6 +32,7 @@ Runner::Runner(schema::RunRequestT request, std::optional<Lease> lease, const Fd
   if (request_.residence != schema::Residence::none)
     resident_ = residents_->borrow(toolchain::resident_key(request_));
   try {
+    require_spare_threads();
     // The far end is closed again before any fork can copy it, or its closing would go unnoticed.
     channel_.emplace([this] { return toolchain::start_runner(child_, *request_.job); });
     if (request_.job->streams) signals_.emplace(child_->pid());

@@ -11,6 +11,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/machine.hpp"
 #include "base/process.hpp"
 #include "base/process_table.hpp"
 #include "base/socket.hpp"
@@ -31,6 +32,7 @@ Duration recovery_patience(pid_t daemon) {
 
 /// Returns once a daemon listens, be it this one or another client's.
 void start_daemon(const Settings& settings) {
+  require_spare_threads();
   const std::string program = find_own_program("bin/kilnd");
   const Fd errors = make_memory_file("kilnd");
   Launch launch{.program = program,

@@ -54,6 +54,37 @@ TEST_CASE("compilers and wrappers are cached on an old kernel, and where calls a
   CHECK(lab.tally() == "compiles=4 hits=2");
 }
 
+TEST_CASE("Kiln leaves a user's last processes to the compiler") {
+  const Lab lab;
+  if (skip_without_mounts()) return;
+  const Variable path("PATH", open_to_all(lab));
+  must("mkdir home && chown 61777 home");
+  const auto limited = [](int processes, const std::string& command) {
+    return concat("cd home && KILN_DIR=$PWD/kiln TMPDIR=$PWD setpriv --reuid=61777 --regid=61777 ",
+                  "--clear-groups prlimit --nproc=", processes, ' ', command);
+  };
+  const auto counts = [&] { return pick(limited(200, "kiln stats"), "j['compiles'], j['hits']"); };
+  write("home/k.c", "int f(void) { return V; }\n");
+  const std::string build = "gcc -shared k.c -o k.so -DV=";
+
+  // The compiler needs three, and there is no daemon yet.
+  for (int processes = 3; processes <= 16; ++processes)
+    CHECK(run(limited(processes, "kiln " + build + '1')) == run(limited(3, build + '1')));
+  CHECK(run(limited(4, "kiln compile k.c -o k.so --compiler gcc -- -DV=1")).status == 0);
+  CHECK_THAT(run(limited(16, "kiln stats")).err,
+             Contains("this user is within 32 processes of ulimit -u, which is 16"));
+
+  // With a daemon, hits go on, and misses are not traced.
+  must(limited(64, "kiln " + build + '1'));
+  const int least = 3 + std::stoi(must("ps --no-headers -L -u 61777 | wc -l"));
+  for (int processes = least; processes < least + 5; ++processes) {
+    must(limited(processes, "kiln " + build + '1'));
+    must(limited(processes, "kiln " + build + '2'));
+  }
+  CHECK(counts() == "1 5");
+  must(limited(200, "kiln stop"));
+}
+
 TEST_CASE("a build whose memory cannot be read at all works, and is not cached") {
   const Lab lab;
   const std::string prefix = refusing("process_vm proc-mem");
