@@ -11,7 +11,6 @@
 #include "client/build/runner.hpp"
 #include "client/session/session.hpp"
 #include "schema/compile_action.hpp"
-#include "toolchain/trace/trace_paths.hpp"
 
 namespace kiln::client {
 namespace {
@@ -195,10 +194,6 @@ class Batch final : private Session::Listener {
       rejection.difference = "an output is past the limit on a file's size";
       rejection.cause = schema::MissCause::size_limit;
       return rejection;
-    }
-    if (offer.paths_to_watch != nullptr) {
-      *offer.paths_to_watch = toolchain::unwatched_paths(
-          schema::view<schema::Trace>(offer.trace, "trace"), task.plan.paths, offer.statuses);
     }
     complete(task, offer.report, offer.files, {.origin = offer.origin, .saved = offer.saved});
     asked_.erase(offer.request_id);

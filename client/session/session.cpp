@@ -134,18 +134,18 @@ void Session::decide_on_offers(const schema::Answers& answers, std::span<Fd> fil
   toolchain::StatusTable statuses;
   if (answers.has_statuses() && !files.empty())
     statuses = toolchain::StatusTable(files.back(), connection_->stat_cache().view());
-  schema::WatchT watch;
+  if (answers.wants_paths()) statuses.note_unwatched();
   schema::DecideT decision;
   for (const schema::Offer* offer : items(answers.offers())) {
     const uint32_t id = offer->request_id();
     if (offer->outputs() > files.size() || !asked_.contains(id)) schema::reject("offer");
-    auto rejection = listener_.on_offer(
-        {id, record(offer->trace()), record(offer->report()), files.first(offer->outputs()),
-         offer->built()    ? Origin::compiled
-         : offer->waited() ? Origin::joined
-                           : Origin::hit,
-         Duration(offer->built() ? 0 : offer->milliseconds()), offer->waited() || offer->shared(),
-         statuses, answers.wants_paths() ? &watch.paths : nullptr});
+    auto rejection = listener_.on_offer({id, record(offer->trace()), record(offer->report()),
+                                         files.first(offer->outputs()),
+                                         offer->built()    ? Origin::compiled
+                                         : offer->waited() ? Origin::joined
+                                                           : Origin::hit,
+                                         Duration(offer->built() ? 0 : offer->milliseconds()),
+                                         offer->waited() || offer->shared(), statuses});
     files = files.subspan(offer->outputs());
     if (rejection) {
       rejection->request_id = id;
@@ -157,7 +157,8 @@ void Session::decide_on_offers(const schema::Answers& answers, std::span<Fd> fil
     }
   }
   if (items(answers.offers()).size() != 0) send({schema::encode_message(decision)});
-  if (!watch.paths.empty()) send({schema::encode_message(watch)});
+  const schema::WatchT watch{{}, statuses.take_unwatched()};
+  if (!decision.accepted.empty() && !watch.paths.empty()) send({schema::encode_message(watch)});
 }
 
 }  // namespace kiln::client

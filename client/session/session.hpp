@@ -27,8 +27,6 @@ struct Offer {
   Duration saved;
   bool is_recent;  ///< It may have been built after the request was made.
   toolchain::StatusTable& statuses;
-  /// If set, the daemon would watch the paths that the listener puts here.
-  std::vector<std::string>* paths_to_watch;
 };
 
 /// For one thread at a time.

@@ -86,7 +86,9 @@ TraceChecker::Change TraceChecker::difference(const schema::Trace& trace, Paths 
     if (state_of_output(path, prior->mode()) != prior->state()->string_view())
       return difference_at(path, "is now, or is no longer, a link or a file with another mode");
   }
-  Change change = file_difference(trace, paths, watched);
+  watched_ = watched;
+  Change change = file_difference(trace, paths);
+  watched_ = nullptr;
   if (change && change->has_appeared)
     change->text = describe_appearance(normalize_path(change->path), trace, paths);
   return change;
@@ -138,9 +140,7 @@ std::vector<Expectation> TraceChecker::expectations_of(const schema::Trace& trac
   return expectations;
 }
 
-TraceChecker::Change TraceChecker::file_difference(const schema::Trace& trace, Paths paths,
-                                                   StatusTable* watched) {
-  watched_ = watched;
+TraceChecker::Change TraceChecker::file_difference(const schema::Trace& trace, Paths paths) {
   // Later traces go path by path, so that what they share is looked at once.
   const bool is_batched = !std::exchange(has_checked_, true) && trace.facts()->size() >= long_trace;
   const auto expectations = is_batched ? expectations_of(trace, paths) : std::vector<Expectation>();

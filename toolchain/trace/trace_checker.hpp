@@ -37,7 +37,7 @@ class TraceChecker {
   Change difference(const schema::Trace& trace, Paths paths, StatusTable* watched = nullptr);
 
   /// The same for the part of the trace that is about the files that the run read.
-  Change file_difference(const schema::Trace& trace, Paths paths, StatusTable* watched = nullptr);
+  Change file_difference(const schema::Trace& trace, Paths paths);
 
   /// Whether a call to difference() has depended on its `paths`, since this was last asked.
   bool used_placeholders() { return std::exchange(used_placeholders_, false); }
@@ -76,7 +76,7 @@ class TraceChecker {
   std::pmr::monotonic_buffer_resource memory_{size_t{48} << 10};
   std::pmr::unordered_map<std::string_view, Seen> seen_{256, &memory_};  ///< Keys end in NUL.
   std::string path_;
-  StatusTable* watched_ = nullptr;  ///< During a call of file_difference().
+  StatusTable* watched_ = nullptr;  ///< Only during a call of difference().
   bool has_checked_ = false;
   bool used_placeholders_ = false;
   bool looked_beyond_stamps_ = false;

@@ -56,18 +56,26 @@ StatusTable::StatusTable(const Fd& file, uint64_t view) : mapping_(Mapping::of_f
 }
 
 std::optional<PathStatus> StatusTable::find(std::string_view path) {
-  if (table_ == nullptr) return std::nullopt;
+  const schema::WatchedPath* row = find_row(path);
+  if (row == nullptr) {
+    if (room_ > 0 && path.starts_with('/')) room_ -= std::ssize(unwatched_.emplace_back(path));
+    return std::nullopt;
+  }
+  return PathStatus{unpack_status(row->itself() != nullptr ? *row->itself() : *row->followed()),
+                    unpack_status(*row->followed()), std::string(schema::text(row->link()))};
+}
+
+const schema::WatchedPath* StatusTable::find_row(std::string_view path) {
+  if (table_ == nullptr) return nullptr;
   const auto& rows = *table_->paths();
   auto path_at = [&](uint32_t index) { return rows.Get(index)->path()->string_view(); };
   auto is_next = [&] { return next_ < rows.size() && path_at(next_) == path; };
   if (!is_next()) {
     const auto indexes = std::views::iota(0U, rows.size());
     next_ = std::ranges::lower_bound(indexes, path, {}, path_at) - indexes.begin();
-    if (!is_next()) return std::nullopt;
+    if (!is_next()) return nullptr;
   }
-  const schema::WatchedPath& row = *rows.Get(next_++);
-  return PathStatus{unpack_status(row.itself() != nullptr ? *row.itself() : *row.followed()),
-                    unpack_status(*row.followed()), std::string(schema::text(row.link()))};
+  return rows.Get(next_++);
 }
 
 }  // namespace kiln::toolchain

@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/memory.hpp"
 #include "schema/statuses_generated.h"
@@ -35,10 +36,21 @@ class StatusTable {
   /// It is quickest when paths are asked for in order, as a trace has them.
   std::optional<PathStatus> find(std::string_view path);
 
+  /// Has find() note, from now on, the absolute paths that the table lacks.
+  void note_unwatched() { room_ = max_unwatched_bytes; }
+  [[nodiscard]] std::vector<std::string> take_unwatched() { return std::move(unwatched_); }
+
  private:
+  /// As many as a socket takes at once, since a launcher does not stay to send the rest.
+  static constexpr ptrdiff_t max_unwatched_bytes = 96 << 10;
+
+  const schema::WatchedPath* find_row(std::string_view path);
+
   Mapping mapping_;
   const schema::StatusTable* table_ = nullptr;
   uint32_t next_ = 0;  ///< Where the last search ended.
+  std::vector<std::string> unwatched_;
+  ptrdiff_t room_ = 0;  ///< For more of those, in bytes.
 };
 
 }  // namespace kiln::toolchain
