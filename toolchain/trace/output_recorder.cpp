@@ -252,6 +252,7 @@ void OutputRecorder::finish(Recording& recording) {
     recording.prior_outputs.push_back({file->path, std::move(state), mode});
     recording.changes.push_back(*std::move(change));
   }
+  watch_.end();
 }
 
 std::vector<std::string> OutputRecorder::names_before(const std::string& directory) const {

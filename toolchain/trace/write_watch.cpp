@@ -9,6 +9,7 @@
 
 #include "base/files.hpp"
 #include "base/inotify.hpp"
+#include "base/process.hpp"
 #include "toolchain/trace/stamp_trust.hpp"
 
 namespace kiln::toolchain {
@@ -68,6 +69,15 @@ bool WriteWatch::was_undisturbed(size_t file, const std::string& path) {
   read_events();
   return files_[file].directory >= 0 && !has_lost_events_ &&
          std::ranges::min(files_[file].expected) >= 0;
+}
+
+void WriteWatch::end() try {
+  if (!events_) return;
+  reader_ = {};
+  const BlockedSignals blocked;  // A later run's signals must not go to that thread.
+  std::thread([](Fd /*to_close*/) {}, std::move(events_)).detach();
+} catch (const std::system_error&) {
+  return;  // There is no thread to be had, and this one has closed the descriptor.
 }
 
 }  // namespace kiln::toolchain

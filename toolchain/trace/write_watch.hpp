@@ -28,6 +28,8 @@ class WriteWatch {
   /// Whether only the run has written to the file, and nothing has it open for writing now. False
   /// too if the kernel could not tell. Ask after reading the file.
   bool was_undisturbed(size_t file, const std::string& path);
+  /// Stops watching, and does not wait for the kernel, which takes some milliseconds over that.
+  void end();
 
  private:
   struct File {
