@@ -77,6 +77,17 @@ std::string read_all(const Fd& file) {
   }
 }
 
+bool read_pieces(const Fd& file, const std::function<void(std::string_view)>& sink) {
+  std::array<char, 64 << 10> buffer;
+  for (off_t at = 0;;) {
+    const auto size =
+        uninterrupted([&] { return pread(file.get(), buffer.data(), buffer.size(), at); });
+    if (size <= 0) return size == 0;
+    sink({buffer.data(), static_cast<size_t>(size)});
+    at += size;
+  }
+}
+
 void write_all(int descriptor, std::string_view bytes) {
   while (!bytes.empty()) {
     ssize_t count = uninterrupted([&] { return write(descriptor, bytes.data(), bytes.size()); });

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -51,6 +52,8 @@ struct Pipe {
 
 /// Reads from the current offset to the end.
 std::string read_all(const Fd& file);
+/// Passes the whole file to `sink` in pieces, and says whether all of it could be read.
+bool read_pieces(const Fd& file, const std::function<void(std::string_view)>& sink);
 void write_all(int descriptor, std::string_view bytes);
 /// The same for a descriptor that another program opened, and may have made non-blocking. Gives the
 /// error, or zero.

@@ -9,7 +9,3 @@ kiln_part(kiln_cache
 kiln_precompile(kiln_cache <schema/codec.hpp>)
 target_link_libraries(kiln_cache
   PUBLIC ${CRYPTO_LIBRARY} PRIVATE ${ZSTD_LIBRARY} SQLite::SQLite3)
-
-find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
-target_include_directories(kiln_cache SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
-target_compile_definitions(kiln_cache PRIVATE XXH_INLINE_ALL)

@@ -1,7 +1,6 @@
 #include "cache/store/blob_checksum.hpp"
 
 #include <sys/xattr.h>
-#include <xxhash.h>
 
 #include "base/text.hpp"
 
@@ -12,23 +11,8 @@ constexpr const char* checksum_attribute = "user.kiln.xxh3";
 
 }  // namespace
 
-struct BlobChecksum::State {
-  XXH3_state_t xxh3{};
-};
-
-BlobChecksum::BlobChecksum() : state_(std::make_unique<State>()) {
-  XXH3_128bits_reset(&state_->xxh3);
-}
-
-BlobChecksum::BlobChecksum(BlobChecksum&& other) noexcept = default;
-BlobChecksum::~BlobChecksum() = default;
-
-void BlobChecksum::add(std::string_view piece) {
-  XXH3_128bits_update(&state_->xxh3, piece.data(), piece.size());
-}
-
 std::string BlobChecksum::value(const Digest& digest) const {
-  return concat(bytes_of(digest), bytes_of(XXH3_128bits_digest(&state_->xxh3)));
+  return concat(bytes_of(digest), hasher_.value());
 }
 
 void BlobChecksum::save_in(const Fd& file, const Digest& digest) const {

@@ -27,26 +27,15 @@ Fd open_blob(const std::string& path) {
   return file;
 }
 
-/// Passes the file's bytes to `sink` in pieces, and says whether all could be read.
-bool read_pieces(const Fd& file, const std::function<void(std::string_view)>& sink) {
-  std::array<char, 64 << 10> buffer;
-  for (off_t at = 0;;) {
-    const auto size =
-        uninterrupted([&] { return pread(file.get(), buffer.data(), buffer.size(), at); });
-    if (size <= 0) return size == 0;
-    sink({buffer.data(), static_cast<size_t>(size)});
-    at += size;
-  }
-}
-
-bool has_digest(const Fd& file, const Digest& digest,
-                const std::function<void(std::string_view)>& sink) {
+/// As read_pieces, and gives the digest of the pieces. Nothing if they cannot all be read.
+std::optional<Digest> read_and_digest(const Fd& file,
+                                      const std::function<void(std::string_view)>& sink) {
   Hasher hasher;
   const bool is_whole = read_pieces(file, [&](std::string_view piece) {
     hasher.add(piece);
     sink(piece);
   });
-  return is_whole && hasher.finish() == digest;
+  return is_whole ? std::optional(hasher.finish()) : std::nullopt;
 }
 
 bool has_saved_checksum(const Fd& file, const Digest& digest) {
@@ -91,14 +80,10 @@ std::string path_in(std::string_view directory, const Digest& digest) {
 }  // namespace
 
 LargeBlob::LargeBlob(const Fd& frozen) : file(frozen) {
-  Hasher hasher;
-  const bool is_whole = read_pieces(file, [&](std::string_view piece) {
-    hasher.add(piece);
-    checksum.add(piece);
-  });
-  if (!is_whole) fail_errno("cannot read a result");
+  const auto found = read_and_digest(file, std::bind_front(&BlobChecksum::add, &checksum));
+  if (!found) fail_errno("cannot read a result");
   if (!is_frozen(file)) fail("an output was opened for writing before it was stored");
-  digest = hasher.finish();
+  digest = *found;
 }
 
 BlobFile::BlobFile(std::string_view bytes) : bytes_(bytes) {
@@ -133,7 +118,7 @@ std::optional<Footprint> Blobs::read_into(const Digest& digest, const Sink& sink
     return Footprint{size, base};
   }
   // A blob's own bytes may begin as a compressed blob does.
-  return has_digest(file, digest, sink) ? std::optional(Footprint{size}) : std::nullopt;
+  return read_and_digest(file, sink) == digest ? std::optional(Footprint{size}) : std::nullopt;
 }
 
 std::optional<std::string> Blobs::read(const Digest& digest) const {
@@ -160,7 +145,7 @@ Fd Blobs::open(const Digest& digest) const {
   if (!file || !schema::is_marked_as_stored(file)) return {};
   if (has_saved_checksum(file, digest)) return file;
   BlobChecksum checksum;
-  if (!has_digest(file, digest, std::bind_front(&BlobChecksum::add, &checksum))) return {};
+  if (read_and_digest(file, std::bind_front(&BlobChecksum::add, &checksum)) != digest) return {};
   checksum.save_in(file, digest);
   return file;
 }

@@ -35,7 +35,8 @@ TEST_CASE("an installation can be moved, and serves programs built with CMake or
 TEST_CASE("the installed manual links only to files that are installed with it") {
   const Lab lab;
   must("cmake --install $BUILD_DIR --prefix $PWD");
-  const std::string links = must(R"(grep -ohP '\]\(\K[-\w./]+(?=[)#])' share/doc/kiln/*.md | sort -u)");
+  const std::string links =
+      must(R"(grep -ohP '\]\(\K[-\w./]+(?=[)#])' share/doc/kiln/*.md | sort -u)");
   CHECK_THAT(links, Contains("caching.md\n"));
   for (const std::string_view link : split(trim(links), "\n"))
     CHECK(run(concat("ls share/doc/kiln/", link)).err.empty());

@@ -7,6 +7,7 @@
 
 #include <map>
 
+#include "base/quick_hasher.hpp"
 #include "base/text.hpp"
 
 namespace kiln::toolchain {
@@ -15,6 +16,8 @@ namespace {
 constexpr size_t hex_digits = 2 * sizeof(Digest);
 
 void touch(const std::string& path) { std::ignore = try_open(path, O_WRONLY | O_CREAT, 0600); }
+
+std::string name_of(const QuickHasher& bytes) { return Digest::of(bytes.value()).hex(); }
 
 void make_room(const std::string& folder, uint64_t needed) {
   constexpr uint64_t max_bytes = 512 << 20;
@@ -48,9 +51,9 @@ Fd HeaderFolder::claim() const {
 void HeaderFolder::add(std::string_view bytes, const std::string& scratch,
                        const std::string& trace) const {
   make_room(path_, bytes.size());
-  const std::string digest = Digest::of(bytes).hex();
-  replace_file(concat(path_, '/', digest, ".gch"), bytes, 0600);
-  const std::string body = concat(digest, scratch, '\0', trace);
+  const std::string name = name_of(QuickHasher().add(bytes));
+  replace_file(concat(path_, '/', name, ".gch"), bytes, 0600);
+  const std::string body = concat(name, scratch, '\0', trace);
   replace_file(stem_ + ".record", Digest::of(body).hex() + body, 0600);
 }
 
@@ -61,12 +64,13 @@ std::optional<PrecompiledHeader> HeaderFolder::find() const {
   if (end == std::string_view::npos ||
       !record.starts_with(Digest::of(record.substr(hex_digits)).hex()))
     return std::nullopt;
-  const std::string_view digest = record.substr(hex_digits, hex_digits);
-  const std::string file = concat(path_, '/', digest, ".gch");
+  const std::string_view name = record.substr(hex_digits, hex_digits);
+  const std::string file = concat(path_, '/', name, ".gch");
   // A disk can change the file and leave its times, and GCC checks nothing, so all of it is read.
-  StatCache none;
-  const auto content = FileInspector(none).content(file, status_of(file));
-  if (!content || content->digest.hex() != digest) return std::nullopt;
+  QuickHasher bytes;
+  const bool is_whole = read_pieces(try_open(file, O_RDONLY | O_NONBLOCK),
+                                    std::bind_front(&QuickHasher::add, &bytes));
+  if (!is_whole || name_of(bytes) != name) return std::nullopt;
   return PrecompiledHeader{name_, file, std::string(record.substr(0, end).substr(2 * hex_digits)),
                            std::string(record.substr(end + 1))};
 }
