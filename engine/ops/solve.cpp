@@ -71,21 +71,21 @@ Value eliminate(const Value& a, const Value& b) {
   const int rows = a.rank() - 2;
   const Value size = dim(a, -1), row_numbers = positions_along(size, rows, a.rank());
   const auto clear_column = [&](const Value& j, const Values& states) {
-    const Value &both = states[0], &is_used = states[1];
+    const Value &both = states[0], &is_used = states[1], &pivots = states[2];
     const Value column = with_new_axis(without_axis(block(both, {}, only(j)), rows + 1), rows + 1);
     const Value pivot = with_new_axis(argmax(where(is_used, -1, abs(column)), rows), rows);
     const Value pivot_row = take_along_axis(block(both, {}, {j}), pivot, rows);
     const Value stays = is_used | (row_numbers == pivot);
     const Value change = where(stays, 0, -column / block(pivot_row, {}, only(0)) * pivot_row);
-    return Scanned{{add_slice(both, block_of(both, {}, {j}), change), stays},
-                   {without_axis(pivot, rows)}};
+    return Scanned{{add_slice(both, block_of(both, {}, {j}), change), stays,
+                    set_slice(pivots, block_of(pivots, only(j), {}), pivot)}};
   };
   Extents one_column = dims(a);
   one_column.back() = 1;
-  const Scanned done =
-      for_each_row(a, {concatenate({a, b}, -1), zeros(one_column, boolean)}, false, clear_column);
-  const Value ordered =
-      take_along_axis(done.states[0], with_axis_moved(done.outputs[0], 0, rows), rows);
+  // As an output of the scan, the pivots would need a step even for a matrix with no rows.
+  const Values start{concatenate({a, b}, -1), zeros(one_column, boolean), zeros(one_column, i64)};
+  const Values done = for_each_row(a, start, false, clear_column).states;
+  const Value ordered = take_along_axis(done[0], done[2], rows);
   return substitute(block(ordered, {}, {.stop = size}), block(ordered, {}, {size}), false);
 }
 

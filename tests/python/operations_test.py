@@ -130,6 +130,12 @@ def test_products_match_numpy():
     assert_allclose(result, 2 * CUBE[0] @ m + 3 * np.eye(3))
 
 
+@pytest.mark.parametrize("size", [0, 1, 4])
+def test_linear_systems_match_numpy(size):
+    a, b = RANDOM.normal(size=(2, size, size)), RANDOM.normal(size=(2, size, 3))
+    assert_allclose(evaluate(ke.solve, a, b), np.linalg.solve(a, b), rtol=1e-6, strict=True)
+
+
 def test_sparse_products_match_dense_ones():
     parts = np.array([2.0, 3, 4]), np.array([2, 0, 1]), np.array([0, 1, 1, 3])
     dense = np.array([[0, 0, 2], [0, 0, 0], [3, 4, 0]])

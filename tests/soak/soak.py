@@ -129,8 +129,8 @@ def check_coverage(site):
     if not any(path.read_bytes().startswith(ZSTD_MAGIC) for path in site.witness.blobs):
         raise Failure("no blob is compressed")
     kernel = [int(number) for number in os.uname().release.split(".")[:2]]
-    disks = subprocess.getoutput("stat -f -c %T / . | sort -u")
-    if kernel >= [6, 8] and disks in ("ext2/ext3", "xfs", "btrfs"):
+    disks = subprocess.getoutput("stat -f -c %T / .").split()
+    if kernel >= [6, 8] and set(disks) <= {"ext2/ext3", "xfs", "btrfs", "f2fs"}:
         host = site.hosts[0]
         site.start_client(host, host.uid, "launcher")
         header = site.clients[-1].home / "include/v.h"
