@@ -1,19 +1,42 @@
-// Implements BackgroundThreads with Asio's thread pools, and a new thread for each build.
+// Implements BackgroundThreads with pools of threads, and a new thread for each build.
 #pragma once
 
 #include <list>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/post.hpp>
-#include <boost/asio/thread_pool.hpp>
 
+#include "base/error.hpp"
 #include "daemon/core/background_threads.hpp"
 #include "daemon/log.hpp"
 #include "daemon/server/event_loop.hpp"
 
 namespace kiln::daemon {
+
+/// Asio's own pool waits for ever if it can start only some of its threads. This one throws.
+class ThreadPool {
+ public:
+  explicit ThreadPool(size_t size) try {
+    while (threads_.size() < size) {
+      threads_.emplace_back([this](const std::stop_token& stop) {
+        const std::stop_callback end(stop, [this] { queue_.stop(); });
+        const auto until_stopped = asio::make_work_guard(queue_);
+        queue_.run();
+      });
+    }
+  } catch (const std::system_error& error) {
+    fail("cannot start a thread: ", error.what());
+  }
+
+  void post(std::function<void()> work) { asio::post(queue_, std::move(work)); }
+
+ private:
+  asio::io_context queue_;
+  std::vector<std::jthread> threads_;
+};
 
 class ThreadPools final : public BackgroundThreads {
  public:
@@ -21,10 +44,10 @@ class ThreadPools final : public BackgroundThreads {
 
   void run(WorkQueue queue, std::function<void()> work, std::function<void()> then) override {
     if (queue != WorkQueue::building) {
-      return asio::post(queue == WorkQueue::writing   ? writer_
-                        : queue == WorkQueue::reading ? readers_
-                                                      : large_readers_,
-                        wrap_work(timed(std::move(work)), std::move(then)));
+      ThreadPool& pool = queue == WorkQueue::writing   ? writer_
+                         : queue == WorkQueue::reading ? readers_
+                                                       : large_readers_;
+      return pool.post(wrap_work(timed(std::move(work)), std::move(then)));
     }
     const auto builder = builders_.emplace(builders_.end());
     auto finish = [this, builder, then = std::move(then)] {
@@ -75,9 +98,9 @@ class ThreadPools final : public BackgroundThreads {
   asio::io_context& context_;
   mutable std::mutex mutex_;
   std::list<Clock::time_point> starts_;  ///< The oldest first.
-  asio::thread_pool readers_{2};
-  asio::thread_pool large_readers_{2};
-  asio::thread_pool writer_{1};
+  ThreadPool readers_{2};
+  ThreadPool large_readers_{2};
+  ThreadPool writer_{1};
   std::list<std::jthread> builders_;
 };
 
