@@ -77,6 +77,12 @@ uint64_t users_thread_limit() {
   return limit.rlim_cur;
 }
 
+/// Root of a user namespace is not, and to it /proc belongs to another user.
+bool is_root_of_machine() {
+  struct stat proc{};
+  return getuid() == 0 && stat("/proc", &proc) == 0 && proc.st_uid == 0;
+}
+
 /// Of the processes that this one can see.
 uint64_t users_threads() {
   uint64_t threads = 0;
@@ -204,7 +210,8 @@ void require_spare_threads() {
   constexpr uint64_t wanted = 32;
   const uint64_t limit = users_thread_limit();
   // The limit does not bind root. Counting takes a call for each process, so it comes last.
-  if (getuid() != 0 && limit < count_threads().all + wanted && limit < users_threads() + wanted)
+  if (limit < count_threads().all + wanted && !is_root_of_machine() &&
+      limit < users_threads() + wanted)
     fail("this user is within ", wanted, " processes of ulimit -u, which is ", limit);
   if (is_near_limit_of_group(wanted, ""))
     fail("this control group is within ", wanted, " processes of its pids.max");

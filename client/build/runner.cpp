@@ -59,6 +59,7 @@ std::optional<bool> Runner::check_progress(const std::vector<ProcessStatus>& pro
 }
 
 std::variant<toolchain::RunResult, schema::PackedJob> Runner::collect() {
+  if (!channel_ && request_.job->request->from_launcher) return toolchain::make_untraced_redirect();
   try {
     if (channel_) return receive();
   } catch (const std::runtime_error& error) {

@@ -40,7 +40,8 @@ class Runner {
   std::optional<bool> check_progress(const std::vector<ProcessStatus>& processes);
 
   /// Gives a packed job only if the request had sandbox capabilities. If kiln-run failed, this runs
-  /// the compiler untraced; or for the launcher throws, so that it becomes the bare compiler.
+  /// the compiler untraced. The launcher becomes the bare compiler instead: it gets a redirect if
+  /// kiln-run never started, and otherwise this throws.
   std::variant<toolchain::RunResult, schema::PackedJob> collect();
 
  private:

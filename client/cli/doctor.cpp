@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "base/machine.hpp"
 #include "client/api/request_translator.hpp"
 #include "client/build/runner.hpp"
 #include "client/cli/adapters.hpp"
@@ -73,27 +74,41 @@ class Doctor : private Findings {
   explicit Doctor(Settings settings) : pool_(std::move(settings)) {}
 
   Findings examine() && {
-    try {
-      const auto connection = client::Connection::open_or_start(pool_.settings());
-      stat_cache_ = connection->stat_cache_file().duplicate();  // Saves hashing the compilers.
-      check_daemon(*connection);
-    } catch (const std::runtime_error& error) {
-      const Settings& settings = pool_.settings();
-      note("daemon", problem, concat(error.what(), ". Builds work, but nothing is cached"),
-           settings.socket.empty()
-               ? concat("See ", settings.dir,
-                        "/kilnd.log, or set KILN_DIR to a directory of your own on a local disk")
-               : "Start that daemon, with this version of Kiln, or drop the setting socket to use "
-                 "a private one");
+    if (check_spare_threads()) {
+      reach_daemon();
+      for (const Tool& tool : tools) check_tool(tool);
+      check_tracing();
+      check_gpu();
+      check_frameworks();
     }
-    for (const Tool& tool : tools) check_tool(tool);
-    check_tracing();
-    check_gpu();
-    check_frameworks();
     return std::move(static_cast<Findings&>(*this));
   }
 
  private:
+  /// Says whether there is room for the processes that the other checks start.
+  bool check_spare_threads() try {
+    require_spare_threads();
+    return true;
+  } catch (const std::runtime_error& error) {
+    note("processes", problem, concat(error.what(), ". Builds work, but no new one is cached"),
+         "Raise that limit, or end some processes");
+    return false;
+  }
+
+  void reach_daemon() try {
+    const auto connection = client::Connection::open_or_start(pool_.settings());
+    stat_cache_ = connection->stat_cache_file().duplicate();  // Saves hashing the compilers.
+    check_daemon(*connection);
+  } catch (const std::runtime_error& error) {
+    const Settings& settings = pool_.settings();
+    note("daemon", problem, concat(error.what(), ". Builds work, but nothing is cached"),
+         settings.socket.empty()
+             ? concat("See ", settings.dir,
+                      "/kilnd.log, or set KILN_DIR to a directory of your own on a local disk")
+             : "Start that daemon, with this version of Kiln, or drop the setting socket to use "
+               "a private one");
+  }
+
   schema::OutcomeT run_trial(const toolchain::Command& command, Tracer tracer) const {
     toolchain::StatCache stat_cache(stat_cache_);
     toolchain::FileInspector inspector(stat_cache);

@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/machine.hpp"
 #include "base/memory.hpp"
 #include "base/process.hpp"
 #include "base/process_table.hpp"
@@ -49,6 +50,7 @@ struct Prepared {
 /// Returns nothing after a warning.
 std::optional<Prepared> prepare_environment(const NamedValues& overrides,
                                             const std::string& command) try {
+  require_spare_threads();  // Even waiting for the command takes two.
   Settings settings = Settings::load(overrides);
   export_overrides(overrides);
   check_daemon(settings);

@@ -170,6 +170,12 @@ schema::OutcomeT make_lasting_redirect() {
   return outcome;
 }
 
+RunResult make_untraced_redirect() {
+  schema::OutcomeT outcome;
+  set_reuse(outcome, Reuse::uncacheable, Reason::untraceable);
+  return make_redirect(std::move(outcome), schema::Redirect::bare_compiler, Reason::untraceable);
+}
+
 RunResult run_directly(const schema::JobT& job, std::string cause) {
   const StagingArea staging(job);
   const Fd out = make_memory_file("out");

@@ -63,6 +63,9 @@ RunResult make_result(PathMap& paths, const ProcessOutcome& run, Recording& reco
 /// An outcome that sends every caller with its key on to exact paths.
 schema::OutcomeT make_lasting_redirect();
 
+/// Sends a launcher that cannot start kiln-run on to the bare compiler. It is not cached.
+RunResult make_untraced_redirect();
+
 /// The last resort, when kiln-run has failed for `cause`: no trace, and the caller blocks.
 RunResult run_directly(const schema::JobT& job, std::string cause);
 

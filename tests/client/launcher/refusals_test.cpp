@@ -55,24 +55,39 @@ TEST_CASE("compilers and wrappers are cached on an old kernel, and where calls a
 }
 
 TEST_CASE("Kiln leaves a user's last processes to the compiler") {
+  if (Machine::skip_if_impossible()) return;
   const Lab lab;
-  if (skip_without_mounts()) return;
   const Variable path("PATH", open_to_all(lab));
   must("mkdir home && chown 61777 home");
   const auto limited = [](int processes, const std::string& command) {
     return concat("cd home && KILN_DIR=$PWD/kiln TMPDIR=$PWD setpriv --reuid=61777 --regid=61777 ",
                   "--clear-groups prlimit --nproc=", processes, ' ', command);
   };
-  const auto counts = [&] { return pick(limited(200, "kiln stats"), "j['compiles'], j['hits']"); };
+  const auto counts = [&] {
+    return pick(limited(200, "kiln stats"),
+                "j['compiles'], j['hits'], j['uncached_reasons'], j['abandoned']");
+  };
   write("home/k.c", "int f(void) { return V; }\n");
   const std::string build = "gcc -shared k.c -o k.so -DV=";
 
   // The compiler needs three, and there is no daemon yet.
-  for (int processes = 3; processes <= 16; ++processes)
+  for (int processes = 3; processes <= 16; ++processes) {
     CHECK(run(limited(processes, "kiln " + build + '1')) == run(limited(3, build + '1')));
+    must(limited(processes, "unshare --map-root-user kiln " + build + '1'));
+    must(limited(processes, "kiln run -- " + build + '1'));
+  }
   CHECK(run(limited(4, "kiln compile k.c -o k.so --compiler gcc -- -DV=1")).status == 0);
   CHECK_THAT(run(limited(16, "kiln stats")).err,
              Contains("this user is within 32 processes of ulimit -u, which is 16"));
+  CHECK(pick(limited(16, "kiln doctor --json; :"), "[c['remedy'] for c in j['checks']]") ==
+        "['Raise that limit, or end some processes']");
+
+  // A daemon that gets only some of its threads exits.
+  for (int threads = 1; threads <= 5; ++threads) {
+    const auto daemon = run("timeout 20 sh -c '" + limited(threads, "kilnd") + '\'');
+    CHECK(daemon.status == 1);
+    CHECK_THAT(daemon.err, Contains("cannot start a thread"));
+  }
 
   // With a daemon, hits go on, and misses are not traced.
   must(limited(64, "kiln " + build + '1'));
@@ -81,7 +96,9 @@ TEST_CASE("Kiln leaves a user's last processes to the compiler") {
     must(limited(processes, "kiln " + build + '1'));
     must(limited(processes, "kiln " + build + '2'));
   }
-  CHECK(counts() == "1 5");
+  CHECK(counts() == "1 5 {'cannot be traced': 5} 0");
+  must(limited(200, "kiln " + build + '2'));
+  CHECK(counts() == "2 5 {'cannot be traced': 5} 0");
   must(limited(200, "kiln stop"));
 }
 
