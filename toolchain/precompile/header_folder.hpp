@@ -4,7 +4,7 @@
 //   KEY.seen     a slow compile began with these headers. A run with a helper locks this.
 //   KEY.refused  they must not be precompiled
 //   KEY.record   a checksum, the file's HASH, its scratch directory, a NUL and its trace
-//   HASH.gch     the file, which is named after its XXH3-128
+//   HASH.gch     the file. HASH is the SHA-256 of its XXH3-128.
 //   HASH.gch.passed  it has given the same output as the headers themselves
 #pragma once
 
