@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdio>
 #include <ctime>
 #include <map>
@@ -134,9 +135,52 @@ std::string ask_with_side_files(const Client& /*client*/, Question question) {
   return "launched";
 }
 
+std::string ask_with_slow_headers(const Client& client, Question question) {
+  const Result result = client.compile(
+      {.source = concat(
+           "#include <v.h>\n#include <future>\n#include <regex>\nextern \"C\" int f() { return ",
+           question.number, " * 10 + V; }\n"),
+       .flags = {"-Iinclude"}});
+  question.require_value(load(result).function<int()>("f")());
+  return name_of(result.origin());
+}
+
+std::string ask_nvrtc(const Client& client, Question question) {
+  if (access("include/slow.h", F_OK) != 0) {
+    std::string text = "#pragma once\n";
+    for (int i = 0; i < 15'000; ++i) text += concat("struct Padding", i, " { int a, b; };\n");
+    replace_file("include/slow.h", text, 0600);
+  }
+  const Result result = client.compile(
+      {.source = concat("#include <v.h>\n#include <slow.h>\n__global__ void k(int* x) { *x = ",
+                        question.number, " * 10 + V; }\n"),
+       .flags = {"-Iinclude"},
+       .compiler = "nvrtc",
+       .arch = "sm_90",
+       .format = Format::ptx});
+  if (!result) fail("a build failed: ", result.error());
+  const std::string_view ptx(reinterpret_cast<const char*>(result.bytes().data()),
+                             result.bytes().size());
+  question.require(contains(ptx, concat(", ", question.number * 10 + question.version, ';')),
+                   "PTX");
+  return name_of(result.origin());
+}
+
+/// The object is too large to pass through memory, so the daemon reads the caller's own file.
+std::string ask_for_large_object(const Client& /*client*/, Question question) {
+  sleep(2);
+  const std::string source =
+      concat("#include <v.h>\nstruct { char padding[65 << 20]; int end[3]; } large = {{1}, {-1, ",
+             question.number, ", V}};\n");
+  if (!launch(source, "-Iinclude -c -o k.o")) return "killed";
+  const std::array end{-1, question.number, question.version};
+  question.require(contains(read_file("k.o"), bytes_of(end)), "large object");
+  return "launched";
+}
+
 void write_header(int version) {
   make_directories("include");
-  replace_file("include/v.h", concat("#define V ", version, '\n'), 0600);
+  replace_file("include/v.h", concat("#pragma once\n#define V ", version, '\n'), 0600);
 }
 
 void witness(bool builds) {
@@ -149,7 +193,9 @@ void witness(bool builds) {
   }
 }
 
-void soak(std::string (*ask)(const Client&, Question), unsigned seed) {
+using Ask = std::string (*)(const Client&, Question);
+
+void soak(Ask ask, unsigned seed) {
   std::mt19937 random(seed);
   std::geometric_distribution<int> popular(0.35);
   const Client client;
@@ -166,21 +212,40 @@ void soak(std::string (*ask)(const Client&, Question), unsigned seed) {
   }
 }
 
+/// Each result is new, and is asked for twice. The header lasts long enough to be precompiled.
+void soak_slowly(Ask ask, unsigned seed) {
+  std::mt19937 random(seed);
+  const Client client;
+  for (int step = 0, version = 0;; ++step) {
+    if (step % 8 == 0) write_header(version = 1 - version);
+    const int number = 1'000'000 + random() % 1'000'000;
+    for (int turn = 0; turn < 2; ++turn) write_all(1, ask(client, {number, version}) + '\n');
+    sleep(1);
+  }
+}
+
 }  // namespace
 }  // namespace kiln
 
 int main(int argc, char** argv) try {
   using namespace kiln;
   if (argc != 3) fail("usage: soak-client KIND SEED");
-  const std::map<std::string, std::string (*)(const Client&, Question)> kinds{
-      {"library", ask_library},
-      {"combined", ask_combined},
-      {"lookup", ask_lookup},
-      {"launcher", ask_launcher},
-      {"side-files", ask_with_side_files}};
+  const std::map<std::string, Ask> slow_kinds{{"slow-headers", ask_with_slow_headers},
+                                              {"nvrtc", ask_nvrtc},
+                                              {"large", ask_for_large_object}};
+  const std::map<std::string, Ask> kinds{{"library", ask_library},
+                                         {"combined", ask_combined},
+                                         {"lookup", ask_lookup},
+                                         {"launcher", ask_launcher},
+                                         {"side-files", ask_with_side_files}};
   const std::string kind = argv[1];
-  kind.ends_with("witness") ? witness(kind == "new-witness")
-                            : soak(kinds.at(kind), std::stoul(argv[2]));
+  if (kind.ends_with("witness")) {
+    witness(kind == "new-witness");
+  } else if (slow_kinds.contains(kind)) {
+    soak_slowly(slow_kinds.at(kind), std::stoul(argv[2]));
+  } else {
+    soak(kinds.at(kind), std::stoul(argv[2]));
+  }
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -7,7 +7,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from machine import DAEMON_UID, descendants, start
+from machine import DAEMON_UID, descendants, residents, start
 
 
 @contextlib.contextmanager
@@ -43,6 +43,7 @@ def clients(site):
 
 
 def daemons(site):
+    """All but the private one."""
     return [daemon.process.pid for daemon in (*site.hosts, *[site.system] * len(site.hosts))]
 
 
@@ -109,6 +110,13 @@ def damage(site, pattern):
     return False
 
 
+def remove_precompiled_file(site):
+    files = sorted(site.private.store.glob("precompiled/*"))
+    if files:
+        site.random.choice(files).unlink(missing_ok=True)
+    return bool(files)
+
+
 def upset_tier(site):
     tier = site.random.choice(site.tiers)
     tier.set_fault(site.random.choice(("hang", "hang-link", "delay 200", "stale 3", "full")))
@@ -136,7 +144,11 @@ SURVIVABLE = {
     "client stopped": (3, lambda site: strike(site, clients(site), signal.SIGSTOP)),
     "compiler killed": (3, lambda site: strike_compiler(site, signal.SIGKILL)),
     "compiler stopped": (3, lambda site: strike_compiler(site, signal.SIGSTOP)),
-    "daemon stopped": (1, lambda site: strike(site, daemons(site), signal.SIGSTOP)),
+    "daemon stopped": (
+        1,
+        lambda site: strike(site, [*daemons(site), site.private.process.pid], signal.SIGSTOP),
+    ),
+    "precompiled file removed": (1, remove_precompiled_file),
     "disk full": (2, fill_disk),
     "descriptors out": (2, starve_of_descriptors),
     "tier upset": (3, upset_tier),
@@ -150,6 +162,10 @@ SURVIVABLE = {
         1,
         lambda site: damage(site, site.random.choice(("format", "lock"))),
     ),
+}
+ON_NVRTC = {
+    "resident killed": (0.5, lambda site: strike(site, list(residents()), signal.SIGKILL)),
+    "resident stopped": (0.5, lambda site: strike(site, list(residents()), signal.SIGSTOP)),
 }
 # This ends the daemon, and with it any sign of a leak.
 DEADLY = {"daemon killed": (3, lambda site: strike(site, daemons(site), signal.SIGKILL))}

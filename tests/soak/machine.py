@@ -1,4 +1,4 @@
-"""A system daemon on a small disk, hosts that share tiers, and the clients of each.
+"""A system daemon on a small disk, hosts that share tiers, a private daemon, and their clients.
 
 Whichever of them dies is started again.
 """
@@ -7,6 +7,7 @@ import contextlib
 import json
 import os
 import selectors
+import shutil
 import signal
 import subprocess
 import time
@@ -59,12 +60,13 @@ class Daemon:
 
     def __init__(self, uid, store, flags, clients, tier=None):
         self.uid, self.store, self.clients = uid, store, clients
-        folder = store.parent if tier else Path("run").absolute()
+        folder = Path("run").absolute() if uid == DAEMON_UID else store.parent
         self.variables = os.environ | {"KILN_SOCKET": str(folder / "socket")}
         self.own_variables = self.variables | (tier.daemon_variables if tier else {})
         if tier:
             home = str(folder.parent)
             self.variables |= tier.variables | {"HOME": home, "KILN_TIER_MAX_SIZE": "2M"}
+        self.client_variables = self.variables
         self.has_bucket = self.variables.get("KILN_TIER", "").startswith("s3:")
         self.words = ("kilnd", "--config=kilnd.toml", f"--store={self.store}", *flags)
         self.start()
@@ -121,6 +123,30 @@ class Daemon:
         return False
 
 
+class PrivateDaemon(Daemon):
+    """Only with such a daemon, and a large store, does GCC precompile and are large outputs lent.
+
+    It is never killed while it has clients, since they would start another.
+    """
+
+    def __init__(self, uid):
+        home = make_home(uid, "private")
+        self.has_nvrtc = shutil.which("nvcc") is not None
+        kinds = ["slow-headers", "large"] + ["nvrtc"] * self.has_nvrtc
+        super().__init__(uid, home / "store", ["--max-size=1G"], [(uid, kind) for kind in kinds])
+        self.client_variables = os.environ | {"KILN_DIR": str(home)}
+        del self.client_variables["KILN_SOCKET"]
+
+
+def residents():
+    """The processes that keep NVRTC loaded for this soak's clients."""
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            serves = b"\0--serve-nvrtc\0" in (folder / "cmdline").read_bytes()
+            if serves and (folder / "exe").readlink().is_relative_to(Path.cwd()):
+                yield int(folder.name)
+
+
 def hosts_sharing(tier, uid):
     """Two daemons of one user. Their stores are so small that they often turn to the tier."""
     home = make_home(uid, f"hosts-{uid}")
@@ -144,7 +170,7 @@ class Client:
             *words,
             str(seed),
             cwd=home,
-            env={"HOME": str(home)} | daemon.variables,
+            env={"HOME": str(home)} | daemon.client_variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,
@@ -169,7 +195,8 @@ class Site:
         self.hosts = [
             host for pair in zip(tiers, USERS, strict=False) for host in hosts_sharing(*pair)
         ]
-        self.daemons = [self.system, *self.hosts]
+        self.private = PrivateDaemon(USERS[3])
+        self.daemons = [self.system, *self.hosts, self.private]
         self.wait_for_daemons()
 
     def wait_for_daemons(self):

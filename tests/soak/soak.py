@@ -18,8 +18,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from faults import DEADLY, SURVIVABLE
-from machine import DAEMON_UID, USERS, Failure, Site, start
+from faults import DEADLY, ON_NVRTC, SURVIVABLE
+from machine import DAEMON_UID, USERS, Failure, Site, residents, start
 from tiers import Bucket, Folder, S3Server
 from witness import Witness
 
@@ -44,9 +44,10 @@ def furnish(build):
         os.chown(folder, DAEMON_UID, DAEMON_UID)
     os.chmod("tmp", 0o1777)
     here = Path.cwd()
+    nvcc = shutil.which("nvcc")
     os.environ.clear()
     os.environ |= {
-        "PATH": f"{here}/prefix/bin:/usr/bin:/bin",
+        "PATH": f"{here}/prefix/bin:/usr/bin:/bin" + (f":{Path(nvcc).parent}" if nvcc else ""),
         "LD_LIBRARY_PATH": f"{here}/prefix/lib",
         "TMPDIR": f"{here}/tmp",
         "KILN_SOCKET": f"{here}/run/socket",
@@ -87,6 +88,8 @@ def crowd(site, count):
 
 def run_phase(site, injected, choices, requests, faults):
     """Spreads the faults among the requests. Every kind comes once before any comes twice."""
+    if site.private.has_nvrtc:
+        choices = choices | ON_NVRTC
     site.start_clients()
     first, done = site.served.total(), 0
     while done < faults or site.served.total() - first < requests:
@@ -104,12 +107,12 @@ def run_phase(site, injected, choices, requests, faults):
 def check_recovery(site, served, before):
     """Only the library reports its hits: the others' are the daemons' less those."""
     after = [daemon.statistics() for daemon in site.daemons]
-    system, *hosts = (
+    system, *hosts, private = (
         {name: now[name] - then[name] for name in ("hits", "sandboxed", "fetched", "uploaded")}
         for then, now in zip(before, after, strict=True)
     )
     print(f"In the last part, the system daemon counted {system}, and the hosts {hosts}")
-    hits = system["hits"] + sum(host["hits"] for host in hosts)
+    hits = sum(daemon["hits"] for daemon in (system, *hosts, private))
     if hits < served.total() * 2 / 3 or hits - served["hit"] < served["launched"] / 2:
         raise Failure(f"caching did not recover: {hits} hits in {dict(served)}")
     if after[0]["sandbox"] == "on" and not system["sandboxed"]:
@@ -137,6 +140,33 @@ def check_coverage(site):
         site.wait_until("a header is watched", lambda: header.exists() and host.watches(header))
 
 
+def check_slow_coverage(site):
+    """The same for the private daemon. A fault may have had some headers refused."""
+    daemon = site.private
+    site.end_clients()
+    shutil.rmtree(daemon.store / "precompiled", ignore_errors=True)
+    for uid, kind in daemon.clients:
+        site.start_client(daemon, uid, kind)
+
+    def has_large_blob():
+        return any(path.stat().st_size > 64 << 20 for path in daemon.store.glob("blobs/*/*"))
+
+    def has_resident_with_header():
+        with contextlib.suppress(OSError):
+            files = (file for pid in residents() for file in Path(f"/proc/{pid}/fd").iterdir())
+            return any(".pch" in os.readlink(file) for file in files)
+        return False
+
+    site.wait_until("GCC precompiles", lambda: any(daemon.store.glob("precompiled/*.passed")))
+    if daemon.has_nvrtc:
+        site.wait_until("NVRTC precompiles", has_resident_with_header)
+    else:
+        print("SKIPPED: NVRTC, since nvcc is not on PATH")
+    site.rest()
+    if not has_large_blob():
+        raise Failure("no large output is stored")
+
+
 def footprints(site):
     site.witness.check()
     site.rest()
@@ -159,7 +189,10 @@ def soak(site, given):
 
     run_phase(site, injected, SURVIVABLE, requests, faults)
     # What a daemon sets up for the first miss and the first hit of each kind is not growth.
-    site.wait_until("each client is served", lambda: all(it.answers >= 20 for it in site.clients))
+    site.wait_until(
+        "each client is served",
+        lambda: all(it.answers >= (2 if it.daemon is site.private else 20) for it in site.clients),
+    )
     before = footprints(site)
     served, counted = site.served.copy(), [daemon.statistics() for daemon in site.daemons]
     run_phase(site, injected, SURVIVABLE, 3 * requests, 3 * faults)
@@ -181,6 +214,7 @@ def soak(site, given):
         raise Failure("a daemon crashed")
     check_recovery(site, site.served - served, counted)
     check_coverage(site)
+    check_slow_coverage(site)
 
 
 def main():
