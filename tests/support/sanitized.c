@@ -25,8 +25,10 @@ const char* __tsan_default_suppressions(void) {
 }
 
 /// The search for leaks traces its own process. It cannot in the sandbox, under another tracer, or
-/// where a test has ptrace refused.
+/// where a test has ptrace refused or has left it no thread to start.
 int __lsan_is_turned_off(void) {
+  struct rlimit threads;
+  if (getrlimit(RLIMIT_NPROC, &threads) != 0 || threads.rlim_cur < 32) return 1;
   if (ptrace(PTRACE_ATTACH, 0, NULL, NULL) != 0 && errno != ESRCH) return 1;
   FILE* status = fopen("/proc/self/status", "re");
   if (status == NULL) return 1;
