@@ -124,8 +124,9 @@ void run(const NamedValues& overrides, ServerOptions options) {
   if (options.on_demand) shed_inherited_limits();
   prepare_process();
 
-  Fd ready = options.on_demand ? detach() : Fd();
-  options.on_ready = [&] {
+  // It outlives an exception, since the client reads the error as soon as this closes.
+  static Fd ready = options.on_demand ? detach() : Fd();
+  options.on_ready = [] {
     if (!ready) return;
     dup2(open_file("/dev/null", O_WRONLY).get(), STDERR_FILENO);
     std::ignore = write(ready.get(), "ready", 5);  // The client may have given up waiting.
